@@ -1,0 +1,32 @@
+#pragma once
+
+#include <bitset>
+#include <cstdint>
+#include <string>
+
+#include "base/target.h"
+
+namespace symfuse {
+
+/// What `autofuse_enable_pass` and `autofuse_disable_pass` name.
+enum class FusionKind : uint8_t { Reduce, Concat, Split, Slice, Gather, Transpose, Matmul, Conv };
+
+struct FusionSettings {
+  static constexpr int kDefaultMostOperators = 256;
+
+  /// Most operators in a kernel; 0 or 1 gives one kernel for each operator.
+  int most_operators = kDefaultMostOperators;
+  std::bitset<8> disabled;  // by FusionKind
+
+  bool allows(FusionKind kind) const { return !disabled[static_cast<size_t>(kind)]; }
+};
+
+/// The options that the compiler reads, parsed.
+struct CompileSettings {
+  FusionSettings fusion;
+  Target target = host_target();
+  bool tune = false;            // autofuse_enable_pgo
+  std::string cache_directory;  // empty for no disk cache
+};
+
+}  // namespace symfuse

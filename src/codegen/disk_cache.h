@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace symfuse::codegen {
+
+/// A 128-bit hash of the bytes, as 32 hexadecimal digits.
+std::string content_hash(std::string_view bytes);
+
+/// Changes whenever the code that the compiler generates may have.
+std::string_view compiler_build_id();
+
+/// Blobs on disk, by a `content_hash`. Safe for many threads and processes at once. A corrupt, foreign or unwritable
+/// cache only misses: nothing here throws.
+class DiskCache {
+ public:
+  static constexpr uint64_t kDefaultMostBytes = uint64_t{1} << 30;
+
+  /// An empty directory turns the cache off.
+  explicit DiskCache(std::string directory, uint64_t most_bytes = kDefaultMostBytes);
+
+  std::optional<std::string> load(const std::string& key) const;
+  void store(const std::string& key, std::string_view bytes) const;
+
+ private:
+  std::string directory_;
+  uint64_t most_bytes_;
+};
+
+}  // namespace symfuse::codegen

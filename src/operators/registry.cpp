@@ -1,0 +1,37 @@
+#include "operators/registry.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/algorithm.h"
+#include "operators/families.h"
+
+namespace symfuse::ops {
+namespace {
+
+auto key_of(const Operator& entry) { return std::pair(entry.domain, entry.name); }
+
+Table collect_operators() {
+  const std::vector<Table (*)()> families = {};
+  Table all;
+  for (const auto family : families) append(all, family());
+  std::sort(all.begin(), all.end(), [](const Operator& a, const Operator& b) { return key_of(a) < key_of(b); });
+  return all;
+}
+
+}  // namespace
+
+std::span<const Operator> all_operators() {
+  static const Table kOperators = collect_operators();
+  return kOperators;
+}
+
+const Operator* find_operator(std::string_view domain, std::string_view name) {
+  const auto operators = all_operators();
+  const auto key = std::pair(domain, name);
+  const auto found = std::partition_point(operators.begin(), operators.end(),
+                                          [&](const Operator& entry) { return key_of(entry) < key; });
+  return found != operators.end() && key_of(*found) == key ? &*found : nullptr;
+}
+
+}  // namespace symfuse::ops

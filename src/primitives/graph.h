@@ -1,0 +1,163 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "graph/attributes.h"
+#include "symbolic/expr.h"
+#include "symfuse/tensor.h"
+
+/// The small tensor IR that every operator is defined in. In a node's expressions, axis k is its own k-th index.
+namespace symfuse::prim {
+
+using sym::Expr;
+using sym::Shape;
+using Id = int;
+using Index = std::vector<Expr>;
+
+struct Input {
+  int index = 0;
+  bool operator==(const Input&) const = default;
+};
+
+/// Kernels read these from memory, so that a model with other weights has the same kernels.
+struct Constant {
+  Tensor tensor;
+  bool operator==(const Constant& other) const { return tensor.data() == other.tensor.data(); }
+};
+
+/// A small tensor of Scalars that are known from the sizes alone.
+struct Symbolic {
+  std::vector<Expr> elements;
+  bool operator==(const Symbolic&) const = default;
+};
+
+/// An int64 function of the index.
+struct Iota {
+  Expr value;
+  bool operator==(const Iota&) const = default;
+};
+
+/// Elementwise over inputs of the node's own shape.
+struct Map {
+  ScalarOp op = ScalarOp::Add;
+  bool operator==(const Map&) const = default;
+};
+
+/// The same elements in the same row-major order.
+struct Reshape {
+  bool operator==(const Reshape&) const = default;
+};
+
+/// Reads input 0 at `index`: a transpose, slice, broadcast or window. As a pad it has conditions, and gives the scalar
+/// input 1 wherever one of them is negative.
+struct View {
+  Index index;
+  std::vector<Expr> conditions;
+  bool operator==(const View&) const = default;
+};
+
+/// Reads input 0 at `index`, in which Indirect symbol k is the element of input k + 1, a tensor of the node's shape.
+/// A negative element counts from bounds[k]; one still outside [0, bounds[k]) fails the run.
+struct Gather {
+  Index index;
+  std::vector<Expr> bounds;
+  bool operator==(const Gather&) const = default;
+};
+
+struct Concat {
+  int axis = 0;
+  bool operator==(const Concat&) const = default;
+};
+
+/// Folds the (ascending) axes away with Add, Mul, Min, Max, And or Or.
+struct Reduce {
+  ScalarOp op = ScalarOp::Add;
+  std::vector<int> axes;
+  bool operator==(const Reduce&) const = default;
+};
+
+/// The sum of products of two inputs of one shape, over the axes that they have beyond the node's own.
+struct Contraction {
+  bool operator==(const Contraction&) const = default;
+};
+
+/// A library step or control flow, by its name in the runtime's library. Its values are Result nodes.
+struct Call {
+  std::string name;
+  std::shared_ptr<const graph::Attributes> attributes;
+  int result_count = 0;
+  /// No two calls are one: a step may draw random numbers.
+  bool operator==(const Call& /*other*/) const { return false; }
+};
+
+struct Result {
+  int index = 0;
+  bool operator==(const Result&) const = default;
+};
+
+using Operation = std::variant<Input, Constant, Symbolic, Iota, Map, Reshape, View, Gather, Concat, Reduce, Contraction,
+                               Call, Result>;
+
+enum class Form : uint8_t {
+  Tensor,
+  Sequence,  // only calls can look inside
+  None,      // an empty optional or omitted operand; also a Call itself
+  Pending,   // a result whose shape, or even form, only the run will tell: it can only be an output
+};
+
+struct Type {
+  DType dtype = DType::Undefined;
+  Shape shape;
+  Form form = Form::Tensor;
+  bool operator==(const Type&) const = default;
+};
+
+struct Node {
+  Operation operation;
+  Type type;
+  std::vector<Id> inputs;
+  /// A position in `Graph::origins`, or -1.
+  int origin = -1;
+
+  template <typename T>
+  const T* as() const {
+    return std::get_if<T>(&operation);
+  }
+  template <typename... T>
+  bool is() const {
+    return (std::holds_alternative<T>(operation) || ...);
+  }
+  const Shape& shape() const { return type.shape; }
+};
+
+/// The operator that a node came from.
+struct Origin {
+  std::string name;
+  std::string description;  // for errors
+};
+
+struct Graph {
+  std::vector<Node> nodes;  // inputs before their consumers
+  std::vector<Id> outputs;  // may repeat, and may be inputs or constants
+  std::vector<Origin> origins;
+
+  const Node& operator[](Id id) const { return nodes[id]; }
+  int size() const { return static_cast<int>(nodes.size()); }
+};
+
+/// Applies a function to each expression of the node, its shape included.
+void transform_exprs(Node& node, const std::function<Expr(const Expr&)>& function);
+
+/// For each node, the nodes that read it, each once.
+std::vector<std::vector<Id>> consumers_of(const Graph& graph);
+
+/// For each node, whether it is the same in every run.
+std::vector<bool> find_constant_nodes(const Graph& graph);
+
+/// One line for each node.
+std::string to_string(const Graph& graph, const sym::SymbolNames& names = {});
+
+}  // namespace symfuse::prim

@@ -1,0 +1,28 @@
+#include "runtime/library.h"
+
+#include <utility>
+
+#include "base/error.h"
+#include "runtime/steps/families.h"
+
+namespace symfuse::runtime {
+
+Tensor RunContext::allocate(DType dtype, std::vector<int64_t> shape) const {
+  if (dtype == DType::String) return {dtype, std::move(shape)};
+  auto buffer = buffers.take(checked_element_count(shape) * element_size(dtype));
+  void* data = buffer.get();
+  return {dtype, std::move(shape), data, std::move(buffer)};
+}
+
+LibraryStep make_library_step(std::string_view name, const graph::Attributes& attributes,
+                              const NestedGraphs& nested_graphs) {
+  const std::vector<LibraryTable (*)()> families = {};
+  for (const auto family : families) {
+    for (const LibraryEntry& entry : family()) {
+      if (entry.name == name) return entry.make(attributes, nested_graphs);
+    }
+  }
+  fail(ErrorCode::Internal, "there is no library step '{}'", name);
+}
+
+}  // namespace symfuse::runtime

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "base/memory.h"
+#include "base/thread_pool.h"
+#include "graph/attributes.h"
+#include "symfuse/tensor.h"
+
+namespace symfuse::runtime {
+
+class Profile;
+
+/// What a run may use. Nested graphs get that of their caller.
+struct RunContext {
+  ThreadPool& threads;
+  const BufferPool& buffers;
+  Profile* profile = nullptr;
+
+  /// An uninitialized tensor in pooled memory.
+  Tensor allocate(DType dtype, std::vector<int64_t> shape) const;
+};
+
+/// A graph that a step calls, compiled when first needed for the inputs at hand.
+class NestedGraph {
+ public:
+  virtual ~NestedGraph() = default;
+  /// Takes the graph's inputs followed by the values that its node captures. The results own their elements.
+  virtual std::vector<Datum> run(std::span<const Datum> inputs, const RunContext& context) = 0;
+};
+
+/// Gives the nested graph that a Call's attribute refers to.
+using NestedGraphs = std::function<std::shared_ptr<NestedGraph>(graph::GraphId)>;
+
+/// Work that is no generated kernel. An omitted operand is std::monostate. Operands may be borrowed and unaligned,
+/// and are never written; results must own their elements (see Tensor::owned). May be called from many threads.
+using LibraryStep = std::function<std::vector<Datum>(std::span<const Datum> operands, const RunContext& context)>;
+
+struct LibraryEntry {
+  std::string_view name;
+  LibraryStep (*make)(const graph::Attributes& attributes, const NestedGraphs& nested_graphs);
+};
+
+LibraryStep make_library_step(std::string_view name, const graph::Attributes& attributes,
+                              const NestedGraphs& nested_graphs);
+
+}  // namespace symfuse::runtime

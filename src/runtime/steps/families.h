@@ -1,0 +1,12 @@
+#pragma once
+
+#include <vector>
+
+#include "runtime/library.h"
+
+/// Each file of library steps ends with its table, which is declared here and listed in runtime/library.cpp.
+namespace symfuse::runtime {
+
+using LibraryTable = std::vector<LibraryEntry>;
+
+}  // namespace symfuse::runtime
