@@ -1,0 +1,24 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "symfuse/tensor.h"
+
+namespace symfuse {
+
+/// Bytes, and what keeps them alive.
+struct SharedBytes {
+  std::string_view bytes;
+  std::shared_ptr<const void> owner;
+};
+
+/// Maps a regular file for reading. Throws NOT_FOUND, or INVALID_ARGUMENT for what cannot be read or is no such file.
+SharedBytes map_file(const std::string& path);
+
+/// Lets the system take back the memory under a tensor whose owner came from `map_file`. The elements stay readable,
+/// and come from the file again if they are touched. Does nothing for any other tensor.
+void release_mapped_pages(const Tensor& tensor);
+
+}  // namespace symfuse
