@@ -1,0 +1,139 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <initializer_list>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "symfuse/error.h"
+#include "symfuse/export.h"
+#include "symfuse/graph_info.h"
+#include "symfuse/tensor.h"
+
+namespace symfuse {
+
+/// The keys are listed in docs/options.md. A graph's options beat its session's, which beat AUTOFUSE_FLAGS.
+using Options = std::map<std::string, std::string>;
+
+/// The inputs of a run, in the order of `GraphInfo`: owning tensors, borrowed views, or any kind of value. What a view
+/// or a borrowing tensor points to must stay unchanged until the run is over. An overridable initializer that is left
+/// off the end, or given as std::monostate, takes its default.
+class SYMFUSE_API Inputs {
+ public:
+  Inputs() = default;
+  // NOLINTBEGIN(google-explicit-constructor): any list of inputs may be passed as it is
+  Inputs(std::vector<Datum> values) : values_(std::move(values)) {}
+  Inputs(std::initializer_list<Tensor> tensors) : values_(tensors.begin(), tensors.end()) {}
+  Inputs(const std::vector<Tensor>& tensors) : values_(tensors.begin(), tensors.end()) {}
+  Inputs(std::initializer_list<TensorView> views) : Inputs(std::vector<TensorView>(views)) {}
+  Inputs(const std::vector<TensorView>& views);
+  // NOLINTEND(google-explicit-constructor)
+
+  std::span<const Datum> values() const { return values_; }
+
+ private:
+  std::vector<Datum> values_;
+};
+
+/// One value for each output of the graph. They belong to the caller, and share memory with nothing else.
+using Outputs = std::vector<Datum>;
+
+/// Gets the outputs of an asynchronous run, or else its error, on a thread of the session. It may call the session,
+/// and even destroy it. What it throws is logged and dropped.
+using RunCallback = std::function<void(Outputs outputs, std::exception_ptr error)>;
+
+enum class RunGraphMode : uint8_t { Unset, Sync, Async, Stream };
+
+struct RunOptions {
+  /// The values to give back, by name: outputs, or any other values of the main graph. Empty for all outputs.
+  /// A list that names other values is compiled on its own, the first time that it is asked for.
+  std::vector<std::string> outputs;
+  /// If set, gets the steps of the run, in order.
+  std::vector<StepProfile>* profile = nullptr;
+};
+
+/// A queue of runs, which finish in the order that they were added. Copies refer to one queue.
+class SYMFUSE_API Stream {
+ public:
+  /// Waits for the runs added so far, and their callbacks. Their errors go to those callbacks, not here.
+  void synchronize() const;
+
+ private:
+  friend class Session;
+  struct State;
+  explicit Stream(std::shared_ptr<State> state) : state_(std::move(state)) {}
+  std::shared_ptr<State> state_;
+};
+
+/// Holds ONNX graphs by id, compiles them when needed, and runs them. All members may be called from many threads at
+/// once, and in the child after a fork. Every failure is an `Error`, after which the session still works.
+class SYMFUSE_API Session {
+ public:
+  /// The device is "cpu"; one that is not available is UNSUPPORTED.
+  explicit Session(const Options& options = {}, std::string_view device = "cpu");
+  /// Waits for all runs and their callbacks.
+  ~Session();
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+
+  /// The devices that this build can use on this machine, best first.
+  static std::vector<std::string> available_devices();
+
+  /// Reads a model's file, and checks its operators and the options. Compiles nothing.
+  void add_graph(uint32_t graph_id, const std::string& path, const Options& options = {});
+  /// The same for the contents of such a file.
+  void add_graph_from_bytes(uint32_t graph_id, std::string bytes, const Options& options = {});
+  /// Waits for the graph's runs and their callbacks, and frees all that it holds.
+  void remove_graph(uint32_t graph_id);
+
+  /// Compiles the first execution point for the hints.
+  void compile_graph(uint32_t graph_id);
+  /// Compiles every execution point and nested graph that these inputs reach, running what lies before them.
+  void compile_graph(uint32_t graph_id, const Inputs& inputs);
+  /// Computes and packs the constants, once, after compiling from the hints if nothing is compiled yet.
+  void load_graph(uint32_t graph_id);
+
+  /// The three ways to run. A graph's first run fixes its run mode, and a run in another mode is UNSUPPORTED.
+  /// An unknown id and a wrong mode are thrown at once; any other error of an asynchronous run goes to its callback.
+  Outputs run_graph(uint32_t graph_id, const Inputs& inputs);
+  void run_graph_async(uint32_t graph_id, Inputs inputs, RunCallback callback);
+  void run_graph_with_stream_async(uint32_t graph_id, const Stream& stream, Inputs inputs, RunCallback callback);
+  Stream create_stream();
+
+  RunGraphMode get_run_graph_mode(uint32_t graph_id) const;
+  void set_run_graph_mode(uint32_t graph_id, RunGraphMode mode);
+
+  /// Runs that neither read nor fix the run mode.
+  Outputs run(uint32_t graph_id, std::span<const Datum> inputs, const RunOptions& options = {});
+  void run_async(uint32_t graph_id, Inputs inputs, RunCallback callback, RunOptions options = {});
+
+  /// Make a compiled graph of static shapes keep its constants, or its intermediates, in the caller's buffer, which
+  /// must outlive the graph. `Summary` gives the sizes; the alignment is 64 bytes. UNSUPPORTED unless `enable_autofuse`
+  /// is false.
+  void set_graph_const_memory_base(uint32_t graph_id, std::span<std::byte> buffer);
+  void update_graph_feature_memory_base(uint32_t graph_id, std::span<std::byte> buffer);
+
+  GraphInfo graph_info(uint32_t graph_id) const;
+  /// Producers before consumers.
+  std::vector<NodeInfo> graph_nodes(uint32_t graph_id) const;
+  Summary summary(uint32_t graph_id) const;
+
+  /// \cond
+  /// For symfuse's own tests, and not part of the API: runs on the primitives' slow evaluator, with no kernel.
+  Outputs internal_run_reference(uint32_t graph_id, std::span<const Datum> inputs);
+  /// \endcond
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace symfuse
