@@ -10,9 +10,12 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/memory.h"
 
 namespace symfuse {
 namespace {
+
+constexpr size_t kSmallestMapped = size_t{1} << 20;
 
 /// The deleter of a mapping. Its type is also how a tensor's owner is recognised as one.
 struct Unmap {
@@ -26,6 +29,19 @@ struct Unmap {
   if (error == ENOENT || error == ENOTDIR) code = ErrorCode::NotFound;
   if (error == ENOMEM) code = ErrorCode::OutOfMemory;
   fail(code, "cannot read '{}': {}", path, std::generic_category().message(error));
+}
+
+SharedBytes read_whole(int descriptor, size_t length, const std::string& path) {
+  const std::shared_ptr<void> buffer = allocate_buffer(length);
+  auto* start = static_cast<char*>(buffer.get());
+  size_t filled = 0;
+  while (filled < length) {
+    const ssize_t count = read(descriptor, start + filled, length - filled);
+    if (count == 0) break;
+    if (count < 0 && errno != EINTR) fail_to_read(path, errno);
+    if (count > 0) filled += count;
+  }
+  return {{start, filled}, buffer};
 }
 
 }  // namespace
@@ -44,7 +60,7 @@ SharedBytes map_file(const std::string& path) {
          S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
   }
   const auto length = static_cast<size_t>(status.st_size);
-  if (length == 0) return {};
+  if (length < kSmallestMapped) return read_whole(descriptor, length, path);
   void* start = mmap(nullptr, length, PROT_READ, MAP_PRIVATE, descriptor, 0);
   if (start == MAP_FAILED) fail_to_read(path, errno);
   return {{static_cast<const char*>(start), length}, std::shared_ptr<const void>(start, Unmap{start, length})};

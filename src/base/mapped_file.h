@@ -14,10 +14,11 @@ struct SharedBytes {
   std::shared_ptr<const void> owner;
 };
 
-/// Maps a regular file for reading. Throws NOT_FOUND, or INVALID_ARGUMENT for what cannot be read or is no such file.
+/// Maps a regular file for reading; one under a megabyte is copied instead, and may be overwritten afterwards.
+/// Throws NOT_FOUND, or INVALID_ARGUMENT for what cannot be read or is no such file.
 SharedBytes map_file(const std::string& path);
 
-/// Lets the system take back the memory under a tensor whose owner came from `map_file`. The elements stay readable,
+/// Lets the system take back the memory under a tensor whose owner is such a mapping. The elements stay readable,
 /// and come from the file again if they are touched. Does nothing for any other tensor.
 void release_mapped_pages(const Tensor& tensor);
 
