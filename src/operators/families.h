@@ -9,4 +9,14 @@ namespace symfuse::ops {
 
 using Table = std::vector<Operator>;
 
+/// The domain of ONNX Runtime's own operators.
+constexpr std::string_view kMicrosoft = "com.microsoft";
+
+Table elementwise_operators();
+Table indexing_operators();
+Table normalization_operators();
+Table product_operators();
+Table reduction_operators();
+Table shape_operators();
+
 }  // namespace symfuse::ops

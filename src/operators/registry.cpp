@@ -12,7 +12,16 @@ namespace {
 auto key_of(const Operator& entry) { return std::pair(entry.domain, entry.name); }
 
 Table collect_operators() {
-  const std::vector<Table (*)()> families = {};
+  // clang-format off
+  const std::vector<Table (*)()> families = {
+      elementwise_operators,
+      indexing_operators,
+      normalization_operators,
+      product_operators,
+      reduction_operators,
+      shape_operators,
+  };
+  // clang-format on
   Table all;
   for (const auto family : families) append(all, family());
   std::sort(all.begin(), all.end(), [](const Operator& a, const Operator& b) { return key_of(a) < key_of(b); });

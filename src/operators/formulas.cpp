@@ -1,0 +1,73 @@
+#include "operators/formulas.h"
+
+#include <cmath>
+#include <numbers>
+
+namespace symfuse::ops {
+
+Value gelu(Value x) { return x * 0.5 * (map(ScalarOp::Erf, x * (1 / std::numbers::sqrt2)) + 1.0); }
+
+Value tanh_gelu(Value x) {
+  // (1 + tanh(u)) / 2 is sigmoid(2u), which takes fewer steps and does not cancel for negative u.
+  const double slope = 2 * std::sqrt(2 / std::numbers::pi);
+  return x * sigmoid(x * (x * x * (slope * 0.044715) + slope));
+}
+
+Value with_trailing_ones(Value x, int rank) {
+  Shape shape = x.shape();
+  check(count_of(shape) <= rank, "cannot broadcast rank {} to rank {}", shape.size(), rank);
+  shape.resize(rank, 1);
+  return reshape(x, shape);
+}
+
+Value positions(prim::Builder& builder, const Shape& shape, int axis) {
+  Shape line(shape.size(), 1);
+  line[axis] = shape[axis];
+  return builder.iota(line, [&](const Index& position) { return position[axis]; });
+}
+
+Value split_axis(Value x, int axis, const Expr& outer, const Expr& inner) {
+  axis = x.axis(axis);
+  Shape shape = x.shape();
+  x.builder().env().require(sym::equal(shape[axis], outer * inner), format("axis {} must divide evenly", axis));
+  shape[axis] = inner;
+  shape.insert(shape.begin() + axis, outer);
+  return reshape(x, shape);
+}
+
+Value merge_axes(Value x, int first) {
+  first = x.axis(first);
+  Shape shape = x.shape();
+  shape[first] *= x.size(first + 1);
+  shape.erase(shape.begin() + first + 1);
+  return reshape(x, shape);
+}
+
+Value take_along(Value data, Value indices, int axis) {
+  axis = data.axis(axis);
+  const Shape shape = with_rank(indices, data.rank(), "the indices").shape();
+  for (int k = 0; k < count_of(shape); ++k) {
+    if (k == axis) continue;
+    data.builder().env().require(sym::less_equal(shape[k], data.size(k)),
+                                 format("the indices cannot be longer than the data in axis {}", k));
+  }
+  return data.builder().gather(data, shape, {indices}, {data.size(axis)}, [&](Index position, const Index& picked) {
+    position[axis] = picked[0];
+    return position;
+  });
+}
+
+Value refusing_negatives(Value indices, const Expr& bound) {
+  check(is_integer(indices.dtype()), "expected integer indices, but got {}", to_string(indices.dtype()));
+  const Value wide = convert(indices, DType::Int64);
+  return select(wide < 0.0, indices.builder().size_scalar(bound), wide);
+}
+
+Standardized standardize(Value x, const std::vector<int>& axes, double epsilon, bool centred) {
+  const Value average = centred ? mean(x, axes) : Value();
+  const Value deviation = centred ? x - average : x;
+  const Value inverse = 1.0 / sqrt(mean(deviation * deviation, axes) + epsilon);
+  return {deviation * inverse, average, inverse};
+}
+
+}  // namespace symfuse::ops

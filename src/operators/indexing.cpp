@@ -1,0 +1,252 @@
+// Operators that pick parts of a tensor or extend it.
+#include "operators/families.h"
+#include "operators/formulas.h"
+
+namespace symfuse::ops {
+namespace {
+
+/// The axes that a node's lists of `count` items apply to: those given, or else the first ones.
+std::vector<int> listed_axes(const Context& c, int count, int input) {
+  const int rank = c.input(0).rank();
+  const auto axes = axes_of(c, rank, input).value_or(iota_range(0, std::min(count, rank)));
+  check(count_of(axes) == count, "expected {} distinct axes, but there are {}", count, axes.size());
+  return axes;
+}
+
+/// A start, end or step, brought within [-size - 1, size + 1] if it could overflow. Beyond that all values act alike.
+Expr tamed(sym::ShapeEnv& env, const Expr& number, const Expr& size) {
+  // Exporters write "no limit" as one of several large numbers.
+  constexpr int64_t kLarge = 999'999'999;
+  const auto [low, high] = number.range();
+  if (low >= kLarge && env.decide(sym::less(size, std::min(low, sym::kSizeRange.high + 1)))) return size + 1;
+  if (high <= -kLarge && env.decide(sym::less(size, -std::max(high, -sym::kSizeRange.high - 1)))) return -size - 1;
+  const Expr floored = low == INT64_MIN ? sym::max(number, -size - 1) : number;
+  return high == INT64_MAX && number.as_atom() != nullptr ? sym::min(floored, size + 1) : floored;
+}
+
+Value slice_axis(Value x, int axis, const Expr& start, const Expr& end, const Expr& given_step) {
+  sym::ShapeEnv& env = x.builder().env();
+  const auto nonnegative = [&](const Expr& number) { return env.decide(sym::less_equal(0, number)); };
+  env.require(sym::not_equal(given_step, 0), "a step cannot be 0");
+  // Kernels are much faster for knowing that a step is 1.
+  env.decide(sym::equal(given_step, 1));
+  const bool forward = nonnegative(given_step);
+  const bool start_from_front = nonnegative(start);
+  const bool end_from_front = nonnegative(end);
+  const Expr size = x.size(axis);
+  const auto bounded = [&](const Expr& number) { return tamed(env, env.simplify(number), size); };
+  const Expr step = bounded(given_step);
+  // A bound is clamped only on the side where the slice is not empty anyway, which keeps the expressions simple.
+  Expr first = start_from_front ? bounded(start) : size - sym::min(-bounded(start), size);
+  Expr last = end_from_front ? bounded(end) : bounded(end) + size;
+  if (forward) {
+    last = sym::min(last, size);
+  } else {
+    first = sym::min(start == -1 ? size : first, size - 1);
+    last = sym::max(last, -1);
+  }
+  const Expr span = sym::max(forward ? last - first : first - last, 0);
+  return slice(x, axis, first, sym::ceil_div(span, forward ? step : -step), step);
+}
+
+Values slice_axes(Context& c) {
+  const auto starts = integers(c, "starts", 1);
+  const auto ends = integers(c, "ends", 2);
+  if (!starts || !ends) fail(ErrorCode::InvalidGraph, "the starts or ends are missing");
+  const auto steps = integers(c, "steps", 4).value_or(std::vector<Expr>(starts->size(), 1));
+  check(ends->size() == starts->size() && steps.size() == starts->size(),
+        "there are {} starts, {} ends and {} steps, but they must be equally many", starts->size(), ends->size(),
+        steps.size());
+  const auto axes = listed_axes(c, count_of(*starts), 3);
+  Value x = c.input(0);
+  for (size_t k = 0; k < axes.size(); ++k) x = slice_axis(x, axes[k], (*starts)[k], (*ends)[k], steps[k]);
+  return {x};
+}
+
+Shape part_sizes(const Context& c, const Expr& total) {
+  const int count = c.output_count();
+  check(count > 0 && c.int_or("num_outputs", count) == count, "num_outputs must be the number of outputs, {}", count);
+  if (const auto given = integers(c, "split", 1); given && !given->empty()) {
+    check(count_of(*given) == count, "expected a size for each of {} outputs, but got {}", count, given->size());
+    return *given;
+  }
+  if (c.opset() < 18) {
+    Shape sizes(count, divide_evenly(c.env(), total, count, "the axis must split into equal parts"));
+    return sizes;
+  }
+  Shape sizes(count, sym::ceil_div(total, count));
+  sizes.back() = total - sizes.back() * (count - 1);
+  return sizes;
+}
+
+Values split(Context& c) {
+  const Value x = c.input(0);
+  const int axis = x.axis(c.int_or("axis", 0));
+  const Shape sizes = part_sizes(c, x.size(axis));
+  Shape starts{0};
+  for (const Expr& size : sizes) {
+    c.env().require(sym::less_equal(0, size), "the size of a part cannot be negative");
+    starts.push_back(starts.back() + size);
+  }
+  c.env().require(sym::equal(starts.back(), x.size(axis)), "the parts must add up to the size of the axis");
+  return mapped(iota_range(0, count_of(sizes)), [&](int k) { return slice(x, axis, starts[k], sizes[k]); });
+}
+
+/// Element `at` of the result is element `at - before` of x, or else the fill.
+Value shifted(Value x, const Shape& shape, const Shape& before, Value fill) {
+  const auto source_index = [&](Index at) {
+    for (size_t k = 0; k < at.size(); ++k) at[k] = at[k] - before[k];
+    return at;
+  };
+  return x.builder().padded_view(x, shape, source_index, fill);
+}
+
+/// Pads with the tensor's own elements. A negative pad crops, and does so first.
+Value extend_axis(Value x, int axis, const Expr& pad_before, const Expr& pad_after, std::string_view mode) {
+  if (pad_before == 0 && pad_after == 0) return x;
+  sym::ShapeEnv& env = x.builder().env();
+  x = slice(x, axis, -sym::min(pad_before, 0), x.size(axis) + sym::min(pad_before, 0) + sym::min(pad_after, 0));
+  const Expr before = sym::max(pad_before, 0);
+  const Expr after = sym::max(pad_after, 0);
+  env.require(sym::less_equal(sym::min(before + after, 1), x.size(axis)), "an empty axis has nothing to pad with");
+  Shape shape = x.shape();
+  const Expr size = shape[axis];
+  shape[axis] += before + after;
+  const auto source = [&](const Expr& at) {
+    if (mode == "edge") return sym::clamp(at, 0, size - 1);
+    if (mode == "wrap") return sym::mod(at, size);
+    const Expr period = 2 * size - 2;
+    const bool reflects_once = env.decide(sym::less(sym::max(before, after), size));
+    const Expr phase = reflects_once ? sym::max(at, -at) : sym::mod(at, sym::max(period, 1));
+    return sym::min(phase, period - phase);
+  };
+  return x.builder().view(x, shape, [&](Index at) {
+    at[axis] = source(at[axis] - before);
+    return at;
+  });
+}
+
+Values pad(Context& c) {
+  Value x = c.input(0);
+  const auto pads = integers(c, "pads", 1);
+  if (!pads) fail(ErrorCode::InvalidGraph, "the pads are missing");
+  const auto axes = axes_of(c, x.rank(), 3).value_or(iota_range(0, x.rank()));
+  const size_t count = axes.size();
+  check(pads->size() == 2 * count, "expected {} pads for {} axes, but got {}", 2 * count, count, pads->size());
+  const std::string_view mode = choice(c, "mode", {"constant", "reflect", "edge", "wrap"});
+  if (mode != "constant") {
+    for (size_t k = 0; k < count; ++k) x = extend_axis(x, axes[k], (*pads)[k], (*pads)[count + k], mode);
+    return {x};
+  }
+  Shape shape = x.shape();
+  Shape before(shape.size());
+  for (size_t k = 0; k < count; ++k) {
+    before[axes[k]] = (*pads)[k];
+    shape[axes[k]] += (*pads)[k] + (*pads)[count + k];
+  }
+  const bool has_fill = c.has_input(2) && c.input(2).element_count() != 0;
+  return {shifted(x, shape, before, has_fill ? as_scalar(c.input(2), "the fill") : like(x, c.float_or("value", 0)))};
+}
+
+Values center_crop_pad(Context& c) {
+  const Value x = c.input(0);
+  const Shape sizes = integers(c, 1);
+  const auto axes = listed_axes(c, count_of(sizes), -1);
+  Shape shape = x.shape();
+  Shape before(shape.size());
+  for (size_t k = 0; k < axes.size(); ++k) {
+    const Expr growth = sizes[k] - shape[axes[k]];
+    before[axes[k]] = sym::floor_div(sym::max(growth, 0), 2) - sym::floor_div(sym::max(-growth, 0), 2);
+    shape[axes[k]] = sizes[k];
+  }
+  return {shifted(x, shape, before, like(x, 0))};
+}
+
+int axis_attribute(const Context& c, std::string_view name, int fallback) {
+  return c.input(0).axis(c.int_or(name, fallback));
+}
+
+Values gather(Context& c) { return {take(c.input(0), c.input(1), axis_attribute(c, "axis", 0))}; }
+
+Values gather_elements(Context& c) { return {take_along(c.input(0), c.input(1), axis_attribute(c, "axis", 0))}; }
+
+Values gather_tuples(Context& c) {
+  const Shape source = c.input(0).shape();
+  const Value tuples = c.input(1);
+  const int rank = count_of(source);
+  const int64_t given_batch = c.int_or("batch_dims", 0);
+  check(given_batch >= 0 && given_batch < std::min(rank, tuples.rank()),
+        "batch_dims is {}, but must be below the ranks {} and {}", given_batch, rank, tuples.rank());
+  const int batch = static_cast<int>(given_batch);
+  const int64_t given_length = c.env().specialize(tuples.size(-1));
+  check(given_length <= rank - batch, "an index has {} components, but only {} axes", given_length, rank - batch);
+  const int length = static_cast<int>(given_length);
+  const int outer = tuples.rank() - 1;
+  for (int k = 0; k < batch; ++k) {
+    c.env().require(sym::equal(source[k], tuples.size(k)), "the data and indices must agree in their batch axes");
+  }
+  Shape shape = sub_shape(tuples.shape(), 0, outer);
+  Shape aligned = shape;
+  append(shape, sub_shape(source, batch + length, rank));
+  aligned.resize(shape.size(), 1);
+  const auto indices = mapped(iota_range(0, length), [&](int k) { return reshape(slice(tuples, -1, k, 1), aligned); });
+  const auto source_index = [&](const Index& at, const Index& picked) {
+    Index index = sub_shape(at, 0, batch);
+    append(index, picked);
+    append(index, sub_shape(at, outer, count_of(at)));
+    return index;
+  };
+  return {c.builder.gather(c.input(0), shape, indices, sub_shape(source, batch, batch + length), source_index)};
+}
+
+Values reverse_sequence(Context& c) {
+  const Value x = c.input(0);
+  const int batch = axis_attribute(c, "batch_axis", 1);
+  const int time = axis_attribute(c, "time_axis", 0);
+  check(batch != time, "the batch and time axes must differ");
+  const Value given = with_shape(c.input(1), {x.size(batch)}, "the lengths");
+  const Value lengths = with_trailing_ones(refusing_negatives(given, x.size(time) + 1), x.rank() - batch);
+  const Value step = positions(c.builder, x.shape(), time);
+  return {take_along(x, broadcast_to(select(step < lengths, lengths - 1.0 - step, step), x.shape()), time)};
+}
+
+Values tensor_scatter(Context& c) {
+  const Value cache = c.input(0);
+  const int axis = axis_attribute(c, "axis", -2);
+  check(axis > 0, "the axis cannot be the batch axis");
+  const Shape whole = cache.shape();
+  Shape part = whole;
+  const Expr count = part[axis] = with_rank(c.input(1), cache.rank(), "the update").size(axis);
+  const Value update = with_shape(c.input(1), part, "the update");
+  c.env().require(sym::less_equal(count, whole[axis]), "the update must fit in the cache");
+  if (!c.has_input(2)) return {c.builder.concat({update, slice(cache, axis, count, whole[axis] - count)}, axis)};
+  if (c.env().decide(sym::equal(count, 0))) return {cache};
+
+  const bool wraps = choice(c, "mode", {"linear", "circular"}) == "circular";
+  Value starts = convert(with_shape(c.input(2), {whole[0]}, "the write indices"), DType::Int64);
+  // Looking the starts up among those that leave room refuses the others.
+  const Expr choices = whole[axis] - count + 1;
+  if (!wraps) starts = take(arange(c.builder, choices), refusing_negatives(starts, choices), 0);
+  Value offset = positions(c.builder, whole, axis) - with_trailing_ones(starts, cache.rank());
+  if (wraps) offset = map(ScalarOp::Mod, offset, c.builder.size_scalar(whole[axis]));
+  const Value is_written = (offset >= 0.0) & (offset < c.builder.size_scalar(count));
+  return {select(is_written, take_along(update, broadcast_to(select(is_written, offset, 0.0), whole), axis), cache)};
+}
+
+}  // namespace
+
+Table indexing_operators() {
+  return {
+      {"CenterCropPad", center_crop_pad, {1}},
+      {"Gather", gather},
+      {"GatherElements", gather_elements},
+      {"GatherND", gather_tuples},
+      {"Pad", pad, {1, 3}},
+      {"ReverseSequence", reverse_sequence},
+      {"Slice", slice_axes, {1, 2, 3, 4}},
+      {"Split", split, {1}},
+      {"TensorScatter", tensor_scatter},
+  };
+}
+
+}  // namespace symfuse::ops
