@@ -12,11 +12,15 @@ using Table = std::vector<Operator>;
 /// The domain of ONNX Runtime's own operators.
 constexpr std::string_view kMicrosoft = "com.microsoft";
 
+Table accumulation_operators();
+Table convolution_operators();
 Table elementwise_operators();
 Table indexing_operators();
 Table normalization_operators();
+Table pooling_operators();
 Table product_operators();
 Table reduction_operators();
+Table selection_operators();
 Table shape_operators();
 
 }  // namespace symfuse::ops

@@ -14,11 +14,15 @@ auto key_of(const Operator& entry) { return std::pair(entry.domain, entry.name);
 Table collect_operators() {
   // clang-format off
   const std::vector<Table (*)()> families = {
+      accumulation_operators,
+      convolution_operators,
       elementwise_operators,
       indexing_operators,
       normalization_operators,
+      pooling_operators,
       product_operators,
       reduction_operators,
+      selection_operators,
       shape_operators,
   };
   // clang-format on

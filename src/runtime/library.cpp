@@ -16,7 +16,13 @@ Tensor RunContext::allocate(DType dtype, std::vector<int64_t> shape) const {
 
 LibraryStep make_library_step(std::string_view name, const graph::Attributes& attributes,
                               const NestedGraphs& nested_graphs) {
-  const std::vector<LibraryTable (*)()> families = {};
+  // clang-format off
+  const std::vector<LibraryTable (*)()> families = {
+      accumulation_steps,
+      detection_steps,
+      selection_steps,
+  };
+  // clang-format on
   for (const auto family : families) {
     for (const LibraryEntry& entry : family()) {
       if (entry.name == name) return entry.make(attributes, nested_graphs);

@@ -9,4 +9,8 @@ namespace symfuse::runtime {
 
 using LibraryTable = std::vector<LibraryEntry>;
 
+LibraryTable accumulation_steps();
+LibraryTable detection_steps();
+LibraryTable selection_steps();
+
 }  // namespace symfuse::runtime

@@ -1,0 +1,183 @@
+// Pools, as reductions over a window.
+#include "operators/families.h"
+#include "operators/formulas.h"
+#include "operators/window.h"
+
+namespace symfuse::ops {
+namespace {
+
+Shape kernel_shape(const Context& c, int rank) {
+  check(!c.ints_or("kernel_shape").empty(), "the attribute 'kernel_shape' is missing");
+  return mapped(per_axis(c, "kernel_shape", rank, 1), [](int64_t size) { return Expr(size); });
+}
+
+Window pool_window(const Context& c) {
+  const Shape input = spatial_sizes(c.input(0));
+  return sliding_window(c, input, kernel_shape(c, count_of(input)));
+}
+
+/// [n, channel, position..., tap...], in which padding is the identity of `op`.
+Value windows_of(Value x, const Window& window, ScalarOp op) {
+  const int rank = count_of(window);
+  const auto in_input = [&](const Index& at) {
+    Index index{at[0], at[1]};
+    for (int k = 0; k < rank; ++k) index.push_back(window[k].source(at[2 + k], at[2 + rank + k]));
+    return index;
+  };
+  check(is_numeric(x.dtype()), "cannot pool {} tensors", to_string(x.dtype()));
+  const Value identity = x.builder().symbolic(x.dtype(), {}, {reduction_identity(op, x.dtype())});
+  const Shape shape = joined({{x.size(0), x.size(1)}, output_sizes(window), kernel_sizes(window)});
+  return window_view(x, window, shape, in_input, identity);
+}
+
+Value fold_taps(Value windows, const Window& window, ScalarOp op) {
+  return windows.builder().reduce(op, windows, iota_range(2 + count_of(window), windows.rank()), false);
+}
+
+Value pool(Value x, const Window& window, ScalarOp op) { return fold_taps(windows_of(x, window, op), window, op); }
+
+/// Row-major positions in `x` as positions in which the spatial axes are column-major.
+Value to_column_major(Value positions, Value x) {
+  const auto number = [&](const Expr& size) { return x.builder().size_scalar(size); };
+  const Shape sizes = spatial_sizes(x);
+  const Shape strides = sym::dense_strides(sizes);
+  Value result = positions - map(ScalarOp::Rem, positions, number(sym::product(sizes)));
+  for (int k = 0; k < count_of(sizes); ++k) {
+    const Value coordinate = map(ScalarOp::Rem, positions / number(strides[k]), number(sizes[k]));
+    result = result + coordinate * number(count_between(sizes, 0, k));
+  }
+  return result;
+}
+
+Values max_pool(Context& c) {
+  const Value x = c.input(0);
+  const Window window = pool_window(c);
+  const Value largest = pool(x, window, ScalarOp::Max);
+  if (!c.wants_output(1)) return {largest};
+
+  const Shape strides = sym::dense_strides(x.shape());
+  const Value positions = c.builder.iota(x.shape(), [&](const Index& at) { return sym::linear_offset(at, strides); });
+  const Value values = windows_of(x, window, ScalarOp::Max);
+  const Value wins = equal(values, with_trailing_ones(largest, values.rank())) | is_nan(values);
+  const Value candidates = select(wins, windows_of(positions, window, ScalarOp::Min), c.builder.size_scalar(INT64_MAX));
+  const Value first = fold_taps(candidates, window, ScalarOp::Min);
+  return {largest, c.flag("storage_order") ? to_column_major(first, x) : first};
+}
+
+/// How many taps of the window at `position` lie in the input, or else in the padded input.
+Expr taps_inside(const WindowAxis& axis, const Expr& position, bool with_pads) {
+  const Expr start = axis.source(position, 0);
+  const Expr first = with_pads ? 0 : sym::max(sym::ceil_div(-start, axis.dilation), 0);
+  const Expr end = axis.input + (with_pads ? axis.pad_end : 0);
+  return sym::max(sym::min(sym::ceil_div(end - start, axis.dilation), axis.kernel) - first, 0);
+}
+
+Values average_pool(Context& c) {
+  const Window window = pool_window(c);
+  const bool with_pads = c.flag("count_include_pad");
+  const Value total = pool(c.input(0), window, ScalarOp::Add);
+  Value count = like(total, 1);
+  for (int k = 0; k < count_of(window); ++k) {
+    const WindowAxis& axis = window[k];
+    const bool always_full = !axis.overhangs || (with_pads && !c.flag("ceil_mode"));
+    Shape shape(window.size() - k, 1);
+    shape[0] = axis.output;
+    const Value taps =
+        always_full ? c.builder.size_scalar(axis.kernel)
+                    : c.builder.iota(shape, [&](const Index& at) { return taps_inside(axis, at[0], with_pads); });
+    count = count * convert(taps, total.dtype());
+  }
+  return {total / count};
+}
+
+template <typename Sum>
+Value lp_norm(const Context& c, Sum sum_of) {
+  const int64_t p = c.int_or("p", 2);
+  check(p >= 1, "expected the attribute 'p' to be positive, but got {}", p);
+  const auto power = static_cast<double>(p);
+  return map(ScalarOp::Pow, sum_of(map(ScalarOp::Pow, abs(c.input(0)), power)), 1 / power);
+}
+
+Values lp_pool(Context& c) {
+  return {lp_norm(c, [&](Value powers) { return pool(powers, pool_window(c), ScalarOp::Add); })};
+}
+
+std::vector<int> spatial_axes(const Context& c) {
+  return iota_range(2, with_rank(c.input(0), 2, prim::Builder::kMostDimensions, "the input").rank());
+}
+
+Values global_average_pool(Context& c) { return {mean(c.input(0), spatial_axes(c))}; }
+
+Values global_max_pool(Context& c) { return {reduce_max(c.input(0), spatial_axes(c))}; }
+
+Values global_lp_pool(Context& c) {
+  return {lp_norm(c, [&](Value powers) { return sum(powers, spatial_axes(c)); })};
+}
+
+Values max_unpool(Context& c) {
+  const Value x = c.input(0);
+  const Shape input = spatial_sizes(x);
+  Shape shape{x.size(0), x.size(1)};
+  if (c.has_input(2)) {
+    shape = integers(c, 2);
+    check(count_of(shape) == x.rank(), "expected an output shape of rank {}, but got {}", x.rank(), shape.size());
+  } else {
+    const Window window = transposed_window(c, input, kernel_shape(c, count_of(input)));
+    for (const WindowAxis& axis : window) shape.push_back(axis.input);
+  }
+  const Value positions = refusing_negatives(with_shape(c.input(1), x.shape(), "the indices"), sym::product(shape));
+  const Value zeros = broadcast_to(like(x, 0), {sym::product(shape)});
+  const Values operands{zeros, reshape(positions, {x.element_count(), 1}), reshape(x, {x.element_count()})};
+  return {reshape(c.builder.call("scatter_nd", {}, operands, {{x.dtype(), zeros.shape()}})[0], shape)};
+}
+
+/// Pools regions of the images in a library step, in float32 or float64.
+Value pool_regions(const Context& c, const char* step, const graph::Attributes& attributes, Value boxes, Value images,
+                   const std::vector<int64_t>& bins) {
+  const Value x = with_rank(c.input(0), 4, "the input");
+  check(is_float(x.dtype()), "cannot pool regions of {} tensors", to_string(x.dtype()));
+  check(bins[0] >= 1 && bins[1] >= 1, "expected a positive output size, but got {}", shape_text(bins));
+  const DType wide = compute_type(x.dtype());
+  const Values operands{cast(x, wide), cast(boxes, wide) * c.float_or("spatial_scale", 1), cast(images, DType::Int64)};
+  const Value pooled = c.builder.call(step, graph::Attributes(attributes).set("bins", bins), operands,
+                                      {{wide, {boxes.size(0), x.size(1), bins[0], bins[1]}}})[0];
+  return convert(pooled, x.dtype());
+}
+
+Values roi_align(Context& c) {
+  const Value images = with_rank(c.input(2), 1, "the batch indices");
+  const Value boxes = with_shape(c.input(1), {images.size(0), 4}, "the regions");
+  const bool centered = c.opset() >= 16 && choice(c, "coordinate_transformation_mode",
+                                                  {"half_pixel", "output_half_pixel"}) == "half_pixel";
+  graph::Attributes attributes;
+  attributes.set("centered", int64_t{centered})
+      .set("takes_max", int64_t{choice(c, "mode", {"avg", "max"}) == "max"})
+      .set("samples", c.int_or("sampling_ratio", 0));
+  const std::vector<int64_t> bins{c.int_or("output_height", 1), c.int_or("output_width", 1)};
+  return {pool_regions(c, "roi_align", attributes, boxes, images, bins)};
+}
+
+Values max_roi_pool(Context& c) {
+  const Value regions = with_shape(c.input(1), {c.input(1).size(0), 5}, "the regions");
+  check(c.attributes().has("pooled_shape"), "the attribute 'pooled_shape' is missing");
+  return {pool_regions(c, "max_roi_pool", {}, slice(regions, 1, 1, 4), slice(regions, 1, 0, 1),
+                       per_axis(c, "pooled_shape", 2, 1))};
+}
+
+}  // namespace
+
+Table pooling_operators() {
+  return {
+      {"AveragePool", average_pool},
+      {"GlobalAveragePool", global_average_pool},
+      {"GlobalLpPool", global_lp_pool},
+      {"GlobalMaxPool", global_max_pool},
+      {"LpPool", lp_pool},
+      {"MaxPool", max_pool},
+      {"MaxRoiPool", max_roi_pool},
+      {"MaxUnpool", max_unpool, {2}},
+      {"RoiAlign", roi_align},
+  };
+}
+
+}  // namespace symfuse::ops

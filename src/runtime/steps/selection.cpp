@@ -1,0 +1,239 @@
+// Steps that choose or order elements by their values.
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <string>
+
+#include "base/algorithm.h"
+#include "base/scalar.h"
+#include "runtime/steps/families.h"
+#include "runtime/steps/operands.h"
+
+namespace symfuse::runtime {
+namespace {
+
+std::vector<int64_t> first_positions(int64_t count) {
+  std::vector<int64_t> positions(count);
+  std::iota(positions.begin(), positions.end(), 0);
+  return positions;
+}
+
+/// The positions of true bools or of strings that are not empty.
+std::vector<int64_t> true_positions(const Tensor& mask) {
+  std::vector<int64_t> positions;
+  if (mask.dtype() == DType::String) {
+    for (int64_t k = 0; k < mask.element_count(); ++k) {
+      if (!mask.elements<std::string>()[k].empty()) positions.push_back(k);
+    }
+    return positions;
+  }
+  const auto flags = mask.elements<uint8_t>();
+  // One spare entry lets the loop write without a branch.
+  positions.resize(flags.size() - std::count(flags.begin(), flags.end(), 0) + 1);
+  int64_t* next = positions.data();
+  for (size_t k = 0; k < flags.size(); ++k) {
+    *next = static_cast<int64_t>(k);
+    next += flags[k] != 0 ? 1 : 0;
+  }
+  positions.pop_back();
+  return positions;
+}
+
+Results non_zero(Operands operands, const RunContext& context) {
+  const Tensor mask = tensor_at(operands, 0);
+  auto positions = true_positions(mask);
+  const int64_t count = std::ssize(positions);
+  const Tensor result = context.allocate(DType::Int64, {mask.rank(), count});
+  int64_t* coordinates = result.elements<int64_t>().data();
+  for (int axis = mask.rank() - 1; axis > 0; --axis) {
+    const int64_t size = mask.shape()[axis];
+    // The positions ascend, so most lie in the row of the one before and need no division.
+    for (int64_t k = 0, row = 0; k < count; ++k) {
+      if (positions[k] - row * size >= size) row = positions[k] / size;
+      coordinates[axis * count + k] = positions[k] - row * size;
+      positions[k] = row;
+    }
+  }
+  if (mask.rank() > 0) std::copy(positions.begin(), positions.end(), coordinates);
+  return {result};
+}
+
+struct Compress {
+  int64_t axis;
+  explicit Compress(const graph::Attributes& attributes) : axis(attributes.get<int64_t>("axis")) {}
+
+  Results operator()(Operands operands, const RunContext& context) const {
+    const Tensor x = tensor_at(operands, 0);
+    const auto positions = true_positions(tensor_at(operands, 1));
+    if (!positions.empty()) checked_index(positions.back(), x.shape()[axis]);
+    return {take_slices(x, axis, positions, context)};
+  }
+};
+
+/// An integer that is ordered as the number is. The two zeros are equal, and NaN is above everything.
+template <typename T>
+int64_t order_key(T number) {
+  if constexpr (std::is_floating_point_v<T>) {
+    if (std::isnan(number)) return INT64_MAX;
+    const int64_t bits = float_bits(number);
+    return bits < 0 ? -(bits & INT64_MAX) : bits;
+  } else if constexpr (std::is_same_v<T, uint64_t>) {
+    return static_cast<int64_t>(number) ^ INT64_MIN;
+  } else {
+    return number;
+  }
+}
+
+/// The keys of as many elements as `keys` holds, `stride` apart. The elements must be numeric.
+void read_keys(const Tensor& tensor, int64_t start, int64_t stride, std::span<int64_t> keys) {
+  const DType dtype = tensor.dtype();
+  if (compute_type(dtype) == dtype) {
+    return visit_number(dtype, [&]<typename T>(T) {
+      const T* elements = tensor.elements<T>().data() + start;
+      for (int64_t k = 0; k < std::ssize(keys); ++k) keys[k] = order_key(elements[k * stride]);
+    });
+  }
+  for (int64_t k = 0; k < std::ssize(keys); ++k) {
+    keys[k] = order_key(scalar_to_double(load_scalar(tensor.data(), start + k * stride, dtype), dtype));
+  }
+}
+
+void require_ordered(DType dtype) {
+  if (!is_numeric(dtype)) fail(ErrorCode::Unsupported, "{} elements cannot be ordered here", to_string(dtype));
+}
+
+std::vector<int64_t> all_keys(const Tensor& tensor) {
+  std::vector<int64_t> keys(tensor.element_count());
+  if (tensor.dtype() != DType::String) {
+    require_ordered(tensor.dtype());
+    read_keys(tensor, 0, 1, keys);
+    return keys;
+  }
+  const auto strings = tensor.elements<std::string>();
+  std::vector<std::string_view> sorted(strings.begin(), strings.end());
+  std::sort(sorted.begin(), sorted.end());
+  for (size_t k = 0; k < keys.size(); ++k) {
+    keys[k] = std::lower_bound(sorted.begin(), sorted.end(), strings[k]) - sorted.begin();
+  }
+  return keys;
+}
+
+struct Unique {
+  int64_t axis;
+  bool sorted;
+  explicit Unique(const graph::Attributes& attributes)
+      : axis(attributes.get<int64_t>("axis")), sorted(attributes.get<int64_t>("sorted") != 0) {}
+
+  /// For each slice, the position of the first that equals it; and those first positions in the order of their slices.
+  std::pair<std::vector<int64_t>, std::vector<int64_t>> group_slices(const Tensor& x) const {
+    const AxisSplit split = split_at(x.shape(), axis);
+    const auto keys = all_keys(x);
+    const auto compare = [&](int64_t a, int64_t b) {
+      for (size_t row = 0; row < keys.size(); row += split.size * split.inner) {
+        const int64_t* left = &keys[row + a * split.inner];
+        const auto [l, r] = std::mismatch(left, left + split.inner, &keys[row + b * split.inner]);
+        if (l != left + split.inner) return *l < *r ? -1 : 1;
+      }
+      return 0;
+    };
+    auto order = first_positions(split.size);
+    std::sort(order.begin(), order.end(),
+              [&](int64_t a, int64_t b) { return std::pair(compare(a, b), a) < std::pair(0, b); });
+    std::vector<int64_t> first_equal(split.size);
+    std::vector<int64_t> firsts;
+    for (const int64_t position : order) {
+      if (firsts.empty() || compare(firsts.back(), position) != 0) firsts.push_back(position);
+      first_equal[position] = firsts.back();
+    }
+    return {std::move(first_equal), std::move(firsts)};
+  }
+
+  Results operator()(Operands operands, const RunContext& context) const {
+    const Tensor x = tensor_at(operands, 0);
+    auto [inverse, firsts] = group_slices(x);
+    if (!sorted) std::sort(firsts.begin(), firsts.end());
+    std::vector<int64_t> group_at(inverse.size());
+    for (int64_t group = 0; group < std::ssize(firsts); ++group) group_at[firsts[group]] = group;
+    std::vector<int64_t> counts(firsts.size());
+    for (int64_t& entry : inverse) {
+      entry = group_at[entry];
+      ++counts[entry];
+    }
+    return {take_slices(x, axis, firsts, context), vector_of(firsts, context), vector_of(inverse, context),
+            vector_of(counts, context)};
+  }
+};
+
+struct TopK {
+  /// A key and its position. The least pair wins, so equal elements keep their order.
+  using Entry = std::pair<int64_t, int64_t>;
+
+  int64_t axis;
+  bool largest;
+  explicit TopK(const graph::Attributes& attributes)
+      : axis(attributes.get<int64_t>("axis")), largest(attributes.get<int64_t>("largest") != 0) {}
+
+  /// Leaves the best k in order at the front of `best`. Whenever that fills up, all but the best k are dropped, and
+  /// the worst of those turns most later elements away with one comparison.
+  void select(std::span<const int64_t> keys, int64_t k, std::span<Entry> best) const {
+    const int64_t flip = largest ? -1 : 0;
+    auto end = best.begin();
+    const auto keep_best = [&] {
+      std::nth_element(best.begin(), best.begin() + k - 1, end);
+      end = best.begin() + k;
+      return best[k - 1].first;
+    };
+    int64_t worst = INT64_MAX;
+    for (int64_t at = 0; at < std::ssize(keys); ++at) {
+      if ((keys[at] ^ flip) > worst) continue;
+      *end++ = {keys[at] ^ flip, at};
+      if (end == best.end()) worst = keep_best();
+    }
+    keep_best();
+    std::sort(best.begin(), end);
+  }
+
+  Results operator()(Operands operands, const RunContext& context) const {
+    const Tensor x = tensor_at(operands, 0);
+    require_ordered(x.dtype());
+    const int64_t k = integer_at(operands, 1);
+    const AxisSplit split = split_at(x.shape(), axis);
+    const Tensor values = context.allocate(x.dtype(), with_size(x.shape(), axis, k));
+    const Tensor indices = context.allocate(DType::Int64, values.shape());
+    if (values.element_count() == 0) return {values, indices};
+
+    const int64_t rows = split.outer * split.inner;
+    const int threads = threads_for(rows, 4 * split.size, context);
+    const int64_t room = std::min(2 * k + 16, split.size + 1);
+    const Tensor all_keys = context.allocate(DType::Int64, {threads, split.size});
+    std::vector<Entry> all_best(threads * room);
+    context.threads.for_each(rows, threads, [&](int64_t begin, int64_t end, int worker) {
+      const auto keys = all_keys.elements<int64_t>().subspan(worker * split.size, split.size);
+      const auto best = std::span(all_best).subspan(worker * room, room);
+      for (int64_t row = begin; row < end; ++row) {
+        const int64_t from = row / split.inner * split.size * split.inner + row % split.inner;
+        const int64_t to = row / split.inner * k * split.inner + row % split.inner;
+        read_keys(x, from, split.inner, keys);
+        select(keys, k, best);
+        for (int64_t rank = 0; rank < k; ++rank) {
+          indices.elements<int64_t>()[to + rank * split.inner] = best[rank].second;
+          copy_elements(values, to + rank * split.inner, x, from + best[rank].second * split.inner, 1);
+        }
+      }
+    });
+    return {values, indices};
+  }
+};
+
+}  // namespace
+
+LibraryTable selection_steps() {
+  return {
+      {"compress", make_step<Compress>},
+      {"non_zero", make_step<non_zero>},
+      {"top_k", make_step<TopK>},
+      {"unique", make_step<Unique>},
+  };
+}
+
+}  // namespace symfuse::runtime
