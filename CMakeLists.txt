@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(symfuse VERSION 0.1.0 LANGUAGES C CXX)
 
 option(SYMFUSE_BUILD_TESTS "Build the C++ tests" OFF)
+option(SYMFUSE_BUILD_PYTHON "Build the Python extension module" ${SYMFUSE_BUILD_TESTS})
 option(SYMFUSE_STATIC_LLVM "Link LLVM into the library, so that users need none" ON)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -14,18 +15,18 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off -ffunction-sections -fdata-sections)
 
 find_package(Threads REQUIRED)
-find_package(LLVM 19.1 REQUIRED CONFIG HINTS /usr/lib/llvm-19)
-if(SYMFUSE_STATIC_LLVM)
-  llvm_map_components_to_libnames(llvm_libraries orcjit passes x86codegen aarch64codegen)
-else()
-  set(llvm_libraries LLVM)
-endif()
+include(cmake/llvm.cmake)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
 add_library(symfuse_core STATIC ${core_sources})
 target_include_directories(symfuse_core PUBLIC include src)
 target_include_directories(symfuse_core SYSTEM PUBLIC ${LLVM_INCLUDE_DIRS})
 target_link_libraries(symfuse_core PUBLIC ${llvm_libraries} Threads::Threads ${CMAKE_DL_LIBS})
+
+include(cmake/library.cmake)
+if(SYMFUSE_BUILD_PYTHON)
+  include(cmake/python.cmake)
+endif()
 
 if(SYMFUSE_BUILD_TESTS)
   enable_testing()

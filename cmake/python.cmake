@@ -1,0 +1,33 @@
+# The extension module symfuse._native (target `_native`). Outside a wheel build it is written into python/symfuse.
+
+function(symfuse_check_python usable python)
+  execute_process(COMMAND ${python} -c "import nanobind, numpy" RESULT_VARIABLE status OUTPUT_QUIET ERROR_QUIET)
+  if(NOT status EQUAL 0)
+    set(${usable} FALSE PARENT_SCOPE)
+  endif()
+endfunction()
+
+find_program(Python_EXECUTABLE NAMES python3 HINTS ENV VIRTUAL_ENV ${PROJECT_SOURCE_DIR}/.venv PATH_SUFFIXES bin
+             VALIDATOR symfuse_check_python)
+if(NOT Python_EXECUTABLE)
+  message(WARNING "Skipping the Python module: no python3 on PATH or in .venv has nanobind and NumPy. "
+                  "Configure again with `PATH=<environment>/bin:$PATH cmake --preset dev`.")
+  return()
+endif()
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB binding_sources CONFIGURE_DEPENDS python/bindings/*.cpp)
+nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
+target_compile_definitions(_native PRIVATE SYMFUSE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(_native PRIVATE symfuse_core Python::NumPy)
+symfuse_link_privately(_native)
+
+if(SKBUILD)
+  install(TARGETS _native LIBRARY DESTINATION symfuse)
+else()
+  set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/python/symfuse)
+endif()

@@ -1,0 +1,213 @@
+#include "arrays.h"
+
+#include <nanobind/ndarray.h>
+#define NPY_NO_DEPRECATED_API NPY_1_22_API_VERSION
+#include <numpy/arrayobject.h>
+
+#include <algorithm>
+#include <array>
+#include <functional>
+#include <string>
+
+#include "base/dtype.h"
+#include "base/error.h"
+
+namespace symfuse::python {
+namespace {
+
+static_assert(std::is_same_v<npy_intp, int64_t>);
+
+using DlpackArray = nb::ndarray<nb::ro>;
+using DlpackCode = nb::dlpack::dtype_code;
+constexpr int kInMlDtypes = -1;
+
+struct ElementType {
+  DType dtype;
+  int numpy_number;
+  DlpackCode dlpack_code;
+};
+
+// The most common come first. Types that are not listed are found in ml_dtypes by name.
+constexpr std::array<ElementType, 20> kElementTypes = {{
+    {DType::Float32, NPY_FLOAT32, DlpackCode::Float},
+    {DType::Int64, NPY_INT64, DlpackCode::Int},
+    {DType::Int32, NPY_INT32, DlpackCode::Int},
+    {DType::Bool, NPY_BOOL, DlpackCode::Bool},
+    {DType::Float16, NPY_FLOAT16, DlpackCode::Float},
+    {DType::Float64, NPY_FLOAT64, DlpackCode::Float},
+    {DType::UInt8, NPY_UINT8, DlpackCode::UInt},
+    {DType::Int8, NPY_INT8, DlpackCode::Int},
+    {DType::UInt16, NPY_UINT16, DlpackCode::UInt},
+    {DType::Int16, NPY_INT16, DlpackCode::Int},
+    {DType::UInt32, NPY_UINT32, DlpackCode::UInt},
+    {DType::UInt64, NPY_UINT64, DlpackCode::UInt},
+    {DType::Complex64, NPY_COMPLEX64, DlpackCode::Complex},
+    {DType::Complex128, NPY_COMPLEX128, DlpackCode::Complex},
+    {DType::BFloat16, kInMlDtypes, DlpackCode::Bfloat},
+    {DType::Float8E4M3FN, kInMlDtypes, DlpackCode::Float8_E4M3FN},
+    {DType::Float8E4M3FNUZ, kInMlDtypes, DlpackCode::Float8_E4M3FNUZ},
+    {DType::Float8E5M2, kInMlDtypes, DlpackCode::Float8_E5M2},
+    {DType::Float8E5M2FNUZ, kInMlDtypes, DlpackCode::Float8_E5M2FNUZ},
+    {DType::Float8E8M0, kInMlDtypes, DlpackCode::Float8_E8M0FNU},
+}};
+
+PyArrayObject* as_array(nb::handle object) { return reinterpret_cast<PyArrayObject*>(object.ptr()); }
+
+nb::object helper(const char* name) { return nb::module_::import_("symfuse._arrays").attr(name); }
+
+nb::object numpy_dtype(DType dtype) {
+  const auto* known = std::ranges::find(kElementTypes, dtype, &ElementType::dtype);
+  if (known == kElementTypes.end() || known->numpy_number == kInMlDtypes) {
+    return helper("numpy_dtype")(to_str(to_string(dtype)));
+  }
+  return checked(reinterpret_cast<PyObject*>(PyArray_DescrFromType(known->numpy_number)));
+}
+
+/// An array over `data`, or over new memory where that is null. Null `strides` mean row-major.
+nb::object make_array(DType dtype, std::span<const int64_t> shape, const int64_t* strides, void* data) {
+  if (shape.size() > NPY_MAXDIMS) fail(ErrorCode::Unsupported, "NumPy has no arrays of rank {}", shape.size());
+  auto* description = reinterpret_cast<PyArray_Descr*>(numpy_dtype(dtype).release().ptr());
+  return checked(PyArray_NewFromDescr(&PyArray_Type, description, static_cast<int>(shape.size()), shape.data(), strides,
+                                      data, data != nullptr ? NPY_ARRAY_WRITEABLE : 0, nullptr));
+}
+
+DType element_type(nb::handle array, std::string_view name) {
+  const int number = PyArray_TYPE(as_array(array));
+  const auto* known = std::ranges::find(kElementTypes, number, &ElementType::numpy_number);
+  if (known != kElementTypes.end()) return known->dtype;
+  if (number == NPY_OBJECT || number == NPY_STRING || number == NPY_UNICODE || number == NPY_VSTRING) {
+    return DType::String;
+  }
+  const std::string type_name = from_str(array.attr("dtype").attr("name"));
+  if (const auto dtype = dtype_from_name(type_name)) return *dtype;
+  fail(ErrorCode::InvalidArgument, "input '{}' has the element type {}, which ONNX lacks", name, type_name);
+}
+
+Tensor copy_strings(nb::handle array, std::vector<int64_t> shape, std::string_view name) {
+  Tensor tensor(DType::String, std::move(shape));
+  const nb::object items = helper("flat_items")(array);
+  std::string* element = tensor.elements<std::string>().data();
+  for (const nb::handle item : items) {
+    if (nb::isinstance<nb::str>(item)) {
+      *element++ = from_str(item);
+    } else if (nb::isinstance<nb::bytes>(item)) {
+      element++->assign(PyBytes_AS_STRING(item.ptr()), PyBytes_GET_SIZE(item.ptr()));
+    } else {
+      fail(ErrorCode::InvalidArgument, "input '{}' is an array of objects, which must be strings, but holds a {}", name,
+           Py_TYPE(item.ptr())->tp_name);
+    }
+  }
+  return tensor;
+}
+
+Tensor borrow_array(nb::object array, std::string_view name, Lenders& lenders) {
+  const DType dtype = element_type(array, name);
+  const npy_intp* sizes = PyArray_DIMS(as_array(array));
+  std::vector<int64_t> shape(sizes, sizes + PyArray_NDIM(as_array(array)));
+  if (dtype == DType::String) return copy_strings(array, std::move(shape), name);
+  if (!PyArray_ISCARRAY_RO(as_array(array))) {
+    auto* native = reinterpret_cast<PyArray_Descr*>(numpy_dtype(dtype).release().ptr());
+    array = checked(PyArray_FromArray(as_array(array), native, NPY_ARRAY_CARRAY_RO));
+  }
+  void* data = PyArray_DATA(as_array(array));
+  lenders.push_back(std::move(array));
+  return {dtype, std::move(shape), data, nullptr};
+}
+
+DType element_type(const DlpackArray& array, std::string_view name) {
+  const nb::dlpack::dtype type = array.dtype();
+  for (const ElementType& known : kElementTypes) {
+    if (type.lanes == 1 && type.code == static_cast<uint8_t>(known.dlpack_code) &&
+        type.bits == info(known.dtype).bits) {
+      return known.dtype;
+    }
+  }
+  fail(ErrorCode::InvalidArgument, "input '{}' has the DLPack type code {} with {} bits, which ONNX lacks", name,
+       int{type.code}, int{type.bits});
+}
+
+Tensor borrow_dlpack(nb::handle value, std::string_view name, Lenders& lenders) {
+  DlpackArray array;
+  if (!nb::try_cast(value, array)) {
+    fail(ErrorCode::InvalidArgument, "input '{}' is a {} that could not be read through DLPack", name,
+         Py_TYPE(value.ptr())->tp_name);
+  }
+  if (array.device_type() != nb::device::cpu::value && array.device_type() != nb::device::cuda_host::value) {
+    fail(ErrorCode::InvalidArgument, "input '{}' is on DLPack device type {}; copy it to the CPU first", name,
+         array.device_type());
+  }
+  const DType dtype = element_type(array, name);
+  std::vector<int64_t> strides(array.stride_ptr(), array.stride_ptr() + array.ndim());
+  for (int64_t& stride : strides) stride *= static_cast<int64_t>(element_size(dtype));
+  nb::object view = make_array(dtype, {array.shape_ptr(), array.ndim()}, array.size() > 0 ? strides.data() : nullptr,
+                               const_cast<void*>(array.data()));
+  lenders.push_back(nb::capsule(new DlpackArray(std::move(array)),
+                                [](void* held) noexcept { delete static_cast<DlpackArray*>(held); }));
+  return borrow_array(std::move(view), name, lenders);
+}
+
+nb::object to_string_array(const Tensor& tensor) {
+  nb::object array = make_array(DType::String, tensor.shape(), nullptr, nullptr);
+  auto** slot = static_cast<PyObject**>(PyArray_DATA(as_array(array)));
+  for (const std::string& element : tensor.elements<std::string>()) {
+    Py_XDECREF(std::exchange(*slot++, to_str(element).release().ptr()));
+  }
+  return array;
+}
+
+}  // namespace
+
+Tensor borrow_tensor(nb::handle value, DType expected, std::string_view name, Lenders& lenders) {
+  if (PyArray_Check(value.ptr())) return borrow_array(nb::borrow(value), name, lenders);
+  if (nb::hasattr(value, "__dlpack__")) return borrow_dlpack(value, name, lenders);
+  return borrow_array(helper("coerce")(value, to_str(to_string(expected)), to_str(name)), name, lenders);
+}
+
+Sequence borrow_sequence(nb::handle value, DType expected, std::string_view name, Lenders& lenders) {
+  if (!nb::isinstance<nb::list>(value) && !nb::isinstance<nb::tuple>(value)) {
+    fail(ErrorCode::InvalidArgument, "input '{}' is a sequence, so expected a list of arrays, but got a {}", name,
+         Py_TYPE(value.ptr())->tp_name);
+  }
+  Sequence sequence;
+  for (const nb::handle item : value) sequence.push_back(borrow_tensor(item, expected, name, lenders));
+  return sequence;
+}
+
+nb::object to_array(const Tensor& tensor) {
+  if (tensor.dtype() == DType::String) return to_string_array(tensor);
+  if (tensor.element_count() == 0) return make_array(tensor.dtype(), tensor.shape(), nullptr, nullptr);
+  if (!tensor.owner()) return to_array(tensor.owned());
+  using Owner = std::shared_ptr<const void>;
+  nb::object array = make_array(tensor.dtype(), tensor.shape(), nullptr, tensor.data());
+  nb::capsule base(new Owner(tensor.owner()), [](void* owner) noexcept { delete static_cast<Owner*>(owner); });
+  if (PyArray_SetBaseObject(as_array(array), base.release().ptr()) != 0) throw nb::python_error();
+  return array;
+}
+
+nb::object to_python(const Datum& datum) {
+  if (const auto* tensor = std::get_if<Tensor>(&datum)) return to_array(*tensor);
+  const auto* sequence = std::get_if<Sequence>(&datum);
+  if (sequence == nullptr) return nb::none();
+  return to_list(*sequence, to_array);
+}
+
+void bind_arrays(nb::module_& module) {
+  if (PyArray_ImportNumPyAPI() != 0) throw nb::python_error();
+
+  nb::list types;
+  for (int number = 1; const auto dtype = dtype_from_onnx(number); ++number) {
+    types.append(nb::make_tuple(number, to_str(info(*dtype).name), to_str(info(*dtype).onnx_name)));
+  }
+  module.attr("element_types") = types;
+
+  module.def("view_dlpack", [](nb::handle value) {
+    Lenders lenders;
+    const Tensor tensor = borrow_dlpack(value, "value", lenders);
+    nb::object array = make_array(tensor.dtype(), tensor.shape(), nullptr, tensor.data());
+    nb::list base = to_list(lenders, std::identity());
+    if (PyArray_SetBaseObject(as_array(array), base.release().ptr()) != 0) throw nb::python_error();
+    return array;
+  });
+}
+
+}  // namespace symfuse::python

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "bindings.h"
+#include "symfuse/tensor.h"
+
+namespace symfuse::python {
+
+/// The Python objects whose memory some tensors borrow. Destroy it with the GIL held.
+using Lenders = std::vector<nb::object>;
+
+/// A tensor over a NumPy array, a DLPack object or nested lists, which copies only what is not dense and aligned.
+/// Lists and Python numbers take the type `expected`, if it is defined; arrays keep their own, for the caller to check.
+/// `name` is the input's, for errors.
+Tensor borrow_tensor(nb::handle value, DType expected, std::string_view name, Lenders& lenders);
+
+/// A list of tensors, each as above.
+Sequence borrow_sequence(nb::handle value, DType expected, std::string_view name, Lenders& lenders);
+
+/// A writable NumPy array that shares the tensor's elements and keeps them alive.
+nb::object to_array(const Tensor& tensor);
+
+/// An array, a list of arrays, or None.
+nb::object to_python(const Datum& datum);
+
+}  // namespace symfuse::python

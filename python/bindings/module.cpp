@@ -1,0 +1,56 @@
+#include <new>
+#include <string>
+
+#include "bindings.h"
+
+namespace symfuse::python {
+namespace {
+
+void set_error(const Error& error) {
+  try {
+    issue_warnings();                  // A warning may explain the failure,
+  } catch (const nb::python_error&) {  // NOLINT(bugprone-empty-catch): but must not replace it.
+  }
+  const nb::object exception = to_exception(error);
+  PyErr_SetObject(exception.type().ptr(), exception.ptr());
+}
+
+void translate(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    set_error(error);
+  } catch (const std::bad_alloc&) {
+    set_error(Error(ErrorCode::OutOfMemory, "out of memory"));
+  }
+}
+
+}  // namespace
+
+nb::str to_str(std::string_view text) {
+  return nb::borrow<nb::str>(checked(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogateescape")));
+}
+
+std::string from_str(nb::handle text) {
+  const auto bytes = nb::borrow<nb::bytes>(checked(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape")));
+  return {bytes.c_str(), bytes.size()};
+}
+
+nb::object to_exception(const Error& error) {
+  const std::string_view text = error.what();
+  const nb::object message = checked(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+  return nb::module_::import_("symfuse._errors").attr("error")(to_string(error.code()), message);
+}
+
+}  // namespace symfuse::python
+
+NB_MODULE(_native, module) {
+  using namespace symfuse::python;
+  nb::set_leak_warnings(false);  // Sessions that are alive at exit are no fault.
+  nb::register_exception_translator(translate);
+  module.attr("version") = SYMFUSE_VERSION;
+  bind_arrays(module);
+  bind_graph_info(module);
+  bind_log(module);
+  bind_session(module);
+}

@@ -1,0 +1,356 @@
+#include "symfuse/session.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <atomic>
+#include <utility>
+
+#include "arrays.h"
+#include "base/error.h"
+#include "graph_info.h"
+
+namespace symfuse::python {
+namespace {
+
+Options to_options(const nb::dict& entries) {
+  Options options;
+  for (const auto& [key, value] : entries) options[from_str(key)] = from_str(value);
+  return options;
+}
+
+/// A session's destructor waits for callbacks, which need the GIL.
+struct SharedSession {
+  SharedSession(const nb::dict& entries, const nb::str& device) {
+    const Options options = to_options(entries);
+    const std::string device_name = from_str(device);
+    without_gil([&] {
+      session.reset(new Session(options, device_name), [](Session* ended) {
+        if (PyGILState_Check() == 0) return delete ended;
+        const nb::gil_scoped_release released;
+        delete ended;
+      });
+    });
+  }
+
+  std::shared_ptr<Session> session;
+};
+
+struct Feed {
+  std::vector<Datum> values;
+  Lenders lenders;
+};
+
+nb::list to_outputs(const Outputs& outputs) { return to_list(outputs, to_python); }
+
+nb::object caught_exception(const std::exception_ptr& thrown) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    return to_exception(error);
+  } catch (const nb::python_error& error) {
+    return nb::borrow(error.value());
+  } catch (const std::exception& error) {
+    return to_exception(Error(ErrorCode::Internal, error.what()));
+  }
+}
+
+/// An asynchronous run's Python objects, which go with the GIL held: in its callback, or where it was refused.
+class PendingRun {
+ public:
+  PendingRun(nb::object callback, Lenders lenders) : callback_(std::move(callback)), lenders_(std::move(lenders)) {
+    ++count;
+  }
+  PendingRun(const PendingRun&) = delete;
+  PendingRun& operator=(const PendingRun&) = delete;
+  ~PendingRun() {
+    if (callback_.is_valid()) count_down();
+  }
+
+  void finish(const Outputs& outputs, const std::exception_ptr& error) {
+    {
+      const nb::gil_scoped_acquire acquired;
+      const nb::object callback = std::move(callback_);
+      try {
+        callback(*result(outputs, error));
+      } catch (nb::python_error& thrown) {
+        thrown.discard_as_unraisable(callback);
+      }
+      lenders_.clear();
+    }
+    count_down();
+  }
+
+  /// The interpreter must not end while a callback is still to come.
+  static void wait_for_all() {
+    const nb::gil_scoped_release released;
+    while (const int left = count) count.wait(left);
+  }
+  static void forget_all() { count = 0; }
+
+ private:
+  static nb::tuple result(const Outputs& outputs, const std::exception_ptr& error) {
+    try {
+      issue_warnings();
+      if (error) std::rethrow_exception(error);
+      return nb::make_tuple(to_outputs(outputs), nb::none());
+    } catch (...) {
+      return nb::make_tuple(nb::none(), caught_exception(std::current_exception()));
+    }
+  }
+  static void count_down() {
+    if (--count == 0) count.notify_all();
+  }
+
+  static inline std::atomic<int> count = 0;
+  nb::object callback_;
+  Lenders lenders_;
+};
+
+/// One graph of a session, with what converting its feeds quickly takes.
+class Graph {
+ public:
+  Graph(const SharedSession& shared, uint32_t id, nb::handle model, const nb::dict& entries)
+      : session_(shared.session), id_(id) {
+    const Options options = to_options(entries);
+    if (nb::isinstance<nb::bytes>(model)) {
+      const std::string_view bytes(PyBytes_AS_STRING(model.ptr()), PyBytes_GET_SIZE(model.ptr()));
+      without_gil([&] { session_->add_graph_from_bytes(id, std::string(bytes), options); });
+    } else {
+      const std::string path = from_str(model);
+      without_gil([&] { session_->add_graph(id, path, options); });
+    }
+    info_ = without_gil([&] { return session_->graph_info(id); });
+    for (const ValueInfo& input : info_.inputs) inputs_.push_back({input, to_str(input.name), !input.optional});
+    for (const ValueInfo& input : info_.overridable_initializers) inputs_.push_back({input, to_str(input.name), false});
+    output_names_ = to_list(info_.outputs, [](const ValueInfo& output) { return to_str(output.name); });
+  }
+
+  const GraphInfo& info() const { return info_; }
+
+  /// Calls a member of the session for this graph.
+  template <typename Member, typename... Arguments>
+  auto call(Member member, Arguments&&... arguments) const {
+    return without_gil([&] { return ((*session_).*member)(id_, std::forward<Arguments>(arguments)...); });
+  }
+
+  /// From a dict by name, or a list in order.
+  Feed convert(nb::handle values) const {
+    Feed feed;
+    feed.values.reserve(inputs_.size());
+    feed.lenders.reserve(inputs_.size());
+    if (nb::isinstance<nb::dict>(values)) {
+      convert_by_name(values, feed);
+    } else if (nb::isinstance<nb::list>(values) || nb::isinstance<nb::tuple>(values)) {
+      convert_in_order(values, feed);
+    } else if (nb::hasattr(values, "keys")) {
+      convert_by_name(nb::handle(&PyDict_Type)(values), feed);
+    } else {
+      fail(ErrorCode::InvalidArgument, "expected the inputs as a dict by name or a list in order, but got a {}",
+           Py_TYPE(values.ptr())->tp_name);
+    }
+    return feed;
+  }
+
+  RunOptions select(nb::handle names) const {
+    RunOptions options;
+    if (names.is_none() || (nb::isinstance<nb::list>(names) && output_names_.equal(names))) return options;
+    constexpr auto kExpected = "expected the output names as a list of str, or None for all, but got a {}";
+    if (nb::isinstance<nb::str>(names) || !nb::isinstance<nb::iterable>(names)) {
+      fail(ErrorCode::InvalidArgument, kExpected, Py_TYPE(names.ptr())->tp_name);
+    }
+    for (const nb::handle name : names) {
+      if (!nb::isinstance<nb::str>(name)) fail(ErrorCode::InvalidArgument, kExpected, Py_TYPE(name.ptr())->tp_name);
+      options.outputs.push_back(from_str(name));
+    }
+    return options;
+  }
+
+  /// The memory of a writable buffer, which lives as long as this graph, since a run in flight may still use it.
+  template <typename Member>
+  void lend(Member member, nb::handle buffer) {
+    const nb::object view = nb::steal(PyMemoryView_FromObject(buffer.ptr()));
+    const Py_buffer* memory = view.is_valid() ? PyMemoryView_GET_BUFFER(view.ptr()) : nullptr;
+    if (memory == nullptr || memory->readonly != 0 || PyBuffer_IsContiguous(memory, 'A') == 0) {
+      PyErr_Clear();
+      fail(ErrorCode::InvalidArgument, "expected a writable, contiguous buffer, which this {} is not",
+           Py_TYPE(buffer.ptr())->tp_name);
+    }
+    call(member, std::span(static_cast<std::byte*>(memory->buf), static_cast<size_t>(memory->len)));
+    lent_buffers_.push_back(view);
+  }
+
+  /// Calls `start` with the inputs and a callback for the core, which calls `callback(outputs, error)`.
+  template <typename Start>
+  void start_run(nb::handle values, nb::object callback, Start start) const {
+    Feed feed = convert(values);
+    feed.lenders.push_back(nb::find(this));
+    const auto pending = std::make_shared<PendingRun>(std::move(callback), std::move(feed.lenders));
+    start(Inputs(std::move(feed.values)),
+          RunCallback(
+              [pending](const Outputs& outputs, const std::exception_ptr& error) { pending->finish(outputs, error); }));
+  }
+
+ private:
+  struct Input {
+    ValueInfo declared;
+    nb::str name;
+    bool required;
+  };
+
+  static void append(const ValueInfo& input, nb::handle value, Feed& feed) {
+    if (!value.is_valid() || value.is_none()) {
+      feed.values.emplace_back();
+    } else if (input.sequence) {
+      feed.values.emplace_back(borrow_sequence(value, input.dtype, input.name, feed.lenders));
+    } else {
+      feed.values.emplace_back(borrow_tensor(value, input.dtype, input.name, feed.lenders));
+    }
+  }
+
+  void convert_in_order(nb::handle values, Feed& feed) const {
+    for (const nb::handle value : values) {
+      const size_t index = feed.values.size();
+      append(index < inputs_.size() ? inputs_[index].declared : ValueInfo(), value, feed);
+    }
+  }
+
+  void convert_by_name(nb::handle values, Feed& feed) const {
+    Py_ssize_t found = 0;
+    for (const Input& input : inputs_) {
+      const nb::object value = nb::borrow(PyDict_GetItem(values.ptr(), input.name.ptr()));
+      if (value.is_valid()) {
+        ++found;
+      } else if (input.required) {
+        refuse_names(values);
+      }
+      append(input.declared, value, feed);
+    }
+    if (found < PyDict_GET_SIZE(values.ptr())) refuse_names(values);
+  }
+
+  [[noreturn]] void refuse_names(nb::handle values) const {
+    const auto quoted = [](nb::handle name) { return from_str(nb::repr(name)); };
+    std::vector<std::string> expected;
+    std::vector<std::string> faults;
+    for (const Input& input : inputs_) {
+      if (expected.size() < info_.inputs.size()) expected.push_back(quoted(input.name));
+      if (input.required && PyDict_GetItem(values.ptr(), input.name.ptr()) == nullptr) {
+        faults.push_back(format("{} is missing", quoted(input.name)));
+      }
+    }
+    for (const nb::handle key : values) {
+      if (std::ranges::none_of(inputs_, [&](const Input& input) { return input.name.equal(key); })) {
+        faults.push_back(format("{} is not one of them", quoted(key)));
+      }
+    }
+    fail(ErrorCode::InvalidArgument, "the model's inputs are [{}], but in the feed {}", join(expected),
+         join(faults, " and "));
+  }
+
+  Lenders lent_buffers_;  // Before the session, to go after it.
+  std::shared_ptr<Session> session_;
+  uint32_t id_;
+  GraphInfo info_;
+  std::vector<Input> inputs_;
+  nb::list output_names_;
+};
+
+nb::list run(const Graph& graph, nb::handle names, nb::handle values) {
+  return to_outputs(graph.call(&Session::run, graph.convert(values).values, graph.select(names)));
+}
+
+nb::tuple profile(const Graph& graph, nb::handle names, nb::handle values) {
+  std::vector<StepProfile> steps;
+  RunOptions options = graph.select(names);
+  options.profile = &steps;
+  const Outputs outputs = graph.call(&Session::run, graph.convert(values).values, options);
+  return nb::make_tuple(to_outputs(outputs),
+                        to_list(steps, [](const StepProfile& step) { return nb::cast(step, nb::rv_policy::copy); }));
+}
+
+nb::list run_reference(const Graph& graph, nb::handle values) {
+  return to_outputs(graph.call(&Session::internal_run_reference, graph.convert(values).values));
+}
+
+nb::list run_graph(const Graph& graph, nb::handle values) {
+  Feed feed = graph.convert(values);
+  return to_outputs(graph.call(&Session::run_graph, Inputs(std::move(feed.values))));
+}
+
+void run_async(const Graph& graph, nb::handle names, nb::handle values, nb::object callback) {
+  graph.start_run(values, std::move(callback), [&](Inputs inputs, RunCallback finish) {
+    graph.call(&Session::run_async, std::move(inputs), std::move(finish), graph.select(names));
+  });
+}
+
+void run_graph_async(const Graph& graph, nb::handle values, nb::object callback) {
+  graph.start_run(values, std::move(callback), [&](Inputs inputs, RunCallback finish) {
+    graph.call(&Session::run_graph_async, std::move(inputs), std::move(finish));
+  });
+}
+
+void run_graph_on_stream(const Graph& graph, const Stream& stream, nb::handle values, nb::object callback) {
+  graph.start_run(values, std::move(callback), [&](Inputs inputs, RunCallback finish) {
+    graph.call(&Session::run_graph_with_stream_async, stream, std::move(inputs), std::move(finish));
+  });
+}
+
+void compile(const Graph& graph, nb::handle values) {
+  using FromHints = void (Session::*)(uint32_t);
+  using FromInputs = void (Session::*)(uint32_t, const Inputs&);
+  if (values.is_none()) return graph.call(FromHints{&Session::compile_graph});
+  Feed feed = graph.convert(values);
+  graph.call(FromInputs{&Session::compile_graph}, Inputs(std::move(feed.values)));
+}
+
+nb::list nodes(const Graph& graph) {
+  return to_list(graph.call(&Session::graph_nodes), [](const NodeInfo& node) { return to_dict(node); });
+}
+
+}  // namespace
+
+void bind_session(nb::module_& module) {
+  const auto any = nb::arg().none();
+
+  module.def("available_devices", [] { return to_list(without_gil(Session::available_devices), to_str); });
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function(PendingRun::wait_for_all));
+  pthread_atfork(nullptr, nullptr, PendingRun::forget_all);
+
+  nb::class_<Stream>(module, "Stream", "A queue of runs, which finish in the order that they were added.")
+      .def(
+          "synchronize", [](const Stream& stream) { without_gil([&] { stream.synchronize(); }); },
+          "Waits for the runs added so far. Their errors go to their futures.");
+
+  nb::class_<SharedSession>(module, "Session")
+      .def(nb::init<const nb::dict&, const nb::str&>())
+      .def("create_stream",
+           [](const SharedSession& shared) { return without_gil([&] { return shared.session->create_stream(); }); });
+
+  nb::class_<Graph>(module, "Graph")
+      .def(nb::init<const SharedSession&, uint32_t, nb::handle, const nb::dict&>())
+      .def("run", run, any, any)
+      .def("profile", profile, any, any)
+      .def("run_reference", run_reference, any)
+      .def("run_async", run_async, any, any, nb::arg())
+      .def("run_graph", run_graph, any)
+      .def("run_graph_async", run_graph_async, any, nb::arg())
+      .def("run_graph_on_stream", run_graph_on_stream, nb::arg(), any, nb::arg())
+      .def("compile", compile, any)
+      .def("load", [](const Graph& graph) { graph.call(&Session::load_graph); })
+      .def("remove", [](const Graph& graph) { graph.call(&Session::remove_graph); })
+      .def("get_mode", [](const Graph& graph) { return static_cast<int>(graph.call(&Session::get_run_graph_mode)); })
+      .def("set_mode",
+           [](const Graph& graph, uint8_t mode) { graph.call(&Session::set_run_graph_mode, RunGraphMode{mode}); })
+      .def(
+          "set_const_memory",
+          [](Graph& graph, nb::handle buffer) { graph.lend(&Session::set_graph_const_memory_base, buffer); }, any)
+      .def(
+          "set_feature_memory",
+          [](Graph& graph, nb::handle buffer) { graph.lend(&Session::update_graph_feature_memory_base, buffer); }, any)
+      .def("info", [](const Graph& graph) { return to_dict(graph.info()); })
+      .def("nodes", nodes)
+      .def("summary", [](const Graph& graph) { return to_dict(graph.call(&Session::summary)); });
+}
+
+}  // namespace symfuse::python

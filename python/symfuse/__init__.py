@@ -1,0 +1,64 @@
+"""A JIT compiler and runtime for ONNX models with dynamic shapes, with the Python interface of ONNX Runtime."""
+# ruff: noqa: E402
+
+import os as _os
+import sys as _sys
+
+# Until the core is whole, the extension module refers to functions that it lacks.
+_flags = _sys.getdlopenflags()
+_sys.setdlopenflags(_os.RTLD_LAZY)
+from symfuse import _native
+
+_sys.setdlopenflags(_flags)
+
+from symfuse._errors import Error
+from symfuse._inference import InferenceSession, ModelMetadata, NodeArg
+from symfuse._native import Step, Stream
+from symfuse._options import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+    set_default_logger_severity,
+    set_default_logger_verbosity,
+)
+from symfuse._providers import get_all_providers, get_available_providers, get_device
+from symfuse._session import RunGraphMode, Session
+from symfuse._values import IOBinding, OrtValue
+
+__version__ = _native.version
+__all__ = [
+    "Error",
+    "ExecutionMode",
+    "ExecutionOrder",
+    "GraphOptimizationLevel",
+    "IOBinding",
+    "InferenceSession",
+    "ModelMetadata",
+    "NodeArg",
+    "OrtValue",
+    "RunGraphMode",
+    "RunOptions",
+    "Session",
+    "SessionOptions",
+    "Step",
+    "Stream",
+    "get_all_providers",
+    "get_available_providers",
+    "get_device",
+    "replace_onnxruntime",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
+]
+
+
+def replace_onnxruntime() -> None:
+    """From now on `import onnxruntime` gives symfuse's sessions, whether or not the real package is installed.
+
+    Call it before importing the libraries that use ONNX Runtime: `from onnxruntime import InferenceSession` keeps
+    what it got. Tools of an installed package, such as `onnxruntime.quantization`, can still be imported.
+    """
+    from symfuse._replace import replace  # It loads importlib.metadata, which is slow.
+
+    replace()

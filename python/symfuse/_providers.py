@@ -1,0 +1,56 @@
+"""ONNX Runtime's execution providers, as names for symfuse's devices."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from symfuse import _native
+from symfuse._errors import InvalidArgumentError, warn
+
+Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
+ProviderOptions = Sequence[Mapping[str, Any]]
+
+CPU = "CPUExecutionProvider"
+DEVICES = {"CUDAExecutionProvider": "cuda", "OpenCLExecutionProvider": "opencl", CPU: "cpu"}
+
+
+def get_all_providers() -> list[str]:
+    """Every provider that symfuse has a name for."""
+    return list(DEVICES)
+
+
+def get_available_providers() -> list[str]:
+    """The providers that work on this machine, best first."""
+    devices = _native.available_devices()
+    return [provider for provider, device in DEVICES.items() if device in devices]
+
+
+def get_device() -> str:
+    """Gives "GPU" where CUDA is available, and otherwise "CPU"."""
+    return "GPU" if "cuda" in _native.available_devices() else "CPU"
+
+
+def choose_provider(providers: Providers | None, options: ProviderOptions | None) -> dict[str, dict[str, str]]:
+    """The first available provider, followed by the CPU's, each with its options."""
+    requested = _requested(providers, options)
+    chosen = next((name for name in requested if name == CPU or name in get_available_providers()), None)
+    names = list(requested)
+    if passed_over := names[: names.index(chosen)] if chosen else names:
+        warn(f"using {chosen or CPU}, since these providers are not available: {', '.join(passed_over)}")
+    return {name: requested.get(name, {}) for name in (chosen or CPU, CPU)}
+
+
+def _requested(providers: Providers | None, options: ProviderOptions | None) -> dict[str, dict[str, str]]:
+    if providers is None:
+        return {}
+    if isinstance(providers, str) or not isinstance(providers, Sequence):
+        raise InvalidArgumentError(f"expected the providers as a list, but got {providers!r}")
+    if options and (not isinstance(options, Sequence) or len(options) != len(providers)):
+        raise InvalidArgumentError(f"expected provider_options as a list of {len(providers)}, but got {options!r}")
+    requested: dict[str, dict[str, str]] = {}
+    for index, provider in enumerate(providers):
+        match (provider, options[index] if options else {}) if isinstance(provider, str) else provider:
+            case (str(name), Mapping() as settings):
+                requested.setdefault(name, {str(key): str(value) for key, value in settings.items()})
+            case other:
+                raise InvalidArgumentError(f"expected a provider's name and a dict of its options, but got {other!r}")
+    return requested
