@@ -14,6 +14,9 @@ constexpr std::string_view kMicrosoft = "com.microsoft";
 
 Table accumulation_operators();
 Table convolution_operators();
+Table attention_operators();
+Table block_quantized_operators();
+Table microsoft_attention_operators();
 Table elementwise_operators();
 Table indexing_operators();
 Table normalization_operators();

@@ -63,6 +63,23 @@ Value refusing_negatives(Value indices, const Expr& bound) {
   return select(wide < 0.0, indices.builder().size_scalar(bound), wide);
 }
 
+Values split_into(Value x, int axis, const Shape& sizes) {
+  sym::ShapeEnv& env = x.builder().env();
+  Shape starts{0};
+  for (const Expr& size : sizes) {
+    env.require(sym::less_equal(0, size), "the size of a part cannot be negative");
+    starts.push_back(starts.back() + size);
+  }
+  env.require(sym::equal(starts.back(), x.size(axis)), "the parts must add up to the size of the axis");
+  return mapped(iota_range(0, count_of(sizes)), [&](int k) { return slice(x, axis, starts[k], sizes[k]); });
+}
+
+Value pad_end(Value x, int axis, const Expr& size, double fill) {
+  Shape shape = x.shape();
+  shape[x.axis(axis)] = size;
+  return x.builder().padded_view(x, shape, [](const Index& at) { return at; }, like(x, fill));
+}
+
 Standardized standardize(Value x, const std::vector<int>& axes, double epsilon, bool centred) {
   const Value average = centred ? mean(x, axes) : Value();
   const Value deviation = centred ? x - average : x;

@@ -39,6 +39,14 @@ Value merge_axes(Value x, int first);
 Value take_along(Value data, Value indices, int axis);
 /// The indices as int64, where a negative one has become `bound`, so that a gather refuses it.
 Value refusing_negatives(Value indices, const Expr& bound);
+/// The numbers as int64. One outside [0, bound) fails the run.
+inline Value within(Value numbers, const Expr& bound) {
+  return take(arange(numbers.builder(), bound), refusing_negatives(numbers, bound), 0);
+}
+/// Consecutive parts of an axis, whose sizes must add up to its own.
+Values split_into(Value x, int axis, const Shape& sizes);
+/// One axis cut or filled up to a size.
+Value pad_end(Value x, int axis, const Expr& size, double fill);
 
 struct Standardized {
   Value value;

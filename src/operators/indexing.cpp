@@ -82,14 +82,7 @@ Shape part_sizes(const Context& c, const Expr& total) {
 Values split(Context& c) {
   const Value x = c.input(0);
   const int axis = x.axis(c.int_or("axis", 0));
-  const Shape sizes = part_sizes(c, x.size(axis));
-  Shape starts{0};
-  for (const Expr& size : sizes) {
-    c.env().require(sym::less_equal(0, size), "the size of a part cannot be negative");
-    starts.push_back(starts.back() + size);
-  }
-  c.env().require(sym::equal(starts.back(), x.size(axis)), "the parts must add up to the size of the axis");
-  return mapped(iota_range(0, count_of(sizes)), [&](int k) { return slice(x, axis, starts[k], sizes[k]); });
+  return split_into(x, axis, part_sizes(c, x.size(axis)));
 }
 
 /// Element `at` of the result is element `at - before` of x, or else the fill.
@@ -224,9 +217,7 @@ Values tensor_scatter(Context& c) {
 
   const bool wraps = choice(c, "mode", {"linear", "circular"}) == "circular";
   Value starts = convert(with_shape(c.input(2), {whole[0]}, "the write indices"), DType::Int64);
-  // Looking the starts up among those that leave room refuses the others.
-  const Expr choices = whole[axis] - count + 1;
-  if (!wraps) starts = take(arange(c.builder, choices), refusing_negatives(starts, choices), 0);
+  if (!wraps) starts = within(starts, whole[axis] - count + 1);
   Value offset = positions(c.builder, whole, axis) - with_trailing_ones(starts, cache.rank());
   if (wraps) offset = map(ScalarOp::Mod, offset, c.builder.size_scalar(whole[axis]));
   const Value is_written = (offset >= 0.0) & (offset < c.builder.size_scalar(count));

@@ -16,6 +16,9 @@ Table collect_operators() {
   const std::vector<Table (*)()> families = {
       accumulation_operators,
       convolution_operators,
+      attention_operators,
+      block_quantized_operators,
+      microsoft_attention_operators,
       elementwise_operators,
       indexing_operators,
       normalization_operators,

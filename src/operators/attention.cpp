@@ -1,0 +1,177 @@
+// Attention and rotary embeddings, and their operators in the default domain.
+#include "operators/attention.h"
+
+#include "operators/families.h"
+
+namespace symfuse::ops {
+
+int64_t head_count(const Context& c, std::string_view attribute) {
+  const int64_t count = c.attributes().get<int64_t>(attribute);
+  check(count > 0, "{} must be positive, but is {}", attribute, count);
+  return count;
+}
+
+Value split_heads(Value x, const Expr& count) {
+  const Expr width = with_rank(x, 3, "an input with packed heads").size(2);
+  const Expr size = divide_evenly(x.builder().env(), width, count, "the features must divide among the heads");
+  return swap_axes(split_axis(x, 2, count, size), 1, 2);
+}
+
+Value merge_heads(Value x) { return merge_axes(swap_axes(x, 1, 2), 2); }
+
+Value extend_cache(Value past, Value added) { return past ? added.builder().concat({past, added}, 2) : added; }
+
+Value look_up_angles(Value table, Value positions) {
+  return take(table, refusing_negatives(positions, with_rank(table, 2, "a table of angles").size(0)), 0);
+}
+
+Value rotate(Value heads, Value cosines, Value sines, bool interleaved) {
+  prim::Builder& builder = heads.builder();
+  const Expr pairs = with_rank(cosines, 3, "the cosines").size(2);
+  builder.env().require(sym::less_equal(2 * pairs, heads.size(3)), "a head must hold all the pairs to be turned");
+  const Value first = slice(heads, 3, 0, pairs, interleaved ? 2 : 1);
+  const Value second = interleaved ? slice(heads, 3, 1, pairs, 2) : slice(heads, 3, pairs, pairs);
+  const auto for_each_head = [&](Value x) {
+    return broadcast_to(unsqueeze(convert(x, heads.dtype()), 1), first.shape());
+  };
+  const Value cosine = for_each_head(cosines);
+  const Value sine = for_each_head(with_shape(sines, cosines.shape(), "the sines"));
+  Values parts{first * cosine - second * sine, second * cosine + first * sine};
+  if (interleaved) parts = {merge_axes(builder.concat({unsqueeze(parts[0], 4), unsqueeze(parts[1], 4)}, 4), 3)};
+  parts.push_back(slice(heads, 3, 2 * pairs, heads.size(3) - 2 * pairs));
+  return builder.concat(parts, 3);
+}
+
+Attention::Attention(Value queries, Value keys, Value values, std::optional<double> scale) {
+  prim::Builder& builder = queries.builder();
+  const Shape asked = with_rank(queries, 4, "the queries").shape();
+  const Expr key_heads = with_rank(keys, 4, "the keys").size(1);
+  with_shape(keys, {asked[0], key_heads, keys.size(2), asked[3]}, "the keys");
+  with_shape(values, {asked[0], key_heads, keys.size(2), values.size(-1)}, "the values");
+  const Expr group = divide_evenly(builder.env(), asked[1], key_heads, "each key head serves equally many query heads");
+  const Value products = matmul(split_axis(queries, 1, key_heads, group), unsqueeze(swap_axes(keys, 2, 3), 2));
+  scores_ = scale ? scaled(products, *scale) : products * (1.0 / sqrt(builder.size_scalar(asked[3], queries.dtype())));
+  values_ = unsqueeze(convert(values, queries.dtype()), 2);
+  shape_ = {queries.size(0), queries.size(1), queries.size(2), keys.size(2)};
+}
+
+Value Attention::grouped(Value x) const {
+  Shape shape = with_rank(x, 0, 4, "a mask").shape();
+  shape.insert(shape.begin(), 4 - shape.size(), 1);
+  x = reshape(x, shape);
+  if (shape[1] == 1) return unsqueeze(x, 1);
+  shape[1] = shape_[1];
+  return split_axis(broadcast_to(x, shape), 1, scores_.size(1), scores_.size(2));
+}
+
+void Attention::soft_cap(double limit) {
+  if (limit > 0) scores_ = tanh(scores_ * (1 / limit)) * limit;
+}
+
+void Attention::add_bias(Value bias) {
+  const Value addend = grouped(convert(bias, scores_.dtype()));
+  scores_ = scores_ + broadcast_to(addend, scores_.shape());
+  penalty_ = plus_optional(addend, penalty_);
+}
+
+void Attention::allow_only(Value allowed) {
+  const Value mask = grouped(allowed);
+  scores_ = select(broadcast_to(mask, scores_.shape()), scores_, -kInfinity);
+  penalty_ = select(mask, penalty_ ? penalty_ : like(scores_, 0), -kInfinity);
+}
+
+void Attention::zero_empty_rows() {
+  if (penalty_) is_empty_ = equal(reduce_max(penalty_, {4}), -kInfinity);
+}
+
+Value Attention::probabilities() const {
+  if (!sink_) return softmax(scores_, {4});
+  const Value largest = maximum(reduce_max(scores_, {4}), sink_);
+  const Value weights = exp(scores_ - largest);
+  return weights * (1.0 / (sum(weights, {4}) + exp(sink_ - largest)));
+}
+
+Value Attention::finished(Value rows) const { return merge_axes(is_empty_ ? select(is_empty_, 0.0, rows) : rows, 1); }
+
+Value Attention::output() const { return finished(matmul(probabilities(), values_)); }
+
+namespace {
+
+/// A mask may be shorter than the keys, and then forbids the rest.
+void apply_mask(Attention& attention, Value mask) {
+  const bool is_boolean = mask.dtype() == DType::Bool;
+  prim::Builder& builder = mask.builder();
+  if (mask.rank() > 0 && !builder.env().decide(sym::equal(mask.size(-1), attention.key_count()))) {
+    builder.env().require(sym::less(mask.size(-1), attention.key_count()), "the mask cannot be longer than the keys");
+    if (!is_boolean && !is_float(mask.dtype())) mask = convert(mask, DType::Float32);
+    mask = pad_end(mask, -1, attention.key_count(), is_boolean ? 0 : -kInfinity);
+  }
+  if (is_boolean) {
+    attention.allow_only(mask);
+  } else {
+    attention.add_bias(mask);
+  }
+}
+
+/// Causality, windows and padded caches. Returns whether they could leave a query without keys.
+bool restrict_positions(const Context& c, Attention& attention, Value queries) {
+  const Value key = attention.key_positions();
+  Value query = attention.query_positions() + c.builder.size_scalar(c.has_input(4) ? c.input(4).size(2) : Expr(0));
+  if (c.has_input(6)) {
+    const Value lengths = with_trailing_ones(with_shape(c.input(6), {queries.size(0)}, "nonpad_kv_seqlen"), 4);
+    attention.allow_only(key < lengths);
+    query = query + (lengths - c.builder.size_scalar(queries.size(2)));
+  }
+  const int64_t left = c.int_or("left_window_size", -1);
+  const int64_t right = c.int_or("right_window_size", -1);
+  check(left >= -1 && right >= -1, "a window size must be -1 or more");
+  if (c.flag("is_causal")) attention.allow_only(key <= query);
+  if (left >= 0) attention.allow_only(query - key <= c.builder.size_scalar(left));
+  if (right >= 0) attention.allow_only(key - query <= c.builder.size_scalar(right));
+  return c.has_input(6) || left >= 0;
+}
+
+Values attention(Context& c) {
+  check(c.has_input(4) == c.has_input(5), "past_key and past_value must be given together");
+  check(!c.has_input(4) || !c.has_input(6), "nonpad_kv_seqlen cannot be given with a past");
+  const bool packed = c.input(0).rank() == 3;
+  const auto heads = [&](int input, std::string_view count) {
+    return packed ? split_heads(c.input(input), head_count(c, count)) : c.input(input);
+  };
+  const Value queries = heads(0, "q_num_heads");
+  const Value keys = extend_cache(c.optional_input(4), heads(1, "kv_num_heads"));
+  const Value values = extend_cache(c.optional_input(5), heads(2, "kv_num_heads"));
+  Attention attention(queries, keys, values,
+                      c.attributes().has("scale") ? std::optional(c.float_or("scale", 1)) : std::nullopt);
+  Values stages{attention.scores()};
+  attention.soft_cap(c.float_or("softcap", 0));
+  stages.push_back(attention.scores());
+  if (c.has_input(3)) apply_mask(attention, c.input(3));
+  if (restrict_positions(c, attention, queries) || c.has_input(3)) attention.zero_empty_rows();
+  append(stages, Values{attention.scores(), attention.weights()});
+  const int64_t stage = c.int_or("qk_matmul_output_mode", 0);
+  check(stage >= 0 && stage < count_of(stages), "qk_matmul_output_mode must be 0 to 3, but is {}", stage);
+  return {packed ? merge_heads(attention.output()) : attention.output(), keys, values, stages[stage]};
+}
+
+Values rotary_embedding(Context& c) {
+  const bool packed = with_rank(c.input(0), 3, 4, "the input").rank() == 3;
+  const Value heads = packed ? split_heads(c.input(0), head_count(c, "num_heads")) : c.input(0);
+  const auto angles = [&](int k) { return c.has_input(3) ? look_up_angles(c.input(k), c.input(3)) : c.input(k); };
+  const int64_t turned = c.int_or("rotary_embedding_dim", 0);
+  c.env().require(sym::equal(2 * c.input(1).size(-1), turned == 0 ? heads.size(3) : Expr(turned)),
+                  "there must be one angle for each pair of features to be turned");
+  const Value result = rotate(heads, angles(1), angles(2), c.flag("interleaved"));
+  return {packed ? merge_heads(result) : result};
+}
+
+}  // namespace
+
+Table attention_operators() {
+  return {
+      {"Attention", attention},
+      {"RotaryEmbedding", rotary_embedding},
+  };
+}
+
+}  // namespace symfuse::ops
