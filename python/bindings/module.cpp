@@ -8,8 +8,9 @@ namespace {
 
 void set_error(const Error& error) {
   try {
-    issue_warnings();                  // A warning may explain the failure,
-  } catch (const nb::python_error&) {  // NOLINT(bugprone-empty-catch): but must not replace it.
+    issue_warnings();
+  } catch (const nb::python_error&) {
+    // A warning may explain the failure, but must not replace it.
   }
   const nb::object exception = to_exception(error);
   PyErr_SetObject(exception.type().ptr(), exception.ptr());
