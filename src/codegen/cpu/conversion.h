@@ -1,0 +1,10 @@
+#pragma once
+
+#include "codegen/cpu/lanes.h"
+
+namespace symfuse::codegen::cpu {
+
+/// Cast and Bitcast, between values of the types that `register_type` gives.
+Lanes emit_conversion(TypedOp function, const Lanes& x);
+
+}  // namespace symfuse::codegen::cpu

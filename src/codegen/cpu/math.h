@@ -1,0 +1,13 @@
+#pragma once
+
+#include <optional>
+
+#include "codegen/cpu/lanes.h"
+
+namespace symfuse::codegen::cpu {
+
+/// A transcendental function of float32 as inline code, if it has that form. docs/accuracy.md states the errors.
+/// A unary function ignores `b`.
+std::optional<Lanes> inline_function(ScalarOp op, const Lanes& a, const Lanes& b);
+
+}  // namespace symfuse::codegen::cpu
