@@ -18,9 +18,10 @@ class FieldReader {
   bool next() {
     if (unread_) reader_.skip();
     unread_ = reader_.next();
+    tag_ = reader_.tag();
     return unread_;
   }
-  uint32_t tag() const { return reader_.tag(); }
+  uint32_t tag() const { return tag_; }
 
   int64_t integer() { return take(Wire::varint).get_int64(); }
   int64_t zigzag() { return take(Wire::varint).get_sint64(); }
@@ -62,6 +63,7 @@ class FieldReader {
   }
 
   protozero::pbf_reader reader_;
+  uint32_t tag_ = 0;  // protozero forgets it once the field is read
   bool unread_ = false;
 };
 
