@@ -23,6 +23,7 @@ target_include_directories(symfuse_core PUBLIC include src)
 target_include_directories(symfuse_core SYSTEM PUBLIC ${LLVM_INCLUDE_DIRS})
 target_link_libraries(symfuse_core PUBLIC ${llvm_libraries} Threads::Threads ${CMAKE_DL_LIBS})
 
+include(cmake/build_id.cmake)
 include(cmake/library.cmake)
 if(SYMFUSE_BUILD_PYTHON)
   include(cmake/python.cmake)

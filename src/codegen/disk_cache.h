@@ -1,6 +1,8 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -25,9 +27,20 @@ class DiskCache {
   std::optional<std::string> load(const std::string& key) const;
   void store(const std::string& key, std::string_view bytes) const;
 
+  struct Usage {
+    uint64_t entries = 0;
+    uint64_t bytes = 0;
+  };
+  Usage usage() const;
+  /// Deletes the files that the cache wrote and no others, and tells what they were.
+  Usage clear() const;
+
  private:
+  void warn_once(std::string_view problem) const;
+
   std::string directory_;
   uint64_t most_bytes_;
+  std::shared_ptr<std::atomic_flag> has_warned_ = std::make_shared<std::atomic_flag>();
 };
 
 }  // namespace symfuse::codegen
