@@ -13,17 +13,27 @@ using Table = std::vector<Operator>;
 constexpr std::string_view kMicrosoft = "com.microsoft";
 
 Table accumulation_operators();
-Table convolution_operators();
 Table attention_operators();
 Table block_quantized_operators();
-Table microsoft_attention_operators();
+Table convolution_operators();
 Table elementwise_operators();
 Table indexing_operators();
+Table microsoft_attention_operators();
 Table normalization_operators();
+Table optimizer_operators();
+Table packing_operators();
 Table pooling_operators();
 Table product_operators();
+Table quantization_operators();
+Table random_operators();
+Table recurrent_operators();
 Table reduction_operators();
+Table resize_operators();
+Table sampling_operators();
 Table selection_operators();
+Table sequence_operators();
 Table shape_operators();
+Table signal_operators();
+Table string_operators();
 
 }  // namespace symfuse::ops

@@ -15,18 +15,28 @@ Table collect_operators() {
   // clang-format off
   const std::vector<Table (*)()> families = {
       accumulation_operators,
-      convolution_operators,
       attention_operators,
       block_quantized_operators,
-      microsoft_attention_operators,
+      convolution_operators,
       elementwise_operators,
       indexing_operators,
+      microsoft_attention_operators,
       normalization_operators,
+      optimizer_operators,
+      packing_operators,
       pooling_operators,
       product_operators,
+      quantization_operators,
+      random_operators,
+      recurrent_operators,
       reduction_operators,
+      resize_operators,
+      sampling_operators,
       selection_operators,
+      sequence_operators,
       shape_operators,
+      signal_operators,
+      string_operators,
   };
   // clang-format on
   Table all;

@@ -20,7 +20,11 @@ LibraryStep make_library_step(std::string_view name, const graph::Attributes& at
   const std::vector<LibraryTable (*)()> families = {
       accumulation_steps,
       detection_steps,
+      recurrence_steps,
       selection_steps,
+      sequence_steps,
+      signal_steps,
+      string_steps,
   };
   // clang-format on
   for (const auto family : families) {

@@ -11,6 +11,10 @@ using LibraryTable = std::vector<LibraryEntry>;
 
 LibraryTable accumulation_steps();
 LibraryTable detection_steps();
+LibraryTable recurrence_steps();
 LibraryTable selection_steps();
+LibraryTable sequence_steps();
+LibraryTable signal_steps();
+LibraryTable string_steps();
 
 }  // namespace symfuse::runtime

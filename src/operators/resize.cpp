@@ -1,0 +1,249 @@
+// Resize and Upsample, one axis at a time.
+#include <cmath>
+
+#include "operators/families.h"
+#include "operators/interpolation.h"
+
+namespace symfuse::ops {
+namespace {
+
+/// What happens to one axis. The scalars are of the resizer's coordinate type.
+struct AxisResize {
+  int axis = 0;
+  Expr input;
+  Expr output;
+  Value scale;
+  /// The scale, if it is a whole number in every run; otherwise 0.
+  int64_t factor = 0;
+  Value crop_start;
+  Value crop_end;
+};
+
+class Resizer {
+ public:
+  explicit Resizer(const Context& c)
+      : c_(c),
+        x_(c.input(0)),
+        legacy_(c.opset() < 11 || c.node.op_type == "Upsample"),
+        real_(x_.dtype() == DType::Float64 ? DType::Float64 : DType::Float32),
+        mode_(choice(c, "mode", {"nearest", "linear", "bilinear", "cubic"})),
+        transform_(legacy_ ? "asymmetric"
+                           : choice(c, "coordinate_transformation_mode",
+                                    {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
+                                     "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"})),
+        rounding_(legacy_ ? "floor"
+                          : choice(c, "nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})) {}
+
+  Value result() const {
+    const bool interpolates = mode_ != "nearest";
+    Value y = interpolates ? convert(x_, interpolation_type(x_.dtype())) : x_;
+    Value inside;
+    for (const AxisResize& axis : plan()) {
+      y = interpolates ? interpolated(y, axis) : nearest(y, axis);
+      if (!crops()) continue;
+      const Value here = with_trailing_ones(lies_inside(coordinates(axis), axis.input), y.rank() - axis.axis);
+      inside = inside ? inside & here : here;
+    }
+    if (inside) y = select(inside, y, c_.float_or("extrapolation_value", 0));
+    if (interpolates && is_integer(x_.dtype())) {
+      const auto limit = [&](Scalar value) { return scalar_to_double(value, x_.dtype()); };
+      y = clip(map(ScalarOp::Round, y), limit(lowest_scalar(x_.dtype())), limit(highest_scalar(x_.dtype())));
+    }
+    return convert(y, x_.dtype());
+  }
+
+ private:
+  bool crops() const { return transform_ == "tf_crop_and_resize"; }
+  Value number(const Expr& size) const { return c_.builder.size_scalar(size, real_); }
+  Expr known(Value scalar) const { return c_.builder.elements(scalar).value().front(); }
+  Expr whole(Value scalar) const { return known(cast(floor(scalar), DType::Int64)); }
+  bool is_given(int input) const {
+    return c_.has_input(input) && c_.env().decide(sym::less(0, c_.input(input).element_count()));
+  }
+
+  /// The axes that change.
+  std::vector<AxisResize> plan() const {
+    const auto named = axes_of(c_, x_.rank()).value_or(iota_range(0, x_.rank()));
+    auto axes = mapped(named, [&](int axis) { return AxisResize{.axis = axis, .input = x_.size(axis)}; });
+    if (!legacy_ && is_given(3)) {
+      check(!is_given(2), "expected either scales or sizes, but got both");
+      plan_from_sizes(axes);
+    } else {
+      plan_from_scales(axes);
+    }
+    if (crops()) plan_crop(axes);
+    return filtered(axes, [&](const AxisResize& axis) { return axis.factor != 1 || axis.crop_start; });
+  }
+
+  void plan_from_scales(std::vector<AxisResize>& axes) const {
+    const int input = legacy_ ? 1 : 2;
+    const bool in_attribute = c_.attributes().has("scales");
+    const DType dtype = in_attribute ? DType::Float32 : c_.input(input).dtype();
+    const auto as_element = [](double scale) { return Expr(scalar_from_double(scale, DType::Float32)); };
+    const auto scales =
+        in_attribute ? mapped(c_.attributes().get<std::vector<double>>("scales"), as_element) : c_.elements(input);
+    check(scales.size() == axes.size(), "expected {} scales, but got {}", axes.size(), scales.size());
+    for (size_t k = 0; k < axes.size(); ++k) {
+      AxisResize& axis = axes[k];
+      const Value scale = convert(c_.builder.symbolic(dtype, {}, {scales[k]}), DType::Float32);
+      c_.env().require(sym::equal(known((scale > 0.0) & (scale < INT32_MAX)), 1),
+                       "a scale must be positive and finite");
+      axis.scale = convert(scale, real_);
+      const bool stays = is_never_resized(axis) && c_.env().decide(sym::equal(known(equal(scale, 1.0)), 1));
+      axis.factor = stays ? 1 : known(equal(scale, floor(scale))) == 1 ? whole(scale).constant().value_or(0) : 0;
+      // The product is rounded to float32, so that a scale of 0.7 makes 7 of 10.
+      axis.output = axis.factor > 0 ? axis.input * axis.factor
+                                    : whole(c_.builder.size_scalar(axis.input, DType::Float32) * scale);
+    }
+  }
+
+  /// Whether to expect that an axis which keeps its size now will do so in all runs: a batch or channels.
+  bool is_never_resized(const AxisResize& axis) const { return axis.axis < std::min(2, x_.rank() - 2); }
+
+  void plan_from_sizes(std::vector<AxisResize>& axes) const {
+    const Shape sizes = integers(c_, 3);
+    check(sizes.size() == axes.size(), "expected {} sizes, but got {}", axes.size(), sizes.size());
+    const std::string_view policy = choice(c_, "keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
+    Value common;
+    for (size_t k = 0; k < axes.size(); ++k) {
+      AxisResize& axis = axes[k];
+      if (policy == "stretch" && is_never_resized(axis)) c_.env().decide(sym::equal(sizes[k], axis.input));
+      axis.input = c_.env().simplify(axis.input);
+      axis.output = c_.env().simplify(sizes[k]);
+      axis.scale = number(axis.output) / number(axis.input);
+      const auto ratio = axis.input == 0 ? std::nullopt : sym::exact_div(axis.output, axis.input);
+      axis.factor = c_.env().proves(sym::equal(axis.output, axis.input)) ? 1 : ratio.value_or(0).constant().value_or(0);
+      common = common ? map(policy == "not_larger" ? ScalarOp::Min : ScalarOp::Max, common, axis.scale) : axis.scale;
+    }
+    if (policy == "stretch") return;
+    for (AxisResize& axis : axes) {
+      axis.output = whole(common * number(axis.input) + 0.5);
+      axis.scale = common;
+      axis.factor = 0;
+    }
+  }
+
+  void plan_crop(std::vector<AxisResize>& axes) const {
+    const int count = count_of(axes);
+    const Value region = convert(with_shape(c_.input(1), {2L * count}, "the region of interest"), real_);
+    for (int k = 0; k < count; ++k) {
+      const Value start = reshape(slice(region, 0, k, 1), {});
+      const Value end = reshape(slice(region, 0, count + k, 1), {});
+      if (c_.builder.elements(equal(start, 0.0) & equal(end, 1.0)) == std::vector<Expr>{1} && axes[k].factor == 1)
+        continue;
+      axes[k].crop_start = start;
+      axes[k].crop_end = end;
+    }
+  }
+
+  /// Where each position of the result lies in the input.
+  Value coordinates(const AxisResize& axis) const {
+    const Value position = convert(arange(c_.builder, axis.output), real_);
+    const Value last = number(axis.input - 1);
+    const Value gaps = number(sym::max(axis.output - 1, 1));
+    const Value is_single = equal(number(axis.output), 1.0);
+    if (transform_ == "asymmetric") return position / axis.scale;
+    if (transform_ == "align_corners") return position * last / gaps;
+    if (transform_ == "tf_half_pixel_for_nn") return (position + 0.5) / axis.scale;
+    if (crops()) {
+      const Value spread = axis.crop_start * last + position * (axis.crop_end - axis.crop_start) * last / gaps;
+      return select(is_single, 0.5 * (axis.crop_start + axis.crop_end) * last, spread);
+    }
+    const Value centred = (position + 0.5) / axis.scale - 0.5;
+    if (transform_ == "pytorch_half_pixel") return select(is_single, 0.0, centred);
+    if (transform_ == "half_pixel") return centred;
+    const Value size = number(axis.input);
+    return size * 0.5 * (1.0 - number(axis.output) / (axis.scale * size)) + centred;
+  }
+
+  /// Whether each element of the input simply appears `factor` times.
+  bool repeats(const AxisResize& axis) const {
+    if (axis.factor <= 0 || crops() || transform_ == "align_corners") return false;
+    const bool starts_at_corner = transform_ == "asymmetric" || transform_ == "tf_half_pixel_for_nn";
+    return starts_at_corner ? rounding_ == "floor" : rounding_.starts_with("round");
+  }
+
+  Value rounded(Value coordinate, const AxisResize& axis) const {
+    const Value up = map(ScalarOp::Ceil, coordinate);
+    if (legacy_) return select(axis.scale < 1.0, up, floor(coordinate));
+    if (rounding_ == "floor") return floor(coordinate);
+    if (rounding_ == "ceil") return up;
+    return rounding_ == "round_prefer_ceil" ? floor(coordinate + 0.5) : map(ScalarOp::Ceil, coordinate - 0.5);
+  }
+
+  Value nearest(Value x, const AxisResize& axis) const {
+    if (!repeats(axis)) return take(x, clamped_index(rounded(coordinates(axis), axis), axis.input), axis.axis);
+    Shape shape = x.shape();
+    shape[axis.axis] = axis.input * axis.factor;
+    return c_.builder.view(x, shape, [&](Index at) {
+      at[axis.axis] = sym::floor_div(at[axis.axis], axis.factor);
+      return at;
+    });
+  }
+
+  double cubic_a() const { return c_.float_or("cubic_coeff_a", -0.75); }
+
+  Tap without_outside(Tap tap, const AxisResize& axis) const {
+    if (c_.flag("exclude_outside")) tap.weight = select(lies_inside(tap.coordinate, axis.input), tap.weight, 0.0);
+    return tap;
+  }
+
+  /// The axes of the tap replace the one that is resized.
+  static Value weighted(Value x, const AxisResize& axis, const Tap& tap) {
+    const Value picked = take(x, clamped_index(tap.coordinate, axis.input), axis.axis);
+    return picked * with_trailing_ones(convert(tap.weight, x.dtype()), picked.rank() - axis.axis);
+  }
+
+  Value interpolated(Value x, const AxisResize& axis) const {
+    if (c_.flag("antialias")) return filtered_down(x, axis);
+    auto taps = mode_ == "cubic" ? cubic_taps(coordinates(axis), cubic_a()) : linear_taps(coordinates(axis));
+    Value total_weight;
+    for (Tap& tap : taps) {
+      tap = without_outside(tap, axis);
+      total_weight = plus_optional(tap.weight, total_weight);
+    }
+    Value total;
+    for (Tap& tap : taps) {
+      if (c_.flag("exclude_outside")) tap.weight = tap.weight / total_weight;
+      total = plus_optional(weighted(x, axis, tap), total);
+    }
+    return total;
+  }
+
+  /// Shrinking stretches the kernel, so the number of taps is a size of its own.
+  Value filtered_down(Value x, const AxisResize& axis) const {
+    // An empty axis has no scale to speak of.
+    const Value shrink = select((axis.scale < 1.0) & (number(axis.output) > 0.0), axis.scale, 1.0);
+    const Expr reach = whole(map(ScalarOp::Ceil, (mode_ == "cubic" ? 2.0 : 1.0) / shrink));
+    const Value centre = unsqueeze(coordinates(axis), 1);
+    const Value coordinate = floor(centre) + (convert(arange(c_.builder, 2 * reach), real_) - number(reach - 1));
+    const Value distance = abs(coordinate - centre) * shrink;
+    const Value weight = mode_ == "cubic" ? select(distance <= 1.0, near_cubic(distance, cubic_a()),
+                                                   select(distance < 2.0, far_cubic(distance, cubic_a()), 0.0))
+                                          : maximum(1.0 - distance, 0.0);
+    Tap tap = without_outside({coordinate, weight}, axis);
+    tap.weight = tap.weight / sum(tap.weight, {1});
+    return sum(weighted(x, axis, tap), {axis.axis + 1}, false);
+  }
+
+  const Context& c_;
+  Value x_;
+  bool legacy_;  // Upsample, and Resize as it first was
+  DType real_;
+  std::string_view mode_;
+  std::string_view transform_;
+  std::string_view rounding_;
+};
+
+Values resize(Context& c) { return {Resizer(c).result()}; }
+
+}  // namespace
+
+Table resize_operators() {
+  return {
+      {"Resize", resize, {1, 2, 3}},
+      {"Upsample", resize, {1}},
+  };
+}
+
+}  // namespace symfuse::ops

@@ -1,0 +1,197 @@
+// Operators on strings, and those that turn labels and tokens into features.
+#include "operators/strings.h"
+
+#include "operators/families.h"
+#include "operators/formulas.h"
+
+namespace symfuse::ops {
+namespace {
+
+/// The operators that only move elements, and cannot do so with a reshape or in a step of their own.
+constexpr std::string_view kMovingOperators[] = {
+    "CenterCropPad", "Concat",        "DepthToSpace", "Expand",          "Gather", "GatherElements",
+    "GatherND",      "OneHot",        "Pad",          "ReverseSequence", "Slice",  "SpaceToDepth",
+    "Split",         "TensorScatter", "Tile",         "Transpose",       "Trilu",  "Where"};
+
+bool holds_strings(Value value) { return value.form() == prim::Form::Tensor && value.dtype() == DType::String; }
+
+Value string_input(const Context& c, int k) {
+  check(holds_strings(c.input(k)), "expected input {} to hold strings, but got {}", k, to_string(c.input(k).dtype()));
+  return c.input(k);
+}
+
+/// The numbers from `first` on, in the shape of the value.
+Value numbered(Value value, const Expr& first) {
+  const Shape strides = sym::dense_strides(value.shape());
+  return value.builder().iota(value.shape(), [&](const Index& at) { return first + sym::linear_offset(at, strides); });
+}
+
+/// The strings of all the sources are numbered from 1. 0, which operators pad with, is the empty string.
+Value picked_strings(Value numbers, Values sources) {
+  sources.insert(sources.begin(), numbers);
+  return numbers.builder().call("pick_strings", {}, sources, {{DType::String, numbers.shape()}})[0];
+}
+
+Values moved_strings(const Operator& entry, const Context& c) {
+  Context on_numbers = c;
+  Expr next = 1;
+  for (int k = 0; k < c.input_count(); ++k) {
+    if (!holds_strings(c.inputs[k])) continue;
+    check(!contains(entry.value_inputs, k), "input {} cannot hold strings", k);
+    on_numbers.inputs[k] = numbered(c.inputs[k], next);
+    next += c.inputs[k].element_count();
+  }
+  return mapped(entry.lower(on_numbers), [&](Value numbers) {
+    check(numbers.dtype() == DType::Int64, "strings cannot be mixed with {}", to_string(numbers.dtype()));
+    return picked_strings(numbers, filtered(c.inputs, holds_strings));
+  });
+}
+
+/// Both inputs in the shape that they broadcast to.
+Values broadcast_strings(const Context& c) {
+  const Shape shape = c.builder.broadcast_shapes(string_input(c, 0).shape(), string_input(c, 1).shape());
+  return mapped(Values{c.input(0), c.input(1)}, [&](Value x) {
+    return x.shape() == shape ? x : picked_strings(broadcast_to(numbered(x, 1), shape), {x});
+  });
+}
+
+Values elementwise_step(const Context& c, const char* step, const Values& operands, DType result) {
+  graph::Attributes attributes = c.attributes();
+  return c.builder.call(step, attributes.set("to", static_cast<int64_t>(result)), operands,
+                        {{result, operands[0].shape()}});
+}
+
+Values string_concat(Context& c) { return elementwise_step(c, "concat_strings", broadcast_strings(c), DType::String); }
+
+Values regex_full_match(Context& c) { return elementwise_step(c, "match_strings", {string_input(c, 0)}, DType::Bool); }
+
+Values string_split(Context& c) {
+  const Value x = string_input(c, 0);
+  return c.builder.call("split_strings", c.attributes(), {x},
+                        {{DType::String, {}, prim::Form::Pending}, {DType::Int64, x.shape()}});
+}
+
+Values string_normalizer(Context& c) {
+  const Value x = with_rank(string_input(c, 0), 1, 2, "the input");
+  if (x.rank() == 2) c.env().require(sym::equal(x.size(0), 1), "a matrix of strings must have one row");
+  choice(c, "case_change_action", {"NONE", "LOWER", "UPPER"});
+  return c.builder.call("normalize_strings", c.attributes(), {x}, {{DType::String, {}, prim::Form::Pending}});
+}
+
+template <typename From, typename To = From>
+Tensor tensor_of(DType dtype, const std::vector<From>& items) {
+  Tensor tensor(dtype, {count_of(items)});
+  std::copy(items.begin(), items.end(), tensor.elements<To>().begin());
+  return tensor;
+}
+
+/// The one of the attributes PREFIX_tensor, PREFIX_strings, PREFIX_int64s and PREFIX_floats that the node has.
+Tensor list_attribute(const Context& c, const std::string& prefix) {
+  const graph::Attributes& attributes = c.attributes();
+  if (attributes.has(prefix + "_tensor")) {
+    const auto& tensor = attributes.get<Tensor>(prefix + "_tensor");
+    return tensor.reshaped({tensor.element_count()});
+  }
+  if (const auto strings = attributes.get_or<std::vector<std::string>>(prefix + "_strings", {}); !strings.empty()) {
+    return tensor_of(DType::String, strings);
+  }
+  if (attributes.has(prefix + "_floats")) {
+    return tensor_of<double, float>(DType::Float32, attributes.get<std::vector<double>>(prefix + "_floats"));
+  }
+  return tensor_of(DType::Int64, attributes.get<std::vector<int64_t>>(prefix + "_int64s"));
+}
+
+/// The input, if it can be looked up among these keys.
+Value comparable_input(const Context& c, const Tensor& keys) {
+  const Value x = c.input(0);
+  if (is_integer(x.dtype()) && keys.dtype() == DType::Int64) return cast(x, DType::Int64);
+  check(x.dtype() == keys.dtype(), "cannot look {} up among {} keys", to_string(x.dtype()), to_string(keys.dtype()));
+  return x;
+}
+
+Values tf_idf_vectorizer(Context& c) {
+  const Tensor pool = list_attribute(c, "pool");
+  const Value x = with_rank(comparable_input(c, pool), 1, 2, "the input");
+  const auto columns = c.ints_or("ngram_indexes");
+  check(!columns.empty() && all_of(columns, [](int64_t column) { return column >= 0 && column < INT32_MAX; }),
+        "expected the attribute 'ngram_indexes' to hold positions");
+  const int64_t width = std::ranges::max(columns) + 1;
+  Shape shape = x.shape();
+  shape.back() = width;
+  graph::Attributes attributes = c.attributes();
+  Value counts = c.builder.call("count_ngrams", attributes.set("keys", pool).set("width", width), {x},
+                                {{DType::Float32, shape}})[0];
+  const std::string_view mode = choice(c, "mode", {"TF", "IDF", "TFIDF"});
+  if (mode == "IDF") counts = minimum(counts, 1.0);
+  const auto weights = attributes.get_or<std::vector<double>>("weights", {});
+  if (mode == "TF" || weights.empty()) return {counts};
+  check(weights.size() == columns.size(), "expected {} weights, but got {}", columns.size(), weights.size());
+  std::vector<double> by_column(width);
+  for (size_t k = 0; k < columns.size(); ++k) by_column[columns[k]] = weights[k];
+  return {counts * c.builder.constant(tensor_of<double, float>(DType::Float32, by_column))};
+}
+
+Values label_encoder(Context& c) {
+  const Tensor keys = list_attribute(c, "keys");
+  const Value x = comparable_input(c, keys);
+  const Value values =
+      with_shape(c.builder.constant(list_attribute(c, "values")), {keys.element_count()}, "the values");
+  const DType dtype = values.dtype();
+  Value fallback;
+  if (c.attributes().has("default_tensor")) {
+    fallback = c.builder.constant(list_attribute(c, "default"));
+  } else if (dtype == DType::String) {
+    fallback = c.builder.constant(tensor_of(dtype, std::vector{c.string_or("default_string", "_Unused")}));
+  } else {
+    fallback = is_float(dtype) ? c.builder.scalar(c.float_or("default_float", -0.0), dtype)
+                               : c.builder.size_scalar(c.int_or("default_int64", -1), dtype);
+  }
+  check(fallback.dtype() == dtype, "expected a default of the values' type, {}", to_string(dtype));
+  const Values table{values, reshape(fallback, {1})};
+  const Value found =
+      c.builder.call("look_up", graph::Attributes().set("keys", keys), {x}, {{DType::Int64, x.shape()}})[0];
+  return {dtype == DType::String ? picked_strings(found + 1.0, table) : take(c.builder.concat(table, 0), found, 0)};
+}
+
+Values array_feature_extractor(Context& c) {
+  const Value x = c.input(0).rank() == 1 ? unsqueeze(c.input(0), 0) : c.input(0);
+  const Value columns = refusing_negatives(reshape(c.input(1), {c.input(1).element_count()}), x.size(-1));
+  return {holds_strings(x) ? picked_strings(take(numbered(x, 1), columns, -1), {x}) : take(x, columns, -1)};
+}
+
+Values binarizer(Context& c) {
+  const Value x = c.input(0);
+  return {cast(convert(x, DType::Float64) > c.float_or("threshold", 0), x.dtype())};
+}
+
+}  // namespace
+
+std::optional<Values> lower_on_strings(const Operator& entry, Context& c) {
+  if (!entry.domain.empty()) return std::nullopt;
+  if (entry.name == "Cast" || entry.name == "CastLike") {
+    const DType to = entry.name == "Cast" ? type_attribute(c, "to") : c.input(1).dtype();
+    if (holds_strings(c.input(0)) == (to == DType::String)) return std::nullopt;
+    check(is_numeric(to) || is_numeric(c.input(0).dtype()), "strings can only be cast from and to real numbers");
+    return elementwise_step(c, to == DType::String ? "format_numbers" : "parse_numbers", {c.input(0)}, to);
+  }
+  if (!any_of(c.inputs, holds_strings)) return std::nullopt;
+  if (entry.name == "Equal") return elementwise_step(c, "equal_strings", broadcast_strings(c), DType::Bool);
+  if (contains(kMovingOperators, entry.name)) return moved_strings(entry, c);
+  return std::nullopt;
+}
+
+Table string_operators() {
+  constexpr std::string_view kMachineLearning = "ai.onnx.ml";
+  return {
+      {"RegexFullMatch", regex_full_match},
+      {"StringConcat", string_concat},
+      {"StringNormalizer", string_normalizer},
+      {"StringSplit", string_split},
+      {"TfIdfVectorizer", tf_idf_vectorizer},
+      {"ArrayFeatureExtractor", array_feature_extractor, {}, kMachineLearning},
+      {"Binarizer", binarizer, {}, kMachineLearning},
+      {"LabelEncoder", label_encoder, {}, kMachineLearning},
+  };
+}
+
+}  // namespace symfuse::ops
