@@ -168,7 +168,12 @@ int count_divisions(const Expr& expr) {
   return count;
 }
 
-bool is_negative_constant(const Expr& b) { return b.is_constant() && b.constant_term() < 0 && b != INT64_MIN; }
+bool is_negative_constant(const Expr& b) { return b.is_constant() && b.constant_term() < 0; }
+
+/// Such as a slice's step of INT64_MAX. The rules add the divisor to the dividend, which would overflow.
+bool is_huge_constant(const Expr& b) {
+  return b.is_constant() && !b.range().within({-kSizeRange.high, kSizeRange.high});
+}
 
 }  // namespace
 
@@ -182,6 +187,10 @@ Expr floor_div(const Expr& a, const Expr& b) {
   if (a.is_constant() && b.is_constant()) return evaluate(AtomKind::FloorDiv, a.constant_term(), b.constant_term());
   if (b == 1) return a;
   if (b == 0) return 0;
+  if (is_huge_constant(b)) {
+    const Range range = quotient_range(a.range(), b.range());
+    return range.low == range.high ? range.low : make_atom(AtomKind::FloorDiv, {a, b}, range);
+  }
   if (is_negative_constant(b)) return floor_div(-a, -b);
   if (b.range().low < 0) {
     const auto quotient = exact_div(a, b);
@@ -194,6 +203,11 @@ Expr floor_div(const Expr& a, const Expr& b) {
 Expr mod(const Expr& a, const Expr& b) {
   if (a.is_constant() && b.is_constant()) return evaluate(AtomKind::Mod, a.constant_term(), b.constant_term());
   if (b == 1 || b == 0) return 0;
+  if (is_huge_constant(b)) {
+    const int64_t divisor = b.constant_term();
+    const Range range = divisor > 0 ? Range{0, divisor - 1} : Range{divisor + 1, 0};
+    return a.range().within(range) ? a : make_atom(AtomKind::Mod, {a, b}, range);
+  }
   if (is_negative_constant(b)) return -mod(-a, -b);
   if (b.range().low < 0) return exact_div(a, b) ? Expr(0) : make_atom(AtomKind::Mod, {a, b}, {});
   Expr rest = divide(a, b).remainder;
