@@ -16,6 +16,7 @@ namespace nb = nanobind;
 void bind_arrays(nb::module_& module);
 void bind_graph_info(nb::module_& module);
 void bind_log(nb::module_& module);
+void bind_loop_graph(nb::module_& module);
 void bind_session(nb::module_& module);
 
 /// Takes the result of a call to Python's C API, or throws the error that it set.

@@ -53,5 +53,6 @@ NB_MODULE(_native, module) {
   bind_arrays(module);
   bind_graph_info(module);
   bind_log(module);
+  bind_loop_graph(module);
   bind_session(module);
 }
