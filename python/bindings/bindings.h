@@ -2,6 +2,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include <map>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -18,6 +19,7 @@ void bind_graph_info(nb::module_& module);
 void bind_log(nb::module_& module);
 void bind_loop_graph(nb::module_& module);
 void bind_session(nb::module_& module);
+void bind_tools(nb::module_& module);
 
 /// Takes the result of a call to Python's C API, or throws the error that it set.
 inline nb::object checked(PyObject* result) {
@@ -28,6 +30,8 @@ inline nb::object checked(PyObject* result) {
 /// Names in a model need not be valid UTF-8; stray bytes survive the way to Python and back.
 nb::str to_str(std::string_view text);
 std::string from_str(nb::handle text);
+
+std::map<std::string, std::string> to_options(const nb::dict& entries);
 
 /// The `symfuse.Error` for a C++ one. Throwing an `Error` from a bound function raises this.
 nb::object to_exception(const Error& error);

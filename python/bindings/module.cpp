@@ -37,6 +37,12 @@ std::string from_str(nb::handle text) {
   return {bytes.c_str(), bytes.size()};
 }
 
+std::map<std::string, std::string> to_options(const nb::dict& entries) {
+  std::map<std::string, std::string> options;
+  for (const auto& [key, value] : entries) options[from_str(key)] = from_str(value);
+  return options;
+}
+
 nb::object to_exception(const Error& error) {
   const std::string_view text = error.what();
   const nb::object message = checked(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
@@ -55,4 +61,5 @@ NB_MODULE(_native, module) {
   bind_log(module);
   bind_loop_graph(module);
   bind_session(module);
+  bind_tools(module);
 }

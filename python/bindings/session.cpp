@@ -13,12 +13,6 @@
 namespace symfuse::python {
 namespace {
 
-Options to_options(const nb::dict& entries) {
-  Options options;
-  for (const auto& [key, value] : entries) options[from_str(key)] = from_str(value);
-  return options;
-}
-
 /// A session's destructor waits for callbacks, which need the GIL.
 struct SharedSession {
   SharedSession(const nb::dict& entries, const nb::str& device) {

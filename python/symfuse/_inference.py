@@ -73,16 +73,11 @@ class InferenceSession:
 
     def run(self, output_names: Names, input_feed: Feed, run_options: RunOptions | None = None) -> list[Any]:
         """Gives the named values, or all outputs for None. Any value of the main graph may be named."""
-        if run_options is None and self.__trace is None:
-            return self._graph.run(output_names, input_feed)
-        _check_not_terminated(run_options)
-        trace = self.__trace
-        if trace is None:
-            return self._graph.run(output_names, input_feed)
-        begin = time.monotonic_ns()
-        outputs, steps = self._graph.profile(output_names, input_feed)
-        trace.add_run(begin, time.monotonic_ns(), steps)
-        return outputs
+        if run_options is not None:
+            _check_not_terminated(run_options)
+        if trace := self.__trace:
+            return trace.run(self._graph, output_names, input_feed)
+        return self._graph.run(output_names, input_feed)
 
     def run_async(
         self,

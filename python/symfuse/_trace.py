@@ -19,12 +19,16 @@ class Trace:
         self._origin_ns = time.monotonic_ns()  # The clock that steps are timed by.
         self._events: list[dict[str, Any]] = []
 
-    def add_run(self, begin_ns: int, end_ns: int, steps: list[_native.Step]) -> None:
-        if len(self._events) >= _MOST_EVENTS:
-            return
-        self._add("Session", "model_run", begin_ns, end_ns, {})
-        for step in steps:
-            self._add("Node", step.name, step.begin_ns, step.end_ns, {"nodes": step.nodes, "schedule": step.schedule})
+    def run(self, graph: _native.Graph, names: object, feed: object) -> list[Any]:
+        """Runs the graph, and records its steps."""
+        begin_ns = time.monotonic_ns()
+        outputs, steps = graph.profile(names, feed)
+        if len(self._events) < _MOST_EVENTS:
+            self._add("Session", "model_run", begin_ns, time.monotonic_ns(), {})
+            for step in steps:
+                details = {"nodes": step.nodes, "schedule": step.schedule}
+                self._add("Node", step.name, step.begin_ns, step.end_ns, details)
+        return outputs
 
     def to_json(self) -> str:
         return json.dumps(self._events)

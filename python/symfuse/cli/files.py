@@ -1,0 +1,91 @@
+"""Reads arrays from files, and writes results so that no failure leaves half a file."""
+
+import contextlib
+import os
+import re
+import secrets
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from symfuse import _native
+from symfuse._arrays import Array
+from symfuse._errors import InvalidArgumentError, error
+
+
+def read_arrays(path: str) -> list[tuple[str, Array]]:
+    """The arrays of a .npy, .npz or .pb file. Each has the name that the file gives it, which may be empty."""
+    if path.lower().endswith(".pb"):
+        try:
+            return [_native.read_tensor(path)]
+        except RuntimeError as cause:
+            raise InvalidArgumentError(f"cannot read '{path}' as an ONNX tensor: {cause}") from None
+    try:
+        with open(path, "rb") as file:
+            if not file.peek().startswith((b"\x93NUMPY", b"PK")):
+                raise ValueError("it is not a .npy, .npz or .pb file")
+            loaded = np.load(file)
+            return [("", loaded)] if isinstance(loaded, np.ndarray) else [(key, loaded[key]) for key in loaded.files]
+    except OSError as cause:
+        raise error("NOT_FOUND", f"cannot read '{path}': {cause.strerror or cause}") from None
+    except (ValueError, EOFError, SyntaxError, zipfile.BadZipFile, zlib.error) as cause:
+        raise InvalidArgumentError(f"cannot read '{path}': {cause}") from None
+
+
+def archive_key(name: str) -> str:
+    """A value's name in a .npz file, where it would otherwise be a path."""
+    return re.sub(r"[/\\\x00-\x1f\ud800-\udfff]", "_", name)[:200]
+
+
+def _storable(array: Array) -> Array:
+    """NumPy's files hold neither objects nor the types of ml_dtypes, so those are widened."""
+    if array.dtype.kind == "O":
+        return array.astype(str)
+    if array.dtype.type.__module__ == "numpy":
+        return array
+    return array.astype(np.float32 if "float" in array.dtype.name else np.int8)
+
+
+def tensors(values: Mapping[str, Any]) -> Iterator[tuple[str, Array]]:
+    """Flattens sequences into NAME.0, NAME.1 and so on, and leaves out empty optionals."""
+    for name, value in values.items():
+        if isinstance(value, list):
+            yield from ((f"{name}.{index}", item) for index, item in enumerate(value))
+        elif value is not None:
+            yield name, value
+
+
+def write_npz(file: IO[bytes], values: Mapping[str, Any]) -> None:
+    with zipfile.ZipFile(file, "w") as archive:
+        keys: set[str] = set()
+        for name, array in tensors(values):
+            key = archive_key(name)
+            while key in keys:
+                key += "_"
+            keys.add(key)
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                np.save(member, _storable(array), allow_pickle=False)
+
+
+@contextlib.contextmanager
+def replacing(path: str) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` when the block ends without an error."""
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".symfuse-{secrets.token_hex(8)}") if target.name else target
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):  # A pipe or a device cannot be replaced.
+            with open(path, "wb") as file:
+                yield file
+            return
+        try:
+            with open(draft, "xb") as file:
+                yield file
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as cause:
+        raise error("NOT_FOUND", f"cannot write '{path}': {cause.strerror or cause}") from None
