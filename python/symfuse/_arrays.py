@@ -25,7 +25,8 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
         return np.dtype(name)
     import ml_dtypes
 
-    return np.dtype(getattr(ml_dtypes, name))
+    scalar: type[np.generic] = getattr(ml_dtypes, name)
+    return np.dtype(scalar)
 
 
 def type_name(dtype: np.dtype[Any]) -> str:

@@ -57,6 +57,8 @@ def _check_not_terminated(run_options: RunOptions | None) -> None:
 class InferenceSession:
     """Compiles an ONNX model, given by its path or bytes, when it is first run. It may be used from many threads."""
 
+    __trace: Trace | None
+
     def __init__(
         self,
         path_or_bytes: Model,
@@ -197,4 +199,4 @@ class InferenceSession:
         info = self._graph.info()
         self.__inputs = [_node_arg(value) for value in info["inputs"]]
         self.__outputs = [_node_arg(value) for value in info["outputs"]]
-        self.__trace: Trace | None = Trace() if self._sess_options.enable_profiling else None
+        self.__trace = Trace() if self._sess_options.enable_profiling else None

@@ -108,7 +108,7 @@ class SessionOptions:
     def _core_options(self) -> dict[str, str]:
         options = {key: value for key, value in self._entries.items() if not key.startswith(_FOREIGN_PREFIXES)}
         if self.intra_op_num_threads != 0:
-            options.update(option_texts({"intra_op_num_threads": self.intra_op_num_threads}))
+            options = option_texts({"intra_op_num_threads": self.intra_op_num_threads}) | options
         return options
 
 

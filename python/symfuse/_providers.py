@@ -9,6 +9,7 @@ from symfuse._errors import InvalidArgumentError, warn
 Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
 ProviderOptions = Sequence[Mapping[str, Any]]
 
+_WARNING = 2
 CPU = "CPUExecutionProvider"
 DEVICES = {"CUDAExecutionProvider": "cuda", "OpenCLExecutionProvider": "opencl", CPU: "cpu"}
 
@@ -34,7 +35,8 @@ def choose_provider(providers: Providers | None, options: ProviderOptions | None
     requested = _requested(providers, options)
     chosen = next((name for name in requested if name == CPU or name in get_available_providers()), None)
     names = list(requested)
-    if passed_over := names[: names.index(chosen)] if chosen else names:
+    passed_over = names[: names.index(chosen)] if chosen else names
+    if passed_over and _native.log_severity() <= _WARNING:
         warn(f"using {chosen or CPU}, since these providers are not available: {', '.join(passed_over)}")
     return {name: requested.get(name, {}) for name in (chosen or CPU, CPU)}
 

@@ -9,7 +9,10 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 import symfuse
+from symfuse._arrays import ONNX_NAME_BY_NAME, numpy_dtype
 from symfuse._errors import Error, InvalidArgumentError
 
 # The release whose interface symfuse follows. Libraries compare it with the oldest that they support.
@@ -47,6 +50,8 @@ def _install_stand_in(surface: dict[str, Any]) -> None:
     _add_module("onnxruntime.capi")
     for name in _INNER_MODULES:
         vars(_add_module(f"onnxruntime.{name}")).update(surface)
+    _add_module("onnxruntime.transformers")
+    vars(_add_module("onnxruntime.transformers.io_binding_helper")).update(TypeHelper=_TypeHelper)
     sys.meta_path.append(_StandInMetadata())
 
 
@@ -57,6 +62,23 @@ def _add_module(name: str) -> types.ModuleType:
     if parent:
         setattr(sys.modules[parent], child, module)
     return module
+
+
+class _TypeHelper:
+    """What Hugging Face Optimum uses of the class of this name. It takes types such as "tensor(float)"."""
+
+    @staticmethod
+    def ort_type_to_numpy_type(ort_type: str) -> Any:
+        for name, onnx_name in ONNX_NAME_BY_NAME.items():
+            if ort_type == f"tensor({onnx_name})":
+                return numpy_dtype(name).type
+        raise InvalidArgumentError(f"'{ort_type}' is not the type of a tensor")
+
+    @classmethod
+    def ort_type_to_torch_type(cls, ort_type: str) -> Any:
+        import torch
+
+        return getattr(torch, np.dtype(cls.ort_type_to_numpy_type(ort_type)).name)
 
 
 class _StandInDistribution(importlib.metadata.Distribution):

@@ -9,6 +9,8 @@ in an operator from one in the compiler.
 """
 
 import os
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -144,3 +146,19 @@ def node_model(op_type, *inputs, outputs=1, constant=(), opset=OPSET, domain="",
 def check_node(op_type, *inputs, oracle=open_onnxruntime, options=None, rtol=1e-4, atol=1e-5, **description):
     """`check` on a `node_model`."""
     return check(*node_model(op_type, *inputs, **description), oracle=oracle, options=options, rtol=rtol, atol=atol)
+
+
+def run_python(*arguments, **keywords):
+    """Runs Python in a process of its own that imports this symfuse. Asserts success, and gives what it printed."""
+    paths = [os.path.dirname(os.path.dirname(symfuse.__file__)), os.path.dirname(__file__)]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)} | keywords.pop("env", {})
+    done = subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True, **keywords)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def minilm(file="onnx/model.onnx"):
+    """The path of one of MiniLM's files, which is downloaded once."""
+    from huggingface_hub import hf_hub_download
+
+    return hf_hub_download("Xenova/all-MiniLM-L6-v2", file)

@@ -5,7 +5,6 @@ import time
 
 from symfuse import _native
 from symfuse._errors import InvalidArgumentError, error
-from symfuse.cli.cache import entries
 from symfuse.cli.engines import given_options, open_session
 from symfuse.cli.feeds import FeedPlan
 from symfuse.cli.terminal import counted, duration, say, working
@@ -29,7 +28,7 @@ def main(arguments: argparse.Namespace) -> int:
     with working("Compiling"):
         session.compile(plan.feed() if plan.given else None)
     summary = session.summary()
-    if summary["kernels_built"] and not entries(directory):
+    if summary["kernels_built"] and _native.cache_contents(directory, False)[0] < summary["kernels_built"]:
         raise error("NOT_FOUND", f"the cache '{directory}' could not be written")
     say(
         f"Compiled {counted(summary['execution_points'], 'execution point')} in {duration(time.perf_counter() - begin)}"

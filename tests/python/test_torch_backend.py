@@ -1,0 +1,83 @@
+import warnings
+
+import pytest
+
+pytestmark = pytest.mark.models
+
+
+@pytest.fixture
+def torch():
+    import torch
+
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.filterwarnings("error", "this graph runs eagerly")
+        yield torch
+
+
+@pytest.fixture
+def sessions(monkeypatch):
+    """Those that the backend opens."""
+    from symfuse import InferenceSession
+
+    opened = []
+    monkeypatch.setattr(
+        "symfuse._torch.InferenceSession", lambda *values: opened.append(InferenceSession(*values)) or opened[-1]
+    )
+    return opened
+
+
+def compiled(torch, function, **keywords):
+    from symfuse._torch import compile_graph
+
+    # The entry point exists only where the package is installed.
+    backend = "symfuse" if "symfuse" in torch.compiler.list_backends() else compile_graph
+    return torch.compile(function, backend=backend, **{"dynamic": True} | keywords)
+
+
+def test_bert_at_five_shapes(torch, sessions):
+    from transformers import BertModel
+
+    model = BertModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2").eval()
+    fast = compiled(torch, model)
+    for shape in (2, 9), (3, 17), (4, 64), (8, 5), (2, 128):
+        ids, mask = torch.randint(0, 30000, shape), torch.ones(shape, dtype=torch.int64)
+        mask[0, -2:] = 0
+        got, want = fast(ids, mask), model(ids, mask)
+        torch.testing.assert_close(got.last_hidden_state, want.last_hidden_state, rtol=1e-4, atol=1e-4)
+        torch.testing.assert_close(got.pooler_output, want.pooler_output, rtol=1e-4, atol=1e-4)
+    assert [session.summary()["compilations"] for session in sessions] == [1]
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+def test_changed_parameters_are_seen(torch, sessions, freeze):
+    model = torch.nn.Sequential(torch.nn.Linear(8, 5), torch.nn.LayerNorm(5))
+    fast = compiled(torch, model, options={"freeze": freeze})
+    for rows in 3, 4:
+        x = torch.randn(8, rows).T
+        torch.testing.assert_close(fast(x), model(x))
+        model[0].weight.add_(torch.randn(5, 8))
+    assert [len(session.get_inputs()) for session in sessions] == ([1, 1] if freeze else [5])
+
+
+def test_numbers_and_narrow_types(torch, sessions):
+    def function(x, scale, count):
+        return (x[:count] * scale).to(torch.bfloat16), x.shape[0] + count
+
+    fast = compiled(torch, function)
+    for arguments in (torch.randn(5), 2.0, 3), (torch.randn(9), 2.0, 3), (torch.randn(9), 0.5, 4):
+        torch.testing.assert_close(fast(*arguments), function(*arguments))
+    assert sessions
+
+
+def test_what_would_change_its_meaning_runs_eagerly(torch):
+    x = torch.ones(4)
+    with pytest.warns(UserWarning, match="in place"):
+        compiled(torch, lambda x: x.add_(1) * 2)(x)
+    assert x.tolist() == [2] * 4
+    with pytest.warns(UserWarning, match="shares its memory"):
+        assert compiled(torch, lambda x: x[1:])(x).data_ptr() == x[1:].data_ptr()
+    with torch.enable_grad(), pytest.warns(UserWarning, match="gradients"):
+        compiled(torch, lambda x: (x * x).sum())(x.requires_grad_()).backward()
+    assert x.grad.tolist() == [4] * 4
