@@ -7,10 +7,10 @@ import tracemalloc
 import ml_dtypes
 import numpy as np
 import pytest
-from helpers import assert_same, node_model, open_session, parse, random
 from onnx import helper
 
 import symfuse
+from helpers import assert_same, node_model, open_session, parse, random
 
 
 class Dlpack:

@@ -2,9 +2,10 @@
 
 import json
 
-import clients
 import numpy as np
 import pytest
+
+import clients
 from helpers import run_python
 
 

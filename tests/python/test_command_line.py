@@ -4,9 +4,9 @@ import re
 import numpy as np
 import onnx
 import pytest
-from helpers import assert_same, parse, random
 
 import symfuse
+from helpers import assert_same, parse, random
 from symfuse import cli
 from symfuse.cli.feeds import parse_shape
 

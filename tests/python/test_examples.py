@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+
 from helpers import minilm, parse, random, run_python
 
 ROOT = Path(__file__).parents[2]

@@ -1,4 +1,5 @@
 import numpy as np
+
 from helpers import minilm, open_onnxruntime, open_session, relative_error
 
 SHAPES = [(1, length) for length in (1, 2, 3, 7, 8, 9, 16, 31, 64, 100, 129, 256)]

@@ -7,10 +7,10 @@ import queue
 import numpy as np
 import onnx
 import pytest
-from helpers import assert_same, open_onnxruntime, open_session, parse, random, run_python
 
 import symfuse
 import symfuse.backend
+from helpers import assert_same, open_onnxruntime, open_session, parse, random, run_python
 
 CPU = "CPUExecutionProvider"
 X = random(3, 4)
@@ -204,7 +204,8 @@ import onnxruntime
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 assert importlib.util.find_spec("onnxruntime") and importlib.metadata.version("onnxruntime") and onnxruntime.__version__
 onnxruntime.disable_telemetry_events()
-session = onnxruntime.InferenceSession({str(path)!r}, onnxruntime.SessionOptions(), onnxruntime.get_available_providers())
+providers = onnxruntime.get_available_providers()
+session = onnxruntime.InferenceSession({str(path)!r}, onnxruntime.SessionOptions(), providers)
 try:
     session.run(None, {{}})
 except InvalidArgument:
