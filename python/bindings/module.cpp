@@ -2,6 +2,7 @@
 #include <string>
 
 #include "bindings.h"
+#include "operators/registry.h"
 
 namespace symfuse::python {
 namespace {
@@ -24,6 +25,17 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   } catch (const std::bad_alloc&) {
     set_error(Error(ErrorCode::OutOfMemory, "out of memory"));
   }
+}
+
+/// The domain, name and value inputs of each operator.
+nb::list list_operators() {
+  nb::list operators;
+  for (const ops::Operator& entry : ops::all_operators()) {
+    nb::list inputs;
+    for (const int input : entry.value_inputs) inputs.append(input);
+    operators.append(nb::make_tuple(to_str(entry.domain), to_str(entry.name), inputs));
+  }
+  return operators;
 }
 
 }  // namespace
@@ -56,6 +68,7 @@ NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);  // Sessions that are alive at exit are no fault.
   nb::register_exception_translator(translate);
   module.attr("version") = SYMFUSE_VERSION;
+  module.def("operators", list_operators);
   bind_arrays(module);
   bind_graph_info(module);
   bind_log(module);

@@ -1,6 +1,8 @@
 // Attention and rotary embeddings, and their operators in the default domain.
 #include "operators/attention.h"
 
+#include <unordered_map>
+
 #include "operators/families.h"
 
 namespace symfuse::ops {
@@ -97,6 +99,10 @@ Value Attention::output() const { return finished(matmul(probabilities(), values
 
 namespace {
 
+std::optional<double> given_scale(const Context& c) {
+  return c.attributes().has("scale") ? std::optional(c.float_or("scale", 1)) : std::nullopt;
+}
+
 /// A mask may be shorter than the keys, and then forbids the rest.
 void apply_mask(Attention& attention, Value mask) {
   const bool is_boolean = mask.dtype() == DType::Bool;
@@ -141,8 +147,7 @@ Values attention(Context& c) {
   const Value queries = heads(0, "q_num_heads");
   const Value keys = extend_cache(c.optional_input(4), heads(1, "kv_num_heads"));
   const Value values = extend_cache(c.optional_input(5), heads(2, "kv_num_heads"));
-  Attention attention(queries, keys, values,
-                      c.attributes().has("scale") ? std::optional(c.float_or("scale", 1)) : std::nullopt);
+  Attention attention(queries, keys, values, given_scale(c));
   Values stages{attention.scores()};
   attention.soft_cap(c.float_or("softcap", 0));
   stages.push_back(attention.scores());
@@ -152,6 +157,82 @@ Values attention(Context& c) {
   const int64_t stage = c.int_or("qk_matmul_output_mode", 0);
   check(stage >= 0 && stage < count_of(stages), "qk_matmul_output_mode must be 0 to 3, but is {}", stage);
   return {packed ? merge_heads(attention.output()) : attention.output(), keys, values, stages[stage]};
+}
+
+/// Lowers a graph that maps one tensor to another of its shape in place, so that it fuses with what surrounds it.
+Value modified(const Context& c, std::string_view attribute, Value x) {
+  if (!c.attributes().has(attribute)) return x;
+  const graph::Graph& body = c.model.graphs[c.attributes().get<graph::GraphId>(attribute).index];
+  check(body.inputs.size() == 1 && body.outputs.size() == 1, "{} must have one input and one output", attribute);
+  std::unordered_map<graph::ValueId, Value> known{{graph::kNoValue, {}}, {body.inputs[0], x}};
+  for (size_t k = 0; k < c.captures.size(); ++k) known.emplace(c.node.captures[k], c.captures[k]);
+  const auto value_of = [&](graph::ValueId id) {
+    if (known.contains(id)) return known.at(id);
+    const auto& constant = c.model.values[id].constant;
+    if (!constant) fail(ErrorCode::InvalidGraph, "the value '{}' is not defined", c.model.values[id].name);
+    return c.builder.constant(*constant);
+  };
+  for (const graph::NodeId id : body.nodes) {
+    const graph::Node& node = c.model.nodes[id];
+    const Operator* entry = find_operator(node.domain, node.op_type);
+    Context inner{c.builder, c.model, node, mapped(node.inputs, value_of), mapped(node.captures, value_of)};
+    Values results;
+    try {
+      if (entry != nullptr) results = entry->lower(inner);
+    } catch (const NeedsData&) {
+      results.clear();
+    }
+    if (results.size() < node.outputs.size() ||
+        any_of(results, [](Value y) { return y.form() == prim::Form::Pending; })) {
+      fail(ErrorCode::Unsupported, "{} is not supported in {}", describe(node), attribute);
+    }
+    for (size_t k = 0; k < node.outputs.size(); ++k) known.emplace(node.outputs[k], results[k]);
+  }
+  return convert(with_shape(value_of(body.outputs[0]), x.shape(), "a modifier's result"), x.dtype());
+}
+
+Values flex_attention(Context& c) {
+  const DType dtype = c.input(0).dtype();
+  const DType precision = type_attribute(c, "softmax_precision", compute_type(dtype));
+  const Attention attention(c.input(0), c.input(1), c.input(2), given_scale(c));
+  const Value scores = modified(c, "score_mod", convert(attention.scores(), precision));
+  return {attention.output(convert(modified(c, "prob_mod", softmax(scores, {3})), dtype))};
+}
+
+Values linear_attention(Context& c) {
+  const int64_t query_heads = head_count(c, "q_num_heads");
+  const int64_t key_heads = head_count(c, "kv_num_heads");
+  const int64_t heads = c.int_or("v_num_heads", 0) == 0 ? key_heads : head_count(c, "v_num_heads");
+  check(query_heads % key_heads == 0 && heads % key_heads == 0 && (heads == key_heads || query_heads == key_heads),
+        "either the query heads or the value heads may be a multiple of the key heads");
+  const std::string_view rule = choice(c, "update_rule", {"gated_delta", "gated", "delta", "linear"});
+  check(c.has_input(4) == rule.starts_with("gated") && c.has_input(5) == rule.ends_with("delta"),
+        "decay and beta must be given just where the update rule uses them");
+  const auto by_head = [&](int input, const Expr& count) {
+    return swap_axes(split_heads(convert(c.input(input), DType::Float32), count), 1, 2);
+  };
+  const Value queries = by_head(0, query_heads);
+  const Expr batch = queries.size(0);
+  const Expr length = queries.size(1);
+  const Expr rows = queries.size(3);
+  const Value keys = with_shape(by_head(1, key_heads), {batch, length, key_heads, rows}, "the keys");
+  const Expr columns = by_head(2, heads).size(3);
+  const Value values = with_shape(by_head(2, heads), {batch, length, heads, columns}, "the values");
+  const Shape state_shape{batch, heads, rows, columns};
+  const Value first = c.has_input(3) ? with_shape(c.input(3), state_shape, "the past state")
+                                     : filled(c.builder, state_shape, 0, c.input(0).dtype());
+  Values operands{queries, keys, values, convert(first, DType::Float32), {}, {}};
+  if (c.has_input(4)) operands[4] = broadcast_to(exp(by_head(4, heads)), {batch, length, heads, rows});
+  if (c.has_input(5)) operands[5] = broadcast_to(swap_axes(by_head(5, 1), 2, 3), {batch, length, heads, 1});
+  const Values results = c.builder.call(
+      "linear_attention", graph::Attributes().set("keeps_states", int64_t{c.wants_output(2) ? 1 : 0}), operands,
+      {{DType::Float32, {batch, length, std::max(heads, query_heads), columns}},
+       {DType::Float32, state_shape},
+       {DType::Float32, {batch, c.wants_output(2) ? length : 0, heads, rows, columns}}});
+  const double scale = c.float_or("scale", 0);
+  const Value output = scale == 0 ? results[0] / sqrt(c.builder.size_scalar(rows, DType::Float32)) : results[0] * scale;
+  return {convert(merge_axes(output, 2), c.input(0).dtype()), convert(results[1], first.dtype()),
+          convert(results[2], first.dtype())};
 }
 
 Values rotary_embedding(Context& c) {
@@ -170,7 +251,9 @@ Values rotary_embedding(Context& c) {
 Table attention_operators() {
   return {
       {"Attention", attention},
+      {"LinearAttention", linear_attention},
       {"RotaryEmbedding", rotary_embedding},
+      {"FlexAttention", flex_attention, {}, "ai.onnx.preview"},
   };
 }
 

@@ -41,6 +41,8 @@ class Attention {
   Value scores() const { return merge_axes(scores_, 1); }
   Value weights() const { return finished(probabilities()); }
   Value output() const;
+  /// The output for other weights.
+  Value output(Value weights) const { return finished(matmul(grouped(weights), values_)); }
 
  private:
   /// Splits the axis of query heads into key heads and their groups.

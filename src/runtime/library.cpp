@@ -20,6 +20,7 @@ LibraryStep make_library_step(std::string_view name, const graph::Attributes& at
   const std::vector<LibraryTable (*)()> families = {
       accumulation_steps,
       detection_steps,
+      linear_attention_steps,
       recurrence_steps,
       selection_steps,
       sequence_steps,

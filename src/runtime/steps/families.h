@@ -11,6 +11,7 @@ using LibraryTable = std::vector<LibraryEntry>;
 
 LibraryTable accumulation_steps();
 LibraryTable detection_steps();
+LibraryTable linear_attention_steps();
 LibraryTable recurrence_steps();
 LibraryTable selection_steps();
 LibraryTable sequence_steps();
