@@ -90,7 +90,7 @@ class SYMFUSE_API Session {
   /// Reads a model's file, and checks its operators and the options. Compiles nothing.
   void add_graph(uint32_t graph_id, const std::string& path, const Options& options = {});
   /// The same for the contents of such a file.
-  void add_graph_from_bytes(uint32_t graph_id, std::string bytes, const Options& options = {});
+  void add_graph_from_bytes(uint32_t graph_id, std::string_view bytes, const Options& options = {});
   /// Waits for the graph's runs and their callbacks, and frees all that it holds.
   void remove_graph(uint32_t graph_id);
 

@@ -109,7 +109,7 @@ class Graph {
     const Options options = to_options(entries);
     if (nb::isinstance<nb::bytes>(model)) {
       const std::string_view bytes(PyBytes_AS_STRING(model.ptr()), PyBytes_GET_SIZE(model.ptr()));
-      without_gil([&] { session_->add_graph_from_bytes(id, std::string(bytes), options); });
+      without_gil([&] { session_->add_graph_from_bytes(id, bytes, options); });
     } else {
       const std::string path = from_str(model);
       without_gil([&] { session_->add_graph(id, path, options); });

@@ -1,10 +1,12 @@
 #include "base/system.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <climits>
 #include <cstdlib>
 #include <set>
@@ -84,6 +86,12 @@ int64_t data_cache_bytes(int level) {
 #else
   return 0;
 #endif
+}
+
+uint64_t fork_generation() {
+  static std::atomic<uint64_t> generation = 1;
+  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++generation; });
+  return generation.load(std::memory_order_relaxed);
 }
 
 }  // namespace symfuse

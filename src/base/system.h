@@ -12,4 +12,7 @@ int usable_core_count();
 /// The size of the data cache at a level from 1 to 3, or 0 if it is not known.
 int64_t data_cache_bytes(int level);
 
+/// Differs between a process and each of its ancestors, and is never 0.
+uint64_t fork_generation();
+
 }  // namespace symfuse

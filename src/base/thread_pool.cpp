@@ -29,13 +29,6 @@ constexpr auto kSpinBeforeYielding = 20us;
 constexpr auto kSpinBeforeSleeping = 1ms;
 constexpr auto kCallerSpinBeforeNapping = 10ms;
 
-/// Differs between a process and each of its ancestors, and is never 0.
-uint64_t fork_generation() {
-  static std::atomic<uint64_t> generation = 1;
-  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++generation; });
-  return generation.load(std::memory_order_relaxed);
-}
-
 void relax_core() {
 #ifdef __x86_64__
   __builtin_ia32_pause();

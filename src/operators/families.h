@@ -15,6 +15,7 @@ constexpr std::string_view kMicrosoft = "com.microsoft";
 Table accumulation_operators();
 Table attention_operators();
 Table block_quantized_operators();
+Table control_flow_operators();
 Table convolution_operators();
 Table elementwise_operators();
 Table indexing_operators();

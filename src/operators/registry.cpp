@@ -17,6 +17,7 @@ Table collect_operators() {
       accumulation_operators,
       attention_operators,
       block_quantized_operators,
+      control_flow_operators,
       convolution_operators,
       elementwise_operators,
       indexing_operators,

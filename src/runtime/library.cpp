@@ -19,6 +19,7 @@ LibraryStep make_library_step(std::string_view name, const graph::Attributes& at
   // clang-format off
   const std::vector<LibraryTable (*)()> families = {
       accumulation_steps,
+      control_flow_steps,
       detection_steps,
       linear_attention_steps,
       recurrence_steps,

@@ -10,6 +10,7 @@ namespace symfuse::runtime {
 using LibraryTable = std::vector<LibraryEntry>;
 
 LibraryTable accumulation_steps();
+LibraryTable control_flow_steps();
 LibraryTable detection_steps();
 LibraryTable linear_attention_steps();
 LibraryTable recurrence_steps();

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/hints.h"
+#include "base/settings.h"
+
+namespace symfuse {
+
+using OptionMap = std::map<std::string, std::string>;
+
+constexpr std::string_view kHintShapeOption = "ge.inputHintShape";
+constexpr std::string_view kHintValueOption = "ge.inputHintValue";
+
+/// All options of a graph, parsed.
+struct GraphSettings {
+  static constexpr int kDefaultMostVariants = 64;
+
+  CompileSettings compile;
+  /// The one predicate that says whether a graph is under AutoFuse. Without it there is no fusion and no slicing.
+  bool autofuse = true;
+  bool slicing = true;
+  int thread_count = 0;                      // 0 for one thread on each core
+  int most_variants = kDefaultMostVariants;  // in each guard cache
+  std::vector<Hint> hint_shapes;
+  std::vector<Hint> hint_values;
+  std::string dump_directory;
+};
+
+/// The `--key=value` items of a text in the form of AUTOFUSE_FLAGS.
+OptionMap parse_flags(std::string_view flags);
+
+/// Reads nothing but the options. A malformed value is an error, and an unknown key a warning.
+GraphSettings parse_options(const OptionMap& options);
+
+/// The graph's options, over the session's, over those of the environment.
+GraphSettings resolve_options(const OptionMap& session, const OptionMap& graph);
+
+/// Where the environment puts the disk cache; empty if nowhere.
+std::string default_cache_directory();
+
+}  // namespace symfuse

@@ -1,0 +1,112 @@
+#include "jit/engine.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/algorithm.h"
+#include "base/log.h"
+#include "jit/device.h"
+#include "jit/reference.h"
+
+namespace symfuse::jit {
+
+using Role = ExecutionPoint::Role;
+
+Engine::Engine(Setup setup) : setup_(std::move(setup)) {
+  ops::Part part = ops::main_part(model(), model().main_graph().outputs);
+  ops::check_operators(model(), part);
+  lowering_options_ = {settings().slicing && ops::can_be_sliced(model(), part), setup_.reference};
+  for (const graph::Node& node : model().nodes) {
+    for (const graph::GraphId graph : ops::subgraphs_of(node.attributes)) owners_[graph.index] = node.id;
+  }
+  main_ = std::make_unique<ExecutionPoint>(*this, std::move(part), Role::First);
+}
+
+std::shared_ptr<ExecutionPoint> Engine::fetching(const std::vector<graph::ValueId>& values) {
+  constexpr size_t kMostLists = 16;
+  const std::lock_guard lock(mutex_);
+  const auto known =
+      std::ranges::find_if(fetching_, [&](const auto& point) { return point->part().outputs == values; });
+  if (known != fetching_.end()) {
+    std::rotate(known, known + 1, fetching_.end());
+    return fetching_.back();
+  }
+  ops::Part part = ops::main_part(model(), values);
+  ops::check_operators(model(), part);
+  if (fetching_.size() == kMostLists) fetching_.pop_front();
+  return fetching_.emplace_back(std::make_shared<ExecutionPoint>(*this, std::move(part), Role::First));
+}
+
+std::shared_ptr<ExecutionPoint> Engine::nested_graph(graph::GraphId graph) {
+  const std::lock_guard lock(mutex_);
+  auto& point = nested_[graph.index];
+  if (!point) {
+    const graph::Node& owner = model().nodes[owners_.at(graph.index)];
+    point = std::make_shared<ExecutionPoint>(*this, ops::nested_part(model(), owner, graph), Role::Nested);
+  }
+  return point;
+}
+
+std::shared_ptr<ExecutionPoint> Engine::remainder(ops::Part part, Role role) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(remainders_, [](const auto& point) { return point.expired(); });
+  for (const auto& known : remainders_) {
+    if (auto point = known.lock(); point && ops::covers(point->part(), part)) return point;
+  }
+  auto point = std::make_shared<ExecutionPoint>(*this, std::move(part), role);
+  remainders_.push_back(point);
+  return point;
+}
+
+compiler::Compiler& Engine::compiler() {
+  const std::lock_guard lock(mutex_);
+  if (!compiler_) compiler_ = make_compiler(setup_.device, settings().compile, setup_.thread_count);
+  return *compiler_;
+}
+
+std::shared_ptr<runtime::Executable> Engine::build(prim::Graph graph, const sym::ShapeEnv& env, const Dumper& dumper) {
+  const runtime::NestedGraphs nested_graphs = [this](graph::GraphId id) { return nested_graph(id); };
+  if (setup_.reference) return make_reference_executable(std::move(graph), nested_graphs);
+  const auto hints = mapped(env.symbols(), [](const sym::SymbolInfo& symbol) { return symbol.hint; });
+  // The executable may keep the names, and outlives the environment.
+  const auto names = [symbols = std::make_shared<const std::vector<sym::SymbolInfo>>(env.symbols())](sym::Symbol s) {
+    return s.kind == sym::SymbolKind::Size ? (*symbols)[s.id].name : sym::to_string(sym::Expr::index(s, 2));
+  };
+  return compiler().compile(std::move(graph), hints, nested_graphs, dumper, names);
+}
+
+int Engine::count_point(Role role) {
+  const std::lock_guard lock(mutex_);
+  // In a whole graph, what follows a cut is a nested graph.
+  if (role == Role::First || (role == Role::Remainder && lowering_options_.sliced)) ++counts_.execution_points;
+  return numbered_points_++;
+}
+
+void Engine::count_compilation(std::string reason) {
+  constexpr size_t kMostReasons = 256;
+  if (!reason.empty()) log_info("compiled graph {} again: {}", setup_.graph_id, reason);
+  const std::lock_guard lock(mutex_);
+  ++counts_.compilations;
+  auto& reasons = counts_.recompile_reasons;
+  if (!reason.empty()) reasons.push_back(std::move(reason));
+  if (reasons.size() > kMostReasons) reasons.erase(reasons.begin());
+}
+
+Dumper Engine::next_dumper(int point) {
+  if (settings().dump_directory.empty() || setup_.reference) return {};
+  const char* mode = lowering_options_.sliced ? "Sliced" : "Whole";
+  return {settings().dump_directory, format("{}Graph_{}_point{}_variant{}_", mode, setup_.graph_id, point, dumps_++)};
+}
+
+Summary Engine::counts() const {
+  std::unique_lock lock(mutex_);
+  Summary summary = counts_;
+  const compiler::Compiler* made = compiler_.get();
+  lock.unlock();
+  const auto kernels = made != nullptr ? made->kernel_counts() : compiler::KernelCounts();
+  summary.kernels_built = kernels.built;
+  summary.kernels_from_cache = kernels.from_cache;
+  return summary;
+}
+
+}  // namespace symfuse::jit

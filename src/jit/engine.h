@@ -1,0 +1,75 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "base/options.h"
+#include "compiler/compiler.h"
+#include "jit/execution_point.h"
+#include "symfuse/graph_info.h"
+
+namespace symfuse::jit {
+
+/// What the execution points of one added graph share: its model, settings and compiler, the points that several
+/// variants may lead to, and the record of what was compiled. Thread-safe.
+class Engine {
+ public:
+  struct Setup {
+    std::shared_ptr<const graph::Model> model;
+    GraphSettings settings;
+    std::string device;
+    uint32_t graph_id = 0;
+    int thread_count = 1;
+    bool reference = false;  // evaluates, and compiles nothing
+  };
+
+  /// Refuses a model with unsupported operators.
+  explicit Engine(Setup setup);
+
+  const Setup& setup() const { return setup_; }
+  const graph::Model& model() const { return *setup_.model; }
+  const GraphSettings& settings() const { return setup_.settings; }
+  const ops::LoweringOptions& lowering_options() const { return lowering_options_; }
+
+  /// The first point of the model's own outputs.
+  ExecutionPoint& main() const { return *main_; }
+  /// The first point of these values of the main graph.
+  std::shared_ptr<ExecutionPoint> fetching(const std::vector<graph::ValueId>& values);
+  std::shared_ptr<ExecutionPoint> nested_graph(graph::GraphId graph);
+  /// The point for what a cut left over, shared by all variants that cut alike.
+  std::shared_ptr<ExecutionPoint> remainder(ops::Part part, ExecutionPoint::Role role);
+
+  std::shared_ptr<runtime::Executable> build(prim::Graph graph, const sym::ShapeEnv& env, const Dumper& dumper);
+  /// Notes a point that compiles for the first time, and gives it a number.
+  int count_point(ExecutionPoint::Role role);
+  /// The reason is empty for the first variant of a point.
+  void count_compilation(std::string reason);
+  Dumper next_dumper(int point);
+
+  /// Only the counts and reasons; see `summarize` for the rest.
+  Summary counts() const;
+
+ private:
+  compiler::Compiler& compiler();
+
+  const Setup setup_;
+  ops::LoweringOptions lowering_options_;
+  std::atomic<int> dumps_ = 0;
+
+  mutable std::mutex mutex_;  // for all below but `main_`; never held while compiling
+  std::unique_ptr<compiler::Compiler> compiler_;
+  int numbered_points_ = 0;
+  Summary counts_;
+  std::map<int, graph::NodeId> owners_;  // of subgraphs
+  std::map<int, std::shared_ptr<ExecutionPoint>> nested_;
+  std::vector<std::weak_ptr<ExecutionPoint>> remainders_;
+  std::deque<std::shared_ptr<ExecutionPoint>> fetching_;  // least recently used first
+  std::unique_ptr<ExecutionPoint> main_;
+};
+
+}  // namespace symfuse::jit

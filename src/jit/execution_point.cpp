@@ -1,0 +1,152 @@
+#include "jit/execution_point.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/algorithm.h"
+#include "jit/engine.h"
+
+namespace symfuse::jit {
+namespace {
+
+std::vector<graph::GraphId> graphs_called_by(const prim::Graph& graph) {
+  std::vector<graph::GraphId> called;
+  for (const prim::Node& node : graph.nodes) {
+    if (const auto* call = node.as<prim::Call>()) append(called, ops::subgraphs_of(*call->attributes));
+  }
+  return called;
+}
+
+std::string part_text(const graph::Model& model, const ops::Part& part) {
+  const auto names = [&](const std::vector<graph::ValueId>& values) {
+    return join(values, ", ", [&](graph::ValueId id) { return model.values[id].name; });
+  };
+  std::string text = format("inputs: {}\n", names(mapped(part.inputs, [](const auto& input) { return input.value; })));
+  for (const ops::Step& step : part.steps) {
+    text += format("{} = {} of {}\n", names(ops::values_written(model, step)), describe(model.nodes[step.node]),
+                   names(ops::values_read(model, step)));
+  }
+  return text + format("outputs: {}\n", names(part.outputs));
+}
+
+}  // namespace
+
+ExecutionPoint::ExecutionPoint(Engine& engine, ops::Part part, Role role)
+    : engine_(engine), part_(std::move(part)), role_(role) {
+  if (role == Role::First) needs_ = ops::find_needs(engine.model(), part_, {});
+}
+
+std::vector<Datum> ExecutionPoint::run(std::span<const Datum> inputs, const runtime::RunContext& context) {
+  return follow(inputs, context, false);
+}
+
+void ExecutionPoint::compile_all(std::span<const Datum> inputs, const runtime::RunContext& context) {
+  follow(inputs, context, true);
+}
+
+std::vector<Datum> ExecutionPoint::follow(std::span<const Datum> inputs, const runtime::RunContext& context,
+                                          bool compile_only) {
+  SymbolValues symbols;
+  std::shared_ptr<const Variant> variant = variant_for(inputs, symbols);
+  if (!variant->next() && !compile_only) return variant->executable().run(inputs, symbols.values(), context);
+
+  std::vector<Datum> outputs(part_.outputs.size());
+  std::vector<int> unfinished = iota_range(0, count_of(outputs));
+  std::vector<Datum> handed_over;
+  while (!compile_only || variant->next() || !variant->nested().empty()) {
+    std::vector<Datum> results = variant->executable().run(inputs, symbols.values(), context);
+    const ops::Lowered& plan = variant->lowered();
+    handed_over = mapped(plan.handovers, [&](const ops::Handover& source) {
+      return source.from_result ? results[source.index] : ops::input_at(inputs, source.index);
+    });
+    inputs = handed_over;
+    size_t finished = 0;
+    for (size_t k = 0; k < unfinished.size(); ++k) {
+      if (plan.outputs[k]) {
+        outputs[unfinished[k]] = std::move(results[finished++]);
+      } else {
+        unfinished[k - finished] = unfinished[k];
+      }
+    }
+    unfinished.resize(unfinished.size() - finished);
+    if (!variant->next()) break;
+    variant = variant->next()->variant_for(inputs, symbols);
+  }
+  return outputs;
+}
+
+std::shared_ptr<const ExecutionPoint::Variants> ExecutionPoint::variants() const {
+  const std::lock_guard lock(variants_mutex_);
+  return variants_;
+}
+
+std::shared_ptr<const Variant> ExecutionPoint::find(std::span<const Datum> inputs, SymbolValues& symbols) {
+  const auto cached = variants();
+  for (const auto& variant : *cached) {
+    if (!variant->accepts(inputs, symbols)) continue;
+    variant->touch(clock_, symbols.values());
+    return variant;
+  }
+  return nullptr;
+}
+
+std::shared_ptr<const Variant> ExecutionPoint::variant_for(std::span<const Datum> inputs, SymbolValues& symbols) {
+  if (auto variant = find(inputs, symbols)) return variant;
+  const std::lock_guard lock(compiling_);
+  if (auto variant = find(inputs, symbols)) return variant;
+  auto variant = compile(inputs);
+  ensure(variant->accepts(inputs, symbols), "a variant serves the inputs that it was compiled for");
+  variant->touch(clock_, symbols.values());
+  // A reference variant holds its inputs as constants, and so serves one run only.
+  if (!engine_.lowering_options().reference) publish(variant);
+  return variant;
+}
+
+std::shared_ptr<const Variant> ExecutionPoint::compile(std::span<const Datum> inputs) {
+  const graph::Model& model = engine_.model();
+  if (needs_.size() != part_.inputs.size()) needs_ = ops::find_needs(model, part_, inputs);
+  sym::ShapeEnv env;
+  ops::Lowered lowered = ops::lower(model, part_, needs_, inputs, env, engine_.lowering_options());
+
+  if (!number_) number_ = engine_.count_point(role_);
+  const Dumper dumper = engine_.next_dumper(*number_);
+  dumper.write("onnx.txt", [&] { return part_text(model, part_); });
+  auto nested = mapped(graphs_called_by(lowered.graph), [&](graph::GraphId id) { return engine_.nested_graph(id); });
+  auto executable = engine_.build(std::move(lowered.graph), env, dumper);
+  std::shared_ptr<ExecutionPoint> next;
+  if (lowered.remainder) {
+    next = engine_.remainder(std::move(*lowered.remainder), role_ == Role::Nested ? Role::Nested : Role::Remainder);
+  }
+  auto variant =
+      std::make_shared<Variant>(std::move(lowered), env, std::move(executable), std::move(next), std::move(nested));
+  dumper.write("guards.txt", [&] { return join(variant->describe_guards(model, part_), "\n") + "\n"; });
+
+  const auto previous = last_used();
+  engine_.count_compilation(previous ? previous->refusal(inputs, model, part_) : "");
+  return variant;
+}
+
+void ExecutionPoint::publish(std::shared_ptr<const Variant> variant) {
+  // The old list, and with it an evicted variant, is freed outside the lock.
+  const auto before = variants();
+  Variants updated = *before;
+  if (count_of(updated) >= engine_.settings().most_variants) {
+    updated.erase(std::ranges::min_element(updated, {}, &Variant::last_use));
+  }
+  updated.insert(updated.begin(), std::move(variant));
+  auto list = std::make_shared<const Variants>(std::move(updated));
+  const std::lock_guard lock(variants_mutex_);
+  variants_ = std::move(list);
+}
+
+std::shared_ptr<const Variant> ExecutionPoint::last_compiled() const {
+  const auto cached = variants();
+  return cached->empty() ? nullptr : cached->front();
+}
+
+std::shared_ptr<const Variant> ExecutionPoint::last_used() const {
+  const auto cached = variants();
+  return cached->empty() ? nullptr : *std::ranges::max_element(*cached, {}, &Variant::last_use);
+}
+
+}  // namespace symfuse::jit

@@ -1,0 +1,121 @@
+#include "jit/report.h"
+
+#include <utility>
+
+#include "base/algorithm.h"
+
+namespace symfuse::jit {
+namespace {
+
+void add_output_shapes(Summary& summary, const ExecutionPoint& first) {
+  auto variant = first.last_compiled();
+  if (!variant) return;
+  std::vector<int> unfinished = iota_range(0, count_of(first.part().outputs));
+  summary.output_shapes.resize(unfinished.size());
+  summary.output_shape_hints.resize(unfinished.size());
+  for (; variant; variant = variant->next() ? variant->next()->last_compiled() : nullptr) {
+    std::vector<int> later;
+    for (size_t k = 0; k < unfinished.size(); ++k) {
+      const auto& type = variant->lowered().outputs[k];
+      if (!type) later.push_back(unfinished[k]);
+      if (!type || type->form != prim::Form::Tensor) continue;
+      summary.output_shapes[unfinished[k]] =
+          mapped(type->shape, [&](const sym::Expr& size) { return sym::to_string(size, variant->names()); });
+      summary.output_shape_hints[unfinished[k]] =
+          mapped(type->shape, [&](const sym::Expr& size) { return variant->hint(size); });
+    }
+    unfinished = std::move(later);
+  }
+}
+
+int64_t feature_bytes(const Variant& variant, int thread_count) {
+  try {
+    return static_cast<int64_t>(variant.executable().feature_memory_bytes(variant.last_symbols(), thread_count));
+  } catch (const Error& error) {
+    // The last run failed for its sizes, which is no reason for the summary to.
+    if (error.code() == ErrorCode::Internal) throw;
+    return 0;
+  }
+}
+
+std::string type_text(const prim::Type& type, const sym::SymbolNames& names) {
+  if (type.form == prim::Form::Sequence) return format("sequence of {}", to_string(type.dtype));
+  if (type.form != prim::Form::Tensor) return "no value";
+  return format("{}{}", to_string(type.dtype), sym::to_string(type.shape, names));
+}
+
+ValueInfo describe_value(const graph::Value& value) {
+  ValueInfo info{value.name, value.type.element, value.type.sequence, value.type.optional};
+  if (value.type.shape) {
+    info.shape = mapped(*value.type.shape, [](const graph::Dimension& d) { return DimensionInfo{d.size, d.name}; });
+  }
+  return info;
+}
+
+}  // namespace
+
+std::vector<UsedVariant> variants_last_used(const Engine& engine) {
+  std::vector<UsedVariant> used;
+  std::vector<const ExecutionPoint*> stack{&engine.main()};
+  while (!stack.empty()) {
+    const ExecutionPoint* point = stack.back();
+    stack.pop_back();
+    const auto variant = point->last_used();
+    if (!variant) continue;
+    used.push_back({point, variant});
+    if (variant->next()) stack.push_back(variant->next().get());
+    for (size_t k = variant->nested().size(); k-- > 0;) stack.push_back(variant->nested()[k].get());
+  }
+  return used;
+}
+
+Summary summarize(const Engine& engine) {
+  Summary summary = engine.counts();
+  summary.mode = engine.lowering_options().sliced ? "sliced" : "whole";
+  summary.device = engine.setup().device;
+  const auto& needs = engine.main().needs();
+  summary.host_inputs = filtered(iota_range(0, count_of(needs)), [&](int k) { return needs[k] != ops::Need::Nothing; });
+  add_output_shapes(summary, engine.main());
+  for (const auto& [point, variant] : variants_last_used(engine)) {
+    for (const runtime::StepInfo& step : variant->executable().steps()) summary.fused_groups.push_back(step.nodes);
+    append(summary.guards, variant->describe_guards(engine.model(), point->part()));
+    summary.const_memory_bytes += static_cast<int64_t>(variant->executable().const_memory_bytes());
+    summary.feature_memory_bytes += feature_bytes(*variant, engine.setup().thread_count);
+  }
+  summary.kernels = count_of(summary.fused_groups);
+  return summary;
+}
+
+std::vector<NodeInfo> describe_nodes(const Engine& engine) {
+  const graph::Model& model = engine.model();
+  std::vector<std::string> types(model.values.size());
+  for (const auto& [point, variant] : variants_last_used(engine)) {
+    for (const auto& [id, type] : variant->lowered().value_types) types[id] = type_text(type, variant->names());
+  }
+  const auto name = [&](graph::ValueId id) { return id == graph::kNoValue ? "" : model.values[id].name; };
+  const auto type = [&](graph::ValueId id) { return id == graph::kNoValue ? "" : types[id]; };
+  return mapped(model.main_graph().nodes, [&](graph::NodeId id) {
+    const graph::Node& node = model.nodes[id];
+    return NodeInfo{ops::label(node), node.op_type, mapped(node.inputs, name), mapped(node.outputs, name),
+                    mapped(node.outputs, type)};
+  });
+}
+
+GraphInfo describe_graph(const graph::Model& model) {
+  const graph::Metadata& metadata = model.metadata;
+  GraphInfo info{.producer_name = metadata.producer_name,
+                 .graph_name = model.main_graph().name,
+                 .domain = metadata.domain,
+                 .description = metadata.description,
+                 .graph_description = metadata.graph_description,
+                 .version = metadata.version,
+                 .custom_metadata = metadata.properties};
+  for (const graph::ValueId id : model.main_graph().inputs) {
+    const graph::Value& value = model.values[id];
+    (value.constant ? info.overridable_initializers : info.inputs).push_back(describe_value(value));
+  }
+  for (const graph::ValueId id : model.main_graph().outputs) info.outputs.push_back(describe_value(model.values[id]));
+  return info;
+}
+
+}  // namespace symfuse::jit

@@ -1,0 +1,266 @@
+#include "operators/lowering.h"
+
+#include <algorithm>
+#include <set>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "base/algorithm.h"
+#include "base/error_context.h"
+#include "operators/registry.h"
+
+namespace symfuse::ops {
+namespace {
+
+using graph::ValueId;
+using prim::Form;
+
+class Lowering {
+ public:
+  Lowering(const graph::Model& model, const Part& part, std::span<const Need> needs, std::span<const Datum> examples,
+           sym::ShapeEnv& env, const LoweringOptions& options)
+      : model_(model),
+        part_(part),
+        needs_(needs),
+        options_(options),
+        builder_(env, options.reference ? INT64_MAX : prim::Builder::kFoldLimit),
+        binder_(builder_, model, part, examples) {}
+
+  Lowered run() {
+    for (int k = 0; k < count_of(part_.inputs); ++k) {
+      const Value value = binder_.bind(k, needs_[k], options_.reference);
+      if (value) bindings_[part_.inputs[k].value] = {.value = value, .input = k};
+    }
+    stack_.assign(part_.steps.rbegin(), part_.steps.rend());
+    while (!stack_.empty()) {
+      const Step step = stack_.back();
+      stack_.pop_back();
+      with_context([&] { return describe(model_.nodes[step.node]); }, [&] { take(step); });
+    }
+    return finish();
+  }
+
+ private:
+  struct Binding {
+    Value value;     // none if it waits for the remainder
+    int input = -1;  // if it is an input of the part
+    /// It follows from initializers alone, so that the remainder can compute it again and keep it as a constant.
+    bool is_constant = false;
+  };
+
+  const Binding& binding(ValueId id) {
+    if (const auto known = bindings_.find(id); known != bindings_.end()) return known->second;
+    const auto& constant = model_.values[id].constant;
+    if (!constant) fail(ErrorCode::InvalidGraph, "the value '{}' is not defined", model_.values[id].name);
+    return bindings_[id] = {.value = builder_.constant(*constant), .is_constant = true};
+  }
+
+  Value value_of(ValueId id) { return id == graph::kNoValue ? Value() : binding(id).value; }
+
+  bool is_ready(ValueId id) {
+    const Value value = value_of(id);
+    return value && value.form() != Form::Pending;
+  }
+
+  void take(const Step& step) {
+    const graph::Node& node = model_.nodes[step.node];
+    if (!step.is_alias() && is_operator(node, "If") && (inline_branch(node) || postpone_branch(step))) return;
+    const auto read = values_read(model_, step);
+    const auto written = values_written(model_, step);
+    taken_.push_back(step);
+    // Passing a value on needs nothing of it, not even its shape.
+    if ((step.is_alias() || is_operator(node, "Identity")) && read.size() == 1 && written.size() == 1) {
+      bindings_.emplace(written[0], binding(read[0]));
+      return;
+    }
+    const bool ready = all_of(read, [&](ValueId id) { return is_ready(id); });
+    const auto results = ready ? lower_node(node) : std::nullopt;
+    if (!results) return defer(step);
+    const bool is_constant =
+        !made_a_call(*results) && all_of(read, [&](ValueId id) { return binding(id).is_constant; });
+    for (int k = 0; k < count_of(node.outputs); ++k) {
+      if (node.outputs[k] == graph::kNoValue) continue;
+      if (k >= count_of(*results) || !(*results)[k]) fail(ErrorCode::InvalidGraph, "it has no output {}", k);
+      bindings_.emplace(node.outputs[k], Binding{.value = (*results)[k], .is_constant = is_constant});
+    }
+  }
+
+  void defer(const Step& step) {
+    for (const ValueId id : values_written(model_, step)) bindings_.emplace(id, Binding());
+  }
+
+  /// Splices in the branch that is taken, if the condition is known.
+  bool inline_branch(const graph::Node& node) {
+    if (node.inputs.size() != 1 || node.inputs[0] == graph::kNoValue) {
+      fail(ErrorCode::InvalidGraph, "expected one input, the condition");
+    }
+    if (!is_ready(node.inputs[0])) return false;
+    builder_.begin_operator({label(node), describe(node)});
+    const Value condition = value_of(node.inputs[0]);
+    if (condition.dtype() != DType::Bool) {
+      fail(ErrorCode::InvalidGraph, "expected a bool condition, but got {}", to_string(condition.dtype()));
+    }
+    builder_.env().require(sym::equal(condition.element_count(), 1), "the condition must have one element");
+    const auto known = builder_.elements(condition);
+    if (!known) return false;
+    const auto branch = branch_steps(model_, node, builder_.env().decide(sym::not_equal(known->front(), 0)));
+    stack_.insert(stack_.end(), branch.rbegin(), branch.rend());
+    return true;
+  }
+
+  bool postpone_branch(const Step& step) {
+    if (!options_.sliced) return false;
+    wait_for_contents(model_.nodes[step.node].inputs[0]);
+    taken_.push_back(step);
+    defer(step);
+    return true;
+  }
+
+  /// Makes the value an input of the remainder, where its contents are at hand.
+  void wait_for_contents(ValueId id) {
+    if (!is_ready(id)) return;
+    if (value_of(id).form() != Form::Tensor || !is_numeric(value_of(id).dtype())) {
+      fail(ErrorCode::InvalidGraph, "expected '{}' to be a tensor of numbers", model_.values[id].name);
+    }
+    const int input = binding(id).input;
+    ensure(input < 0 || part_.inputs[input].value != id, "an operator lists the inputs whose contents it needs");
+    awaited_.insert(id);
+  }
+
+  /// Gives nothing if the node has to wait for the contents of an input.
+  std::optional<Values> lower_node(const graph::Node& node) {
+    const Operator* entry = find_operator(node.domain, node.op_type);
+    ensure(entry != nullptr, "operators are checked before they are lowered");
+    builder_.begin_operator({label(node), describe(node)});
+    const auto get = [&](ValueId id) { return value_of(id); };
+    Context context{builder_, model_, node, mapped(node.inputs, get), mapped(node.captures, get)};
+    try {
+      Values results = entry->lower(context);
+      if (is_operator(node, "ReduceSum")) results[0] = as_sum_symbol(node.inputs[0], results[0]);
+      return results;
+    } catch (const NeedsData& needed) {
+      wait_for_contents(node.inputs[needed.input]);
+      return std::nullopt;
+    }
+  }
+
+  /// The symbol for the total of an input, if that is what the sum is and a shape needs it.
+  Value as_sum_symbol(ValueId operand, Value sum) {
+    const int input = binding(operand).input;
+    if (input < 0 || needs_[input] == Need::Nothing || !is_integer(sum.dtype())) return sum;
+    if (sum.element_count() != 1 || builder_.elements(sum)) return sum;
+    auto [entry, is_new] = sums_.try_emplace(input);
+    if (is_new) entry->second = binder_.sum_of(input);
+    return builder_.symbolic(sum.dtype(), std::vector<int64_t>(sum.rank(), 1), {entry->second});
+  }
+
+  /// Whether a library step lies among the primitives added since the last call. It may draw random numbers.
+  bool made_a_call(const Values& results) {
+    bool found = false;
+    for (const Value& result : results) {
+      for (; result && scanned_ <= result.id(); ++scanned_)
+        found = builder_.nodes()[scanned_].is<prim::Call>() || found;
+    }
+    return found;
+  }
+
+  static prim::Type type_of(Value value) {
+    return {value.dtype(), value.form() == Form::Tensor ? value.shape() : Shape(), value.form()};
+  }
+
+  /// All that is certain of a value, for the part after the cut.
+  PartInput known_of(ValueId id) {
+    const Value value = value_of(id);
+    PartInput input{id};
+    if (value.form() == Form::Sequence) input.type = {.element = value.dtype(), .sequence = true};
+    if (value.form() != Form::Tensor) return input;
+    const auto dimension = [&](const Expr& size) {
+      const auto symbol = size.as_symbol();
+      return graph::Dimension{size.constant().value_or(-1), symbol ? builder_.env().symbols()[symbol->id].name : ""};
+    };
+    input.type = {.element = value.dtype(), .shape = mapped(value.shape(), dimension)};
+    if (value.element_count().constant().value_or(INT64_MAX) > kMostValueSymbols) return input;
+    if (const auto elements = builder_.elements(value)) {
+      input.elements = mapped(*elements, [](const Expr& element) { return element.constant(); });
+    }
+    return input;
+  }
+
+  /// The steps that the unfinished outputs need, and the values that cross over to them.
+  Part cut(std::vector<ValueId> outputs) {
+    Part rest{.outputs = std::move(outputs)};
+    std::set<ValueId> needed(rest.outputs.begin(), rest.outputs.end());
+    const auto is_made_later = [&](ValueId id) {
+      return !value_of(id) || (binding(id).is_constant && !awaited_.contains(id));
+    };
+    for (auto step = taken_.rbegin(); step != taken_.rend(); ++step) {
+      const auto written = values_written(model_, *step);
+      if (!any_of(written, [&](ValueId id) { return needed.contains(id) && is_made_later(id); })) continue;
+      for (const ValueId id : values_read(model_, *step)) needed.insert(id);
+      rest.steps.push_back(*step);
+    }
+    std::reverse(rest.steps.begin(), rest.steps.end());
+    for (const ValueId id : needed) {
+      if (!is_made_later(id)) rest.inputs.push_back(known_of(id));
+    }
+    return rest;
+  }
+
+  Lowered finish() {
+    Lowered lowered{.signature = binder_.signature()};
+    Values results;
+    std::vector<ValueId> unfinished;
+    std::unordered_map<ValueId, int> positions;
+    for (const ValueId id : part_.outputs) {
+      const Value value = value_of(id);
+      lowered.outputs.push_back(value ? std::optional(type_of(value)) : std::nullopt);
+      if (value) {
+        positions.emplace(id, count_of(results));
+        results.push_back(value);
+      } else {
+        unfinished.push_back(id);
+      }
+    }
+    if (!unfinished.empty()) {
+      for (const PartInput& crossing : lowered.remainder.emplace(cut(std::move(unfinished))).inputs) {
+        const Binding& source = binding(crossing.value);
+        if (source.input >= 0) {
+          lowered.handovers.push_back({false, source.input});
+          continue;
+        }
+        const auto [position, is_new] = positions.emplace(crossing.value, count_of(results));
+        if (is_new) results.push_back(source.value);
+        lowered.handovers.push_back({true, position->second});
+      }
+    }
+    for (const Step& step : taken_) {
+      for (const ValueId id : values_written(model_, step)) {
+        if (is_ready(id)) lowered.value_types.emplace_back(id, type_of(value_of(id)));
+      }
+    }
+    lowered.graph = builder_.finish(results);
+    return lowered;
+  }
+
+  const graph::Model& model_;
+  const Part& part_;
+  std::span<const Need> needs_;
+  LoweringOptions options_;
+  prim::Builder builder_;
+  InputBinder binder_;
+  std::unordered_map<ValueId, Binding> bindings_;
+  std::vector<Step> stack_;  // still to take, last first
+  std::vector<Step> taken_;  // lowered or deferred, with branches spliced in
+  std::unordered_set<ValueId> awaited_;
+  std::unordered_map<int, Expr> sums_;  // by input
+  prim::Id scanned_ = 0;
+};
+
+}  // namespace
+
+Lowered lower(const graph::Model& model, const Part& part, std::span<const Need> needs, std::span<const Datum> examples,
+              sym::ShapeEnv& env, const LoweringOptions& options) {
+  return Lowering(model, part, needs, examples, env, options).run();
+}
+
+}  // namespace symfuse::ops

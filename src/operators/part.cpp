@@ -1,0 +1,153 @@
+#include "operators/part.h"
+
+#include <algorithm>
+#include <map>
+#include <unordered_set>
+#include <utility>
+
+#include "base/algorithm.h"
+#include "operators/registry.h"
+
+namespace symfuse::ops {
+namespace {
+
+using graph::ValueId;
+
+std::vector<ValueId> present(const std::vector<ValueId>& values) {
+  return filtered(values, [](ValueId value) { return value != graph::kNoValue; });
+}
+
+/// The nodes of the graph that these values need.
+std::vector<Step> live_steps(const graph::Model& model, const graph::Graph& graph, const std::vector<ValueId>& roots) {
+  std::unordered_set<ValueId> needed(roots.begin(), roots.end());
+  std::vector<Step> steps;
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    const Step step{*node};
+    if (!any_of(values_written(model, step), [&](ValueId value) { return needed.contains(value); })) continue;
+    for (const ValueId value : values_read(model, step)) needed.insert(value);
+    steps.push_back(step);
+  }
+  std::reverse(steps.begin(), steps.end());
+  return steps;
+}
+
+/// The part's nodes, followed by the live ones of their subgraphs at any depth.
+std::vector<Step> steps_at_any_depth(const graph::Model& model, const Part& part) {
+  std::vector<Step> steps = part.steps;
+  for (size_t k = 0; k < steps.size(); ++k) {
+    for (const graph::GraphId id : subgraphs_of(model.nodes[steps[k].node].attributes)) {
+      append(steps, live_steps(model, model.graphs[id.index], model.graphs[id.index].outputs));
+    }
+  }
+  return steps;
+}
+
+bool assumes_no_more(const PartInput& general, const PartInput& special) {
+  const auto& [element, sequence, optional, shape] = general.type;
+  if (general.value != special.value || sequence != special.type.sequence) return false;
+  if (element != DType::Undefined && element != special.type.element) return false;
+  const auto wider = [](const graph::Dimension& a, const graph::Dimension& b) {
+    return a.size < 0 || a.size == b.size;
+  };
+  if (shape && !(special.type.shape && std::ranges::equal(*shape, *special.type.shape, wider))) return false;
+  return general.elements.empty() ||
+         std::ranges::equal(general.elements, special.elements, [](auto a, auto b) { return !a || a == b; });
+}
+
+}  // namespace
+
+std::vector<ValueId> feed_order(const graph::Model& model) {
+  std::vector<ValueId> inputs = model.main_graph().inputs;
+  std::stable_partition(inputs.begin(), inputs.end(), [&](ValueId value) { return !model.values[value].constant; });
+  return inputs;
+}
+
+Part main_part(const graph::Model& model, std::vector<ValueId> outputs) {
+  auto inputs = mapped(feed_order(model), [&](ValueId value) { return PartInput{value, model.values[value].type}; });
+  auto steps = live_steps(model, model.main_graph(), outputs);
+  return {std::move(inputs), std::move(steps), std::move(outputs), true};
+}
+
+Part nested_part(const graph::Model& model, const graph::Node& owner, graph::GraphId graph) {
+  const graph::Graph& body = model.graphs[graph.index];
+  std::vector<ValueId> inputs = body.inputs;
+  append(inputs, owner.captures);
+  return {mapped(inputs, [](ValueId value) { return PartInput{value}; }), live_steps(model, body, body.outputs),
+          body.outputs};
+}
+
+bool covers(const Part& general, const Part& special) {
+  return general.steps == special.steps && general.outputs == special.outputs &&
+         std::ranges::equal(general.inputs, special.inputs, assumes_no_more);
+}
+
+bool is_operator(const graph::Node& node, std::string_view op_type) {
+  return node.domain.empty() && node.op_type == op_type;
+}
+
+std::string label(const graph::Node& node) {
+  return node.name.empty() ? format("{}#{}", node.op_type, node.id) : node.name;
+}
+
+std::vector<graph::GraphId> subgraphs_of(const graph::Attributes& attributes) {
+  std::vector<graph::GraphId> graphs;
+  for (const auto& [name, attribute] : attributes.entries()) {
+    if (const auto* id = std::get_if<graph::GraphId>(&attribute)) graphs.push_back(*id);
+  }
+  return graphs;
+}
+
+std::vector<Step> branch_steps(const graph::Model& model, const graph::Node& node, bool condition) {
+  const char* name = condition ? "then_branch" : "else_branch";
+  const graph::Graph& branch = model.graphs[node.attributes.get<graph::GraphId>(name).index];
+  if (!branch.inputs.empty() || branch.outputs.size() != node.outputs.size()) {
+    fail(ErrorCode::InvalidGraph, "expected {} to have no input and {} outputs, but it has {} and {}", name,
+         node.outputs.size(), branch.inputs.size(), branch.outputs.size());
+  }
+  std::vector<Step> steps = live_steps(model, branch, branch.outputs);
+  for (size_t k = 0; k < node.outputs.size(); ++k) {
+    if (node.outputs[k] != graph::kNoValue) steps.push_back({node.id, branch.outputs[k], node.outputs[k]});
+  }
+  return steps;
+}
+
+std::vector<ValueId> values_read(const graph::Model& model, const Step& step) {
+  if (step.is_alias()) return {step.from};
+  std::vector<ValueId> values = present(model.nodes[step.node].inputs);
+  append(values, model.nodes[step.node].captures);
+  return values;
+}
+
+std::vector<ValueId> values_written(const graph::Model& model, const Step& step) {
+  return step.is_alias() ? std::vector{step.to} : present(model.nodes[step.node].outputs);
+}
+
+void check_operators(const graph::Model& model, const Part& part) {
+  std::map<std::string, std::vector<std::string>> users;
+  for (const Step& step : steps_at_any_depth(model, part)) {
+    const graph::Node& node = model.nodes[step.node];
+    if (find_operator(node.domain, node.op_type) != nullptr) continue;
+    users[node.domain.empty() ? node.op_type : format("{}.{}", node.domain, node.op_type)].push_back(label(node));
+  }
+  if (users.empty()) return;
+  const auto describe = [](const auto& entry) {
+    constexpr size_t kMostNamed = 8;
+    const auto& [name, nodes] = entry;
+    const size_t named = std::min(nodes.size(), kMostNamed);
+    return format("{} (in '{}'{})", name, join(std::span(nodes).first(named), "', '"),
+                  named == nodes.size() ? "" : format(" and {} more nodes", nodes.size() - named));
+  };
+  fail(ErrorCode::Unsupported, "the model uses unsupported operators: {}", join(users, "; ", describe));
+}
+
+bool can_be_sliced(const graph::Model& model, const Part& part) {
+  const auto is_container = [](const PartInput& input) { return input.type.sequence || input.type.optional; };
+  const auto needs_whole_graph = [&](const Step& step) {
+    const graph::Node& node = model.nodes[step.node];
+    return is_operator(node, "Loop") || is_operator(node, "Scan") || is_operator(node, "SplitToSequence") ||
+           node.op_type.starts_with("Sequence") || node.op_type.starts_with("Optional");
+  };
+  return !any_of(part.inputs, is_container) && !any_of(steps_at_any_depth(model, part), needs_whole_graph);
+}
+
+}  // namespace symfuse::ops

@@ -1,0 +1,180 @@
+#include "session/added_graph.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "base/algorithm.h"
+#include "base/log.h"
+#include "jit/feeds.h"
+#include "jit/report.h"
+
+namespace symfuse {
+namespace {
+
+constexpr size_t kMostIdleBytes = size_t{512} << 20;
+
+/// Compiling from hints failed, perhaps only because some of them were made up.
+class DefaultHintsError : public Error {
+ public:
+  using Error::Error;
+};
+
+const char* mode_name(RunGraphMode mode) {
+  constexpr std::array kNames = {"UNSET", "SYNC", "ASYNC", "STREAM"};
+  return kNames.at(static_cast<size_t>(mode));
+}
+
+void check_buffer(std::span<std::byte> buffer, size_t needed, std::string_view what) {
+  if (buffer.size() < needed) {
+    fail(ErrorCode::InvalidArgument, "the {} needs {} bytes, but the buffer has {}", what, needed, buffer.size());
+  }
+  if (reinterpret_cast<uintptr_t>(buffer.data()) % kBufferAlignment != 0) {
+    fail(ErrorCode::InvalidArgument, "the buffer for the {} must be aligned to {} bytes", what, kBufferAlignment);
+  }
+}
+
+StepProfile public_form(const runtime::Profile::Event& event) {
+  const runtime::StepInfo& step = event.step;
+  return {step.name, step.nodes, step.refusals, event.schedule, event.begin, event.end, step.script, step.code};
+}
+
+}  // namespace
+
+AddedGraph::AddedGraph(jit::Engine::Setup setup, std::shared_ptr<ThreadPool> threads)
+    : threads_(std::move(threads)), buffers_(kMostIdleBytes), engine_(std::move(setup)) {
+  jit::check_hints(engine_.model(), engine_.main().part(), engine_.settings());
+}
+
+void AddedGraph::compile_first_point(std::span<const Datum> given) {
+  jit::ExecutionPoint& point = engine_.main();
+  const auto examples = jit::make_examples(engine_.model(), point.part(), point.needs(), engine_.settings(), given);
+  std::vector<Error> errors;
+  for (const auto& candidate : examples.candidates) {
+    try {
+      jit::SymbolValues symbols;
+      point.variant_for(candidate, symbols);
+      return;
+    } catch (const Error& error) {
+      if (examples.defaulted.empty() || error.code() == ErrorCode::Internal) throw;
+      errors.push_back(error);
+    }
+  }
+  throw DefaultHintsError(
+      errors.front().code(),
+      format("cannot compile with default hints for '{}'; set {} and {}, or compile from real inputs: {}",
+             join(examples.defaulted, "', '"), kHintShapeOption, kHintValueOption, errors.front().what()));
+}
+
+void AddedGraph::compile(std::span<const Datum> inputs) {
+  jit::check_feeds(engine_.model(), engine_.main().part(), inputs, false);
+  const auto lacks_data = [](const Datum& input) {
+    const auto* sequence = std::get_if<Sequence>(&input);
+    return sequence != nullptr ? any_of(*sequence, jit::lacks_data) : jit::lacks_data(input);
+  };
+  if (any_of(inputs, lacks_data)) return compile_first_point(inputs);
+  const std::shared_lock lock(memory_mutex_);
+  engine_.main().compile_all(inputs, context());
+}
+
+void AddedGraph::load() {
+  try {
+    if (!engine_.main().last_compiled()) compile_first_point({});
+  } catch (const DefaultHintsError& error) {
+    log_info("graph {} will be loaded by its first run: {}", engine_.setup().graph_id, error.what());
+  }
+  const std::shared_lock lock(memory_mutex_);
+  for (const auto& used : jit::variants_last_used(engine_)) used.variant->executable().load(context());
+}
+
+Outputs AddedGraph::run(std::span<const Datum> inputs, const RunOptions& options) {
+  jit::check_feeds(engine_.model(), engine_.main().part(), inputs);
+  std::shared_lock lock(memory_mutex_, std::defer_lock);
+  if (!engine_.settings().autofuse) lock.lock();
+  if (options.profile == nullptr) return fetch(inputs, options.outputs, context());
+  runtime::Profile profile;
+  Outputs outputs = fetch(inputs, options.outputs, context(&profile));
+  *options.profile = mapped(profile.events, public_form);
+  return outputs;
+}
+
+Outputs AddedGraph::fetch(std::span<const Datum> inputs, const std::vector<std::string>& names,
+                          const runtime::RunContext& context) {
+  jit::ExecutionPoint& main = engine_.main();
+  const std::vector<graph::ValueId>& declared = main.part().outputs;
+  const auto name_of = [&](graph::ValueId id) -> const std::string& { return engine_.model().values[id].name; };
+  if (names.empty() || std::ranges::equal(names, declared, {}, {}, name_of)) return main.run(inputs, context);
+
+  const auto values = mapped(names, [&](const std::string& name) { return value_named(name); });
+  std::vector<int> positions;
+  for (const graph::ValueId value : values) {
+    const int position = index_of(declared, value);
+    if (position < 0 || contains(positions, position)) return engine_.fetching(values)->run(inputs, context);
+    positions.push_back(position);
+  }
+  Outputs all = main.run(inputs, context);
+  return mapped(positions, [&](int position) { return std::move(all[position]); });
+}
+
+graph::ValueId AddedGraph::value_named(const std::string& name) {
+  const graph::Model& model = engine_.model();
+  std::call_once(names_indexed_, [&] {
+    // Of two values with one name, an output wins.
+    const auto add = [&](const std::vector<graph::ValueId>& values) {
+      for (const graph::ValueId id : values) {
+        if (id != graph::kNoValue) values_by_name_.emplace(model.values[id].name, id);
+      }
+    };
+    add(model.main_graph().outputs);
+    add(model.main_graph().inputs);
+    for (const graph::NodeId id : model.main_graph().nodes) add(model.nodes[id].outputs);
+    for (const graph::NodeId id : model.main_graph().nodes) add(model.nodes[id].inputs);
+  });
+  if (const auto found = values_by_name_.find(name); found != values_by_name_.end()) return found->second;
+  fail(ErrorCode::InvalidArgument, "the model has no value named '{}'; its outputs are '{}'", name,
+       join(model.main_graph().outputs, "', '", [&](graph::ValueId id) { return model.values[id].name; }));
+}
+
+Outputs AddedGraph::run_reference(std::span<const Datum> inputs) {
+  jit::check_feeds(engine_.model(), engine_.main().part(), inputs);
+  jit::Engine::Setup setup = engine_.setup();
+  setup.reference = true;
+  return jit::Engine(std::move(setup)).main().run(inputs, context());
+}
+
+void AddedGraph::claim_mode(RunGraphMode mode) {
+  RunGraphMode fixed = mode_;
+  if (fixed == RunGraphMode::Unset && mode_.compare_exchange_strong(fixed, mode)) return;
+  if (fixed == mode) return;
+  fail(ErrorCode::Unsupported, "the run mode of graph {} is {}, so it cannot run in the mode {}",
+       engine_.setup().graph_id, mode_name(fixed), mode_name(mode));
+}
+
+std::shared_ptr<const jit::Variant> AddedGraph::static_variant(std::string_view action) {
+  if (engine_.settings().autofuse) {
+    fail(ErrorCode::Unsupported, "cannot {}: the JIT executor manages memory itself unless enable_autofuse is false",
+         action);
+  }
+  if (!engine_.main().last_compiled()) compile_first_point({});
+  auto variant = engine_.main().last_used();
+  if (variant->has_symbols() || variant->next() || !variant->nested().empty()) {
+    fail(ErrorCode::Unsupported, "cannot {}: the graph is not static, so its sizes may change between runs", action);
+  }
+  return variant;
+}
+
+void AddedGraph::use_const_memory(std::span<std::byte> buffer) {
+  const auto variant = static_variant("set the constant memory");
+  check_buffer(buffer, variant->executable().const_memory_bytes(), "constant memory");
+  const std::unique_lock lock(memory_mutex_);
+  variant->executable().use_const_memory(buffer, context());
+}
+
+void AddedGraph::use_feature_memory(std::span<std::byte> buffer) {
+  const auto variant = static_variant("update the feature memory");
+  check_buffer(buffer, variant->executable().feature_memory_bytes({}, threads_->thread_count()), "feature memory");
+  const std::unique_lock lock(memory_mutex_);
+  variant->executable().use_feature_memory(buffer);
+}
+
+}  // namespace symfuse

@@ -1,0 +1,273 @@
+#include "symfuse/session.h"
+
+#include <algorithm>
+#include <new>
+#include <utility>
+
+#include "base/algorithm.h"
+#include "base/log.h"
+#include "graph/onnx_reader.h"
+#include "jit/device.h"
+#include "jit/report.h"
+#include "session/added_graph.h"
+#include "session/fork_gate.h"
+#include "session/task_queue.h"
+
+namespace symfuse {
+namespace {
+
+/// Asynchronous runs that may be under way at once. One of them has the thread pool; the others run on one thread each.
+constexpr int kMostAsyncRuns = 4;
+
+/// Every call enters through here: no fork splits it, and all that it throws is an Error.
+template <typename Body>
+decltype(auto) guarded(const Body& body) {
+  const ForkGuard guard;
+  try {
+    return body();
+  } catch (const std::bad_alloc&) {
+    fail(ErrorCode::OutOfMemory, "out of memory");
+  } catch (const std::length_error& error) {
+    fail(ErrorCode::OutOfMemory, "a size is too large: {}", error.what());
+  } catch (const std::logic_error& error) {
+    fail(ErrorCode::Internal, "internal error, please report it: {}", error.what());
+  }
+}
+
+void deliver(AddedGraph& graph, const Inputs& inputs, const RunOptions& options, const RunCallback& callback) {
+  Outputs outputs;
+  std::exception_ptr error;
+  try {
+    outputs = guarded([&] { return graph.run(inputs.values(), options); });
+  } catch (const std::exception&) {
+    error = std::current_exception();
+  }
+  try {
+    try {
+      callback(std::move(outputs), std::move(error));
+    } catch (const std::exception& thrown) {
+      warn("the callback of an asynchronous run threw: {}", thrown.what());
+    }
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the log failed too, so nobody is left to tell
+  }
+}
+
+}  // namespace
+
+struct Stream::State {
+  explicit State(const void* session) : queue(1, session) {}
+  TaskQueue queue;
+};
+
+struct Session::State {
+  struct Entry {
+    std::shared_ptr<AddedGraph> graph;
+    std::atomic<int> calls = 0;  // that have found it and not yet returned
+  };
+
+  /// Calls `body(graph)`. Removing the graph waits until that returns.
+  template <typename Body>
+  decltype(auto) with_graph(uint32_t graph_id, const Body& body) {
+    return guarded([&]() -> decltype(auto) {
+      std::unique_lock lock(mutex);
+      Entry& entry = *find(graph_id)->second;
+      ++entry.calls;
+      lock.unlock();
+      const std::unique_ptr<Entry, void (*)(Entry*)> call(&entry, [](Entry* done) { --done->calls; });
+      return body(entry.graph);
+    });
+  }
+
+  std::map<uint32_t, std::unique_ptr<Entry>>::iterator find(uint32_t graph_id) {
+    const auto found = graphs.find(graph_id);
+    if (found == graphs.end()) fail(ErrorCode::NotFound, "the session has no graph with the id {}", graph_id);
+    return found;
+  }
+
+  /// Graphs with equal thread counts share a pool.
+  std::shared_ptr<ThreadPool> pool_of(int thread_count) {
+    const std::lock_guard lock(mutex);
+    auto pool = pools[thread_count].lock();
+    if (!pool) pools[thread_count] = pool = std::make_shared<ThreadPool>(thread_count);
+    return pool;
+  }
+
+  template <typename Read>
+  void add(uint32_t graph_id, const Options& graph_options, const Read& read) {
+    guarded([&] {
+      GraphSettings settings = resolve_options(options, graph_options);
+      auto threads = pool_of(settings.thread_count);
+      jit::Engine::Setup setup{read(), std::move(settings), device, graph_id, threads->thread_count()};
+      auto entry = std::make_unique<Entry>();
+      entry->graph = std::make_shared<AddedGraph>(std::move(setup), std::move(threads));
+      const std::lock_guard lock(mutex);
+      if (!graphs.try_emplace(graph_id, std::move(entry)).second) {
+        fail(ErrorCode::InvalidArgument, "the session already has a graph with the id {}", graph_id);
+      }
+    });
+  }
+
+  /// An unset mode neither reads nor fixes the graph's.
+  void enqueue(TaskQueue& queue, uint32_t graph_id, RunGraphMode mode, Inputs inputs, RunCallback callback,
+               RunOptions run_options) {
+    if (!callback) fail(ErrorCode::InvalidArgument, "an asynchronous run needs a callback");
+    with_graph(graph_id, [&](const std::shared_ptr<AddedGraph>& graph) {
+      if (mode != RunGraphMode::Unset) graph->claim_mode(mode);
+      ++runs_added;
+      queue.push(graph.get(),
+                 [graph, inputs = std::move(inputs), callback = std::move(callback),
+                  run_options = std::move(run_options)] { deliver(*graph, inputs, run_options, callback); });
+    });
+  }
+
+  std::vector<std::shared_ptr<Stream::State>> all_streams() {
+    const ForkGuard guard;
+    const std::lock_guard lock(mutex);
+    return streams;
+  }
+
+  /// Waits for the asynchronous runs of one graph, or of all. A callback does not: it would wait for itself.
+  void wait(const AddedGraph* graph) {
+    if (TaskQueue::in_task_of(this)) return;
+    async_runs.wait(graph);
+    for (const auto& stream : all_streams()) stream->queue.wait(graph);
+  }
+
+  Options options;
+  std::string device;
+  std::atomic<uint64_t> runs_added = 0;
+
+  std::mutex mutex;  // for the three lists; held only to look at them or change them
+  std::map<uint32_t, std::unique_ptr<Entry>> graphs;
+  std::map<int, std::weak_ptr<ThreadPool>> pools;
+  /// Kept here too, so that letting go of a stream never waits.
+  std::vector<std::shared_ptr<Stream::State>> streams;
+  TaskQueue async_runs{kMostAsyncRuns, this};
+};
+
+Inputs::Inputs(const std::vector<TensorView>& views)
+    : values_(mapped(views, [](const TensorView& view) { return Datum(Tensor::borrow(view)); })) {}
+
+void Stream::synchronize() const {
+  if (state_->queue.runs_this_thread()) fail(ErrorCode::InvalidArgument, "a callback cannot wait for its own stream");
+  state_->queue.wait();
+}
+
+Session::Session(const Options& options, std::string_view device) : state_(std::make_unique<State>()) {
+  jit::check_device(device);
+  state_->options = options;
+  state_->device = device;
+}
+
+Session::~Session() {
+  // A callback may add further runs.
+  for (uint64_t awaited = 0; awaited != state_->runs_added;) {
+    awaited = state_->runs_added;
+    state_->wait(nullptr);
+  }
+  const ForkGuard guard;
+  state_->graphs.clear();
+}
+
+std::vector<std::string> Session::available_devices() { return jit::available_devices(); }
+
+void Session::add_graph(uint32_t graph_id, const std::string& path, const Options& options) {
+  state_->add(graph_id, options, [&] { return graph::read_model_file(path); });
+}
+
+void Session::add_graph_from_bytes(uint32_t graph_id, std::string_view bytes, const Options& options) {
+  state_->add(graph_id, options, [&] { return graph::read_model_bytes(bytes); });
+}
+
+void Session::remove_graph(uint32_t graph_id) {
+  auto entry = guarded([&] {
+    const std::lock_guard lock(state_->mutex);
+    return std::move(state_->graphs.extract(state_->find(graph_id)).mapped());
+  });
+  while (entry->calls > 0) pause_briefly();
+  state_->wait(entry->graph.get());
+  guarded([&] { entry.reset(); });
+}
+
+void Session::compile_graph(uint32_t graph_id) {
+  state_->with_graph(graph_id, [](const auto& graph) { graph->compile_first_point({}); });
+}
+
+void Session::compile_graph(uint32_t graph_id, const Inputs& inputs) {
+  state_->with_graph(graph_id, [&](const auto& graph) { graph->compile(inputs.values()); });
+}
+
+void Session::load_graph(uint32_t graph_id) {
+  state_->with_graph(graph_id, [](const auto& graph) { graph->load(); });
+}
+
+Outputs Session::run_graph(uint32_t graph_id, const Inputs& inputs) {
+  return state_->with_graph(graph_id, [&](const auto& graph) {
+    graph->claim_mode(RunGraphMode::Sync);
+    return graph->run(inputs.values(), {});
+  });
+}
+
+void Session::run_graph_async(uint32_t graph_id, Inputs inputs, RunCallback callback) {
+  state_->enqueue(state_->async_runs, graph_id, RunGraphMode::Async, std::move(inputs), std::move(callback), {});
+}
+
+void Session::run_graph_with_stream_async(uint32_t graph_id, const Stream& stream, Inputs inputs,
+                                          RunCallback callback) {
+  if (!contains(state_->all_streams(), stream.state_)) {
+    fail(ErrorCode::InvalidArgument, "the stream belongs to another session");
+  }
+  state_->enqueue(stream.state_->queue, graph_id, RunGraphMode::Stream, std::move(inputs), std::move(callback), {});
+}
+
+Stream Session::create_stream() {
+  return guarded([&] {
+    const std::lock_guard lock(state_->mutex);
+    std::erase_if(state_->streams, [](const auto& old) { return old.use_count() == 1 && old->queue.is_idle(); });
+    return Stream(state_->streams.emplace_back(std::make_shared<Stream::State>(state_.get())));
+  });
+}
+
+RunGraphMode Session::get_run_graph_mode(uint32_t graph_id) const {
+  return state_->with_graph(graph_id, [](const auto& graph) { return graph->mode(); });
+}
+
+void Session::set_run_graph_mode(uint32_t graph_id, RunGraphMode mode) {
+  if (mode > RunGraphMode::Stream) fail(ErrorCode::InvalidArgument, "{} is no run mode", static_cast<int>(mode));
+  state_->with_graph(graph_id, [&](const auto& graph) { graph->set_mode(mode); });
+}
+
+Outputs Session::run(uint32_t graph_id, std::span<const Datum> inputs, const RunOptions& options) {
+  return state_->with_graph(graph_id, [&](const auto& graph) { return graph->run(inputs, options); });
+}
+
+void Session::run_async(uint32_t graph_id, Inputs inputs, RunCallback callback, RunOptions options) {
+  state_->enqueue(state_->async_runs, graph_id, RunGraphMode::Unset, std::move(inputs), std::move(callback),
+                  std::move(options));
+}
+
+void Session::set_graph_const_memory_base(uint32_t graph_id, std::span<std::byte> buffer) {
+  state_->with_graph(graph_id, [&](const auto& graph) { graph->use_const_memory(buffer); });
+}
+
+void Session::update_graph_feature_memory_base(uint32_t graph_id, std::span<std::byte> buffer) {
+  state_->with_graph(graph_id, [&](const auto& graph) { graph->use_feature_memory(buffer); });
+}
+
+GraphInfo Session::graph_info(uint32_t graph_id) const {
+  return state_->with_graph(graph_id, [](const auto& graph) { return jit::describe_graph(graph->engine().model()); });
+}
+
+std::vector<NodeInfo> Session::graph_nodes(uint32_t graph_id) const {
+  return state_->with_graph(graph_id, [](const auto& graph) { return jit::describe_nodes(graph->engine()); });
+}
+
+Summary Session::summary(uint32_t graph_id) const {
+  return state_->with_graph(graph_id, [](const auto& graph) { return jit::summarize(graph->engine()); });
+}
+
+Outputs Session::internal_run_reference(uint32_t graph_id, std::span<const Datum> inputs) {
+  return state_->with_graph(graph_id, [&](const auto& graph) { return graph->run_reference(inputs); });
+}
+
+}  // namespace symfuse
