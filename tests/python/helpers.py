@@ -15,6 +15,7 @@ import sys
 import numpy as np
 import onnx
 import onnx.parser
+import pytest
 from onnx import helper, numpy_helper
 
 import symfuse
@@ -162,3 +163,19 @@ def minilm(file="onnx/model.onnx"):
     from huggingface_hub import hf_hub_download
 
     return hf_hub_download("Xenova/all-MiniLM-L6-v2", file)
+
+
+def check_runs(op_type, runs, compilations=1, oracle=open_onnxruntime, rtol=1e-4, atol=1e-5, **description):
+    """`check_node` on several tuples of inputs in one session, which may compile only so often."""
+    models, feeds = zip(*(node_model(op_type, *inputs, **description) for inputs in runs), strict=True)
+    session = check(models[0], *feeds, oracle=oracle, rtol=rtol, atol=atol)
+    assert session.summary()["compilations"] <= compilations, session.summary()["recompile_reasons"]
+    return session
+
+
+def assert_refused(message, op_type, *inputs, **description):
+    """Asserts that loading or running a `node_model` gives an error that names the node and matches the pattern."""
+    model, feed = node_model(op_type, *inputs, **description)
+    with pytest.raises(symfuse.Error, match=f"'{op_type}'.*{message}") as caught:
+        run(model, feed)
+    assert caught.value.code != "INTERNAL"
