@@ -19,6 +19,7 @@ include(cmake/llvm.cmake)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
 add_library(symfuse_core STATIC ${core_sources})
+set_source_files_properties(src/runtime/steps/recurrence.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 target_include_directories(symfuse_core PUBLIC include src)
 target_include_directories(symfuse_core SYSTEM PUBLIC ${LLVM_INCLUDE_DIRS})
 target_link_libraries(symfuse_core PUBLIC ${llvm_libraries} Threads::Threads ${CMAKE_DL_LIBS})

@@ -8,6 +8,7 @@
 #include "base/algorithm.h"
 #include "base/error_context.h"
 #include "operators/registry.h"
+#include "operators/strings.h"
 
 namespace symfuse::ops {
 namespace {
@@ -135,6 +136,7 @@ class Lowering {
     const auto get = [&](ValueId id) { return value_of(id); };
     Context context{builder_, model_, node, mapped(node.inputs, get), mapped(node.captures, get)};
     try {
+      if (auto on_strings = lower_on_strings(*entry, context)) return on_strings;
       Values results = entry->lower(context);
       if (is_operator(node, "ReduceSum")) results[0] = as_sum_symbol(node.inputs[0], results[0]);
       return results;
