@@ -171,7 +171,7 @@ Graph NodeTable::finish(const std::vector<Id>& outputs) const {
   });
   Graph result{.origins = graph_.origins};
   result.outputs = copy_live(simplified.graph_, roots, [&](Node node) {
-    const auto* symbolic = node.as<Symbolic>();
+    const auto* symbolic = node.type.form == Form::Tensor ? node.as<Symbolic>() : nullptr;
     const auto fixed = sym::static_shape(node.shape());
     if (symbolic != nullptr && fixed && symbolic->elements.size() != 1 && all_constant(symbolic->elements)) {
       node.operation = Constant{to_tensor(node.type.dtype, *fixed, symbolic->elements)};

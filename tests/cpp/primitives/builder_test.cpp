@@ -83,6 +83,12 @@ TEST_F(BuilderTest, WorkThatChangesNothingMakesNoNode) {
   EXPECT_EQ(builder.finish({x}).size(), 1);
 }
 
+TEST_F(BuilderTest, AnOmittedOperandSurvivesFinishing) {
+  const Graph graph = builder.finish(builder.call("step", {}, {Value()}, {{DType::Float32, {2}}}));
+  EXPECT_EQ(graph[0].type.form, Form::None);
+  EXPECT_TRUE(graph[0].is<Symbolic>());
+}
+
 TEST_F(BuilderTest, NarrowFloatsRoundOnlyWhenStoredOrCast) {
   const Value big = builder.scalar(2048, DType::Float16);
   const Value sum = builder.map(Add, {big, builder.scalar(1, DType::Float16)});
