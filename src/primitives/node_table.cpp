@@ -173,7 +173,8 @@ Graph NodeTable::finish(const std::vector<Id>& outputs) const {
   result.outputs = copy_live(simplified.graph_, roots, [&](Node node) {
     const auto* symbolic = node.type.form == Form::Tensor ? node.as<Symbolic>() : nullptr;
     const auto fixed = sym::static_shape(node.shape());
-    if (symbolic != nullptr && fixed && symbolic->elements.size() != 1 && all_constant(symbolic->elements)) {
+    const bool is_fixed_tensor = fixed && node.type.form == Form::Tensor;
+    if (is_fixed_tensor && symbolic != nullptr && symbolic->elements.size() != 1 && all_constant(symbolic->elements)) {
       node.operation = Constant{to_tensor(node.type.dtype, *fixed, symbolic->elements)};
     }
     result.nodes.push_back(std::move(node));
