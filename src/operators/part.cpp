@@ -1,6 +1,7 @@
 #include "operators/part.h"
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <unordered_set>
 #include <utility>
@@ -42,6 +43,14 @@ std::vector<Step> steps_at_any_depth(const graph::Model& model, const Part& part
   return steps;
 }
 
+/// The inputs of the main graph: those without an initializer first.
+std::vector<ValueId> feed_order(const graph::Model& model) {
+  const auto has_default = [&](ValueId value) { return model.values[value].constant.has_value(); };
+  std::vector<ValueId> inputs = filtered(model.main_graph().inputs, std::not_fn(has_default));
+  append(inputs, filtered(model.main_graph().inputs, has_default));
+  return inputs;
+}
+
 bool assumes_no_more(const PartInput& general, const PartInput& special) {
   const auto& [element, sequence, optional, shape] = general.type;
   if (general.value != special.value || sequence != special.type.sequence) return false;
@@ -55,12 +64,6 @@ bool assumes_no_more(const PartInput& general, const PartInput& special) {
 }
 
 }  // namespace
-
-std::vector<ValueId> feed_order(const graph::Model& model) {
-  std::vector<ValueId> inputs = model.main_graph().inputs;
-  std::stable_partition(inputs.begin(), inputs.end(), [&](ValueId value) { return !model.values[value].constant; });
-  return inputs;
-}
 
 Part main_part(const graph::Model& model, std::vector<ValueId> outputs) {
   auto inputs = mapped(feed_order(model), [&](ValueId value) { return PartInput{value, model.values[value].type}; });

@@ -36,10 +36,7 @@ struct Part {
   bool takes_feeds = false;
 };
 
-/// The inputs of the main graph: those without an initializer first.
-std::vector<graph::ValueId> feed_order(const graph::Model& model);
-
-/// What these values of the main graph need of it.
+/// What these values of the main graph need of it. Inputs with an initializer come last.
 Part main_part(const graph::Model& model, std::vector<graph::ValueId> outputs);
 /// A subgraph of a node. It takes its own inputs, followed by what the node captures.
 Part nested_part(const graph::Model& model, const graph::Node& owner, graph::GraphId graph);
