@@ -70,6 +70,20 @@ Value error_function(Value x) {
   return over_reals(x, [](Value real) { return map(Erf, real); });
 }
 
+/// In float64, where accuracy counts for more than speed, a log-softmax that is written out is as exact as the
+/// operator.
+Value logarithm(Value x) {
+  if (x.dtype() != DType::Float64) return log(x);
+  const prim::NodeTable& nodes = x.builder().nodes();
+  const prim::Node& total = nodes[nodes[x.id()].is<prim::Reshape>() ? nodes[x.id()].inputs[0] : x.id()];
+  const auto* reduce = total.as<prim::Reduce>();
+  const auto* term = reduce != nullptr && reduce->op == Add ? nodes[total.inputs[0]].as<prim::Map>() : nullptr;
+  if (term == nullptr || term->op != Exp) return log(x);
+  const std::vector<int> axes = reduce->axes;  // adding nodes moves the table
+  const Value result = log_of_sum(Value(&x.builder(), total.inputs[0], x.dtype()), axes);
+  return reshape(result, x.shape());
+}
+
 Value reciprocal(Value x) { return 1.0 / x; }
 
 Value sign(Value x) { return select(x > 0.0, 1.0, is_unsigned(x.dtype()) ? x : select(x < 0.0, -1.0, x)); }
@@ -182,10 +196,18 @@ Value to_power_of_two(const Context& c, Value x) {
   return c.builder.bitcast(cast(select(is_lost, kNanCode, kept), DType::UInt8), DType::Float8E8M0);
 }
 
+/// A float that does not fit gives 0, as it does in ml_dtypes.
+Value to_narrow_integer(Value x, DType to) {
+  const Value fits =
+      (x > static_cast<double>(lowest_scalar(to) - 1)) & (x < static_cast<double>(highest_scalar(to) + 1));
+  return cast(select(fits, x, 0.0), to);
+}
+
 Value cast_to(const Context& c, DType to) {
   const Value x = c.input(0);
   if (x.dtype() == to) return x;
   if (to == DType::Float8E8M0) return to_power_of_two(c, x);
+  if (is_float(x.dtype()) && is_integer(to) && info(to).bits < 8) return to_narrow_integer(x, to);
   if (!is_float(to) || info(to).bits != 8 || !c.flag("saturate", true)) return cast(x, to);
   const double largest = float_value(highest_scalar(to));
   return cast(clip(x.dtype() == DType::Float64 ? x : convert(x, DType::Float32), -largest, largest), to);
@@ -240,7 +262,7 @@ Table elementwise_operators() {
       {"LeakyRelu", leaky_relu},
       {"Less", binary<Less>},
       {"LessOrEqual", binary<LessEqual>},
-      {"Log", unary<Log>},
+      {"Log", formula<logarithm>},
       {"Log1p", unary<Log1p>},
       {"Max", variadic<Max>},
       {"Mean", mean_of_inputs},

@@ -13,6 +13,13 @@ Value tanh_gelu(Value x) {
   return x * sigmoid(x * (x * x * (slope * 0.044715) + slope));
 }
 
+Value log_of_sum(Value terms, const std::vector<int>& axes) {
+  const Value is_one = equal(terms, 1.0);
+  const Value ones = sum(select(is_one, terms, 0.0), axes);
+  const Value rest = sum(select(is_one, 0.0, terms), axes);
+  return select(ones > 0.0, map(ScalarOp::Log1p, rest + (ones - 1.0)), log(rest));
+}
+
 Value with_trailing_ones(Value x, int rank) {
   Shape shape = x.shape();
   check(count_of(shape) <= rank, "cannot broadcast rank {} to rank {}", shape.size(), rank);

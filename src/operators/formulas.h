@@ -27,6 +27,8 @@ Value over_reals(Value x, Function function) {
 Value gelu(Value x);
 Value tanh_gelu(Value x);
 inline Value swish(Value x, double alpha) { return x * sigmoid(scaled(x, alpha)); }
+/// log(sum(terms)) with the axes kept. Terms of 1 are counted apart, so that the small ones beside them are not lost.
+Value log_of_sum(Value terms, const std::vector<int>& axes);
 
 /// The value with axes of size 1 after its own, up to the rank.
 Value with_trailing_ones(Value x, int rank);

@@ -68,7 +68,7 @@ Axes softmax_axes(const Context& c) {
 
 Value log_softmax(Value x, const Axes& axes) {
   const Value shifted = x - reduce_max(x, axes);
-  return shifted - log(sum(exp(shifted), axes));
+  return shifted - log_of_sum(exp(shifted), axes);
 }
 
 Value hardmax(Value x, const Axes& axes) {
