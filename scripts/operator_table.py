@@ -1,0 +1,43 @@
+#!/usr/bin/env python3
+"""Writes the tables of docs/operators.md from the registry of the built package and the schemas of onnx."""
+
+import sys
+from pathlib import Path
+
+import onnx.defs
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGE = ROOT / "docs" / "operators.md"
+MARKER = "<!-- What follows is written by scripts/operator_table.py. -->\n"
+# The reader turns these into constants, so they are not in the registry.
+READ_DIRECTLY: dict[tuple[str, str], list[int]] = {("", "Constant"): []}
+
+
+def tables(registered: list[tuple[str, str, list[int]]]) -> str:
+    supported = {(domain, name): inputs for domain, name, inputs in registered} | READ_DIRECTLY
+    schemas = {(schema.domain, schema.name): schema for schema in onnx.defs.get_all_schemas()}
+
+    def describe(key: tuple[str, str]) -> str:
+        declared = schemas[key].inputs if key in schemas else []
+        inputs = [declared[k].name if k < len(declared) else f"input {k}" for k in supported[key]]
+        return f"| {key[1]} | {', '.join(inputs)} |"
+
+    lines = []
+    for domain in sorted({domain for domain, _ in supported}):
+        lines += ["", f"## {domain or 'ai.onnx'}", ""]
+        if missing := sorted(key[1] for key in schemas if key[0] == domain and key not in supported):
+            lines += [f"Not supported: {', '.join(missing)}.", ""]
+        lines += ["| Operator | Value inputs |", "|---|---|"]
+        lines += [describe(key) for key in sorted(supported) if key[0] == domain]
+    return "\n".join(lines) + "\n"
+
+
+def page() -> str:
+    sys.path.insert(0, str(ROOT / "python"))
+    from symfuse import _native
+
+    return PAGE.read_text().partition(MARKER)[0] + MARKER + tables(_native.operators())
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
