@@ -197,8 +197,7 @@ class Crew {
 struct ThreadPool::State {
   /// A child of fork has none of its parent's threads, so it can neither use nor join them.
   void abandon_inherited_crew() {
-    if (crew_generation != fork_generation())
-      static_cast<void>(crew.release());  // NOLINT(bugprone-unused-return-value)
+    if (crew_generation != fork_generation()) static_cast<void>(crew.release());
     crew_generation = fork_generation();
   }
 

@@ -242,7 +242,7 @@ void DiskCache::warn_once(std::string_view problem) const {
   if (has_warned_->test_and_set()) return;
   try {
     warn("compiled kernels are not being kept in {}{}: {}", directory_, kFolder, problem);
-  } catch (...) {  // NOLINT(bugprone-empty-catch): a log sink that throws must not fail the compilation
+  } catch (...) {  // A log sink that throws must not fail the compilation
   }
 }
 

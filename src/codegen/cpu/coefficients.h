@@ -2,15 +2,14 @@
 
 // Written by scripts/fit_polynomials.py. Coefficients go from the lowest power up.
 
-// NOLINTBEGIN(modernize-use-std-numbers)
 namespace symfuse::codegen::cpu::coefficients {
 
 /// exp(x) for |x| < ln(2) / 2.
 constexpr float kExp[] = {1.0F, 0.9999997F, 0.4999915F, 0.16667649F, 0.041897826F, 0.00828957F};
 /// (expm1(x) - x) / x^2 likewise.
 constexpr float kExpm1[] = {0.49999997F, 0.16666546F, 0.04166744F, 0.008366251F, 0.001387028F};
-/// exp(x) for |x| < ln(2) / 64.
-constexpr float kExpNearZero[] = {1.0F, 1.0000147F, 0.50000167F};
+/// expm1(x) / x for |x| < ln(2) / 64.
+constexpr float kExpNearZero[] = {1.0000147F, 0.50000167F};
 /// 2^(index / 32).
 constexpr float kPowersOfTwo[] = {1.0F,       1.0218972F, 1.0442737F, 1.0671405F, 1.0905077F, 1.1143868F, 1.1387886F,
                                   1.1637249F, 1.1892071F, 1.2152474F, 1.2418578F, 1.269051F,  1.2968396F, 1.3252367F,
@@ -172,4 +171,3 @@ constexpr Piecewise kErfPieces = {
       -1.4020742e-05F, -0.009729064F}}};
 
 }  // namespace symfuse::codegen::cpu::coefficients
-// NOLINTEND(modernize-use-std-numbers)

@@ -80,10 +80,10 @@ class Lanes {
 
 class Lanes::Operand {
  public:
-  Operand(const Lanes& lanes) : value_(lanes.value()) {}  // NOLINT(google-explicit-constructor)
+  Operand(const Lanes& lanes) : value_(lanes.value()) {}
   template <typename Number>
     requires std::is_arithmetic_v<Number>
-  Operand(Number number) : real_(static_cast<double>(number)) {  // NOLINT(google-explicit-constructor)
+  Operand(Number number) : real_(static_cast<double>(number)) {
     if constexpr (std::is_integral_v<Number>) integer_ = static_cast<int64_t>(number);
   }
 

@@ -109,7 +109,7 @@ LoadedObject::~LoadedObject() = default;
 void* LoadedObject::address_of(std::string_view function) const {
   const auto found = state_->functions.find(function);
   if (found == state_->functions.end()) fail_to_load(format("it has no function '{}'", function));
-  return reinterpret_cast<void*>(found->second);  // NOLINT(performance-no-int-to-ptr)
+  return reinterpret_cast<void*>(found->second);
 }
 
 }  // namespace symfuse::codegen::cpu

@@ -95,8 +95,9 @@ Lanes minus_multiple_of_ln2(const Lanes& x, const Lanes& n) {
 Lanes exp_by_table(const Lanes& x) {
   const Lanes shifted = multiply_add(x, log2e, kFloatRounder / 32);
   const Lanes n = shifted - kFloatRounder / 32;
-  const Lanes mantissa = polynomial(minus_multiple_of_ln2(x, n), kExpNearZero) * look_up(kPowersOfTwo, shifted.bits());
-  return scale(mantissa, n, !(x < -104));
+  const Lanes r = minus_multiple_of_ln2(x, n);
+  const Lanes power = look_up(kPowersOfTwo, shifted.bits());
+  return scale(multiply_add(power * r, polynomial(r, kExpNearZero), power), n, !(x < -104));
 }
 
 Lanes exp(const Lanes& input) {

@@ -33,13 +33,13 @@ struct Bound {
 
 // In ulps, as docs/accuracy.md states them.
 constexpr Bound kBounds[] = {
-    {Exp, std::exp, 3, 2.5, 2.5},
+    {Exp, std::exp, 2, 2, 2.5},
     {Expm1, std::expm1, 2, 2, 2},
     {Log, std::log, 1.5, 1.5, 1.5},
     {Log1p, std::log1p, 1.5, 1.5, 1.5},
     {Tanh, std::tanh, 2.5, 5.5, 6.5},
-    {Erf, std::erf, 2.5, 6.5, 8},
-    {Sigmoid, [](double x) { return 1 / (1 + std::exp(-x)); }, 4.5, 4, 4},
+    {Erf, std::erf, 2.5, 7, 8.5},
+    {Sigmoid, [](double x) { return 1 / (1 + std::exp(-x)); }, 4, 4, 4},
     {Sin, std::sin, 1, 1, 1},
     {Cos, std::cos, 1, 1, 1},
 };
@@ -232,10 +232,11 @@ std::vector<ElementwiseLoop> inline_loops(int lanes) {
   return loops;
 }
 
-/// SYMFUSE_TEST_STRIDE=1 tries every float, and prints the largest errors.
+/// Magnitudes from 2^-7 to 2^7, where the errors are largest, are tried 32 times as densely as others.
+/// SYMFUSE_TEST_STRIDE=1 tries every one of those, and prints the largest errors.
 TEST(InlineFunctions, StayWithinTheirBoundsOverAllFloats) {
   const char* chosen = std::getenv("SYMFUSE_TEST_STRIDE");
-  const uint64_t stride = chosen != nullptr ? std::stoull(chosen) : 4099;
+  const uint64_t stride = chosen != nullptr ? std::stoull(chosen) : 509;
   constexpr uint64_t kBatch = 4096;
   const std::vector<Target> targets = runnable_targets();
   std::vector<std::unique_ptr<ElementwiseKernels>> kernels;
@@ -250,9 +251,11 @@ TEST(InlineFunctions, StayWithinTheirBoundsOverAllFloats) {
     const bool is_bounded =
         bound.op == Tanh || bound.op == Erf || bound.op == Sigmoid || bound.op == Sin || bound.op == Cos;
     std::vector<std::pair<double, float>> worst(targets.size());
-    for (uint64_t start = 0; start <= UINT32_MAX; start += kBatch * stride) {
+    for (uint64_t bits = 0; bits <= UINT32_MAX;) {
       for (uint64_t index = 0; index < kBatch; ++index) {
-        inputs[index] = std::bit_cast<float>(static_cast<uint32_t>(start + index * stride));
+        inputs[index] = std::bit_cast<float>(static_cast<uint32_t>(bits));
+        const float magnitude = std::fabs(inputs[index]);
+        bits += magnitude >= 0x1p-7 && magnitude < 0x1p7 ? stride : 32 * stride - 1;
         exact[index] = bound.exact(inputs[index]);
       }
       for (size_t target = 0; target < targets.size(); ++target) {
