@@ -16,9 +16,6 @@ Engine::Engine(Setup setup) : setup_(std::move(setup)) {
   ops::Part part = ops::main_part(model(), model().main_graph().outputs);
   ops::check_operators(model(), part);
   lowering_options_ = {settings().slicing && ops::can_be_sliced(model(), part), setup_.reference};
-  for (const graph::Node& node : model().nodes) {
-    for (const graph::GraphId graph : ops::subgraphs_of(node.attributes)) owners_[graph.index] = node.id;
-  }
   main_ = std::make_unique<ExecutionPoint>(*this, std::move(part), Role::First);
 }
 
@@ -37,24 +34,16 @@ std::shared_ptr<ExecutionPoint> Engine::fetching(const std::vector<graph::ValueI
   return fetching_.emplace_back(std::make_shared<ExecutionPoint>(*this, std::move(part), Role::First));
 }
 
-std::shared_ptr<ExecutionPoint> Engine::nested_graph(graph::GraphId graph) {
+std::shared_ptr<ExecutionPoint> Engine::point_for(ops::Part part, Role role) {
+  const graph::NodeId key = part.steps.empty() ? -1 : part.steps.front().node;
   const std::lock_guard lock(mutex_);
-  auto& point = nested_[graph.index];
-  if (!point) {
-    const graph::Node& owner = model().nodes[owners_.at(graph.index)];
-    point = std::make_shared<ExecutionPoint>(*this, ops::nested_part(model(), owner, graph), Role::Nested);
-  }
-  return point;
-}
-
-std::shared_ptr<ExecutionPoint> Engine::remainder(ops::Part part, Role role) {
-  const std::lock_guard lock(mutex_);
-  std::erase_if(remainders_, [](const auto& point) { return point.expired(); });
-  for (const auto& known : remainders_) {
-    if (auto point = known.lock(); point && ops::covers(point->part(), part)) return point;
+  for (auto [entry, end] = shared_points_.equal_range(key); entry != end;) {
+    auto point = entry->second.lock();
+    if (point && ops::covers(point->part(), part)) return point;
+    entry = point ? std::next(entry) : shared_points_.erase(entry);
   }
   auto point = std::make_shared<ExecutionPoint>(*this, std::move(part), role);
-  remainders_.push_back(point);
+  shared_points_.emplace(key, point);
   return point;
 }
 
@@ -64,8 +53,8 @@ compiler::Compiler& Engine::compiler() {
   return *compiler_;
 }
 
-std::shared_ptr<runtime::Executable> Engine::build(prim::Graph graph, const sym::ShapeEnv& env, const Dumper& dumper) {
-  const runtime::NestedGraphs nested_graphs = [this](graph::GraphId id) { return nested_graph(id); };
+std::shared_ptr<runtime::Executable> Engine::build(prim::Graph graph, const sym::ShapeEnv& env,
+                                                   const runtime::NestedGraphs& nested_graphs, const Dumper& dumper) {
   if (setup_.reference) return make_reference_executable(std::move(graph), nested_graphs);
   const auto hints = mapped(env.symbols(), [](const sym::SymbolInfo& symbol) { return symbol.hint; });
   // The executable may keep the names, and outlives the environment.

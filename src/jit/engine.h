@@ -40,11 +40,11 @@ class Engine {
   ExecutionPoint& main() const { return *main_; }
   /// The first point of these values of the main graph.
   std::shared_ptr<ExecutionPoint> fetching(const std::vector<graph::ValueId>& values);
-  std::shared_ptr<ExecutionPoint> nested_graph(graph::GraphId graph);
-  /// The point for what a cut left over, shared by all variants that cut alike.
-  std::shared_ptr<ExecutionPoint> remainder(ops::Part part, ExecutionPoint::Role role);
+  /// The point for a nested graph or for what a cut left over, shared by all variants that need one alike.
+  std::shared_ptr<ExecutionPoint> point_for(ops::Part part, ExecutionPoint::Role role);
 
-  std::shared_ptr<runtime::Executable> build(prim::Graph graph, const sym::ShapeEnv& env, const Dumper& dumper);
+  std::shared_ptr<runtime::Executable> build(prim::Graph graph, const sym::ShapeEnv& env,
+                                             const runtime::NestedGraphs& nested_graphs, const Dumper& dumper);
   /// Notes a point that compiles for the first time, and gives it a number.
   int count_point(ExecutionPoint::Role role);
   /// The reason is empty for the first variant of a point.
@@ -65,10 +65,8 @@ class Engine {
   std::unique_ptr<compiler::Compiler> compiler_;
   int numbered_points_ = 0;
   Summary counts_;
-  std::map<int, graph::NodeId> owners_;  // of subgraphs
-  std::map<int, std::shared_ptr<ExecutionPoint>> nested_;
-  std::vector<std::weak_ptr<ExecutionPoint>> remainders_;
-  std::deque<std::shared_ptr<ExecutionPoint>> fetching_;  // least recently used first
+  std::multimap<graph::NodeId, std::weak_ptr<ExecutionPoint>> shared_points_;  // by first node
+  std::deque<std::shared_ptr<ExecutionPoint>> fetching_;                       // least recently used first
   std::unique_ptr<ExecutionPoint> main_;
 };
 

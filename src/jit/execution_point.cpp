@@ -9,17 +9,9 @@
 namespace symfuse::jit {
 namespace {
 
-std::vector<graph::GraphId> graphs_called_by(const prim::Graph& graph) {
-  std::vector<graph::GraphId> called;
-  for (const prim::Node& node : graph.nodes) {
-    if (const auto* call = node.as<prim::Call>()) append(called, ops::subgraphs_of(*call->attributes));
-  }
-  return called;
-}
-
 std::string part_text(const graph::Model& model, const ops::Part& part) {
   const auto names = [&](const std::vector<graph::ValueId>& values) {
-    return join(values, ", ", [&](graph::ValueId id) { return model.values[id].name; });
+    return join(values, ", ", [&](graph::ValueId id) { return id == graph::kNoValue ? "" : model.values[id].name; });
   };
   std::string text = format("inputs: {}\n", names(mapped(part.inputs, [](const auto& input) { return input.value; })));
   for (const ops::Step& step : part.steps) {
@@ -111,14 +103,16 @@ std::shared_ptr<const Variant> ExecutionPoint::compile(std::span<const Datum> in
   if (!number_) number_ = engine_.count_point(role_);
   const Dumper dumper = engine_.next_dumper(*number_);
   dumper.write("onnx.txt", [&] { return part_text(model, part_); });
-  auto nested = mapped(graphs_called_by(lowered.graph), [&](graph::GraphId id) { return engine_.nested_graph(id); });
-  auto executable = engine_.build(std::move(lowered.graph), env, dumper);
+  std::map<int, std::shared_ptr<ExecutionPoint>> nested;
+  for (auto& [graph, part] : lowered.nested) nested[graph] = engine_.point_for(std::move(part), Role::Nested);
+  auto executable = engine_.build(
+      std::move(lowered.graph), env, [nested](graph::GraphId graph) { return nested.at(graph.index); }, dumper);
   std::shared_ptr<ExecutionPoint> next;
   if (lowered.remainder) {
-    next = engine_.remainder(std::move(*lowered.remainder), role_ == Role::Nested ? Role::Nested : Role::Remainder);
+    next = engine_.point_for(std::move(*lowered.remainder), role_ == Role::Nested ? Role::Nested : Role::Remainder);
   }
-  auto variant =
-      std::make_shared<Variant>(std::move(lowered), env, std::move(executable), std::move(next), std::move(nested));
+  auto variant = std::make_shared<Variant>(std::move(lowered), env, std::move(executable), std::move(next),
+                                           mapped(nested, [](const auto& entry) { return entry.second; }));
   dumper.write("guards.txt", [&] { return join(variant->describe_guards(model, part_), "\n") + "\n"; });
 
   const auto previous = last_used();

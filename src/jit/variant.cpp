@@ -25,6 +25,7 @@ Variant::Variant(ops::Lowered lowered, const sym::ShapeEnv& env, std::shared_ptr
       last_symbols_(symbols_.size()) {
   lowered_.graph = {};
   lowered_.remainder.reset();
+  lowered_.nested.clear();
 }
 
 std::optional<size_t> Variant::first_mismatch(std::span<const Datum> inputs) const {

@@ -31,7 +31,7 @@ class SymbolValues {  // NOLINT(cppcoreguidelines-pro-type-member-init): only wh
 /// One compilation of an execution point, with the guards under which it is right.
 class Variant {
  public:
-  /// Keeps all of `lowered` but its graph and remainder, which have become `executable` and `next`.
+  /// Keeps all of `lowered` but its graph and parts, which have become the other arguments.
   Variant(ops::Lowered lowered, const sym::ShapeEnv& env, std::shared_ptr<runtime::Executable> executable,
           std::shared_ptr<ExecutionPoint> next, std::vector<std::shared_ptr<ExecutionPoint>> nested);
 

@@ -83,6 +83,7 @@ prim::Value InputBinder::bind(int input, Need need, bool as_constant) {
   const PartInput& declared = part_.inputs[input];
   const Datum& example = input_at(examples_, input);
   InputSignature& signature = signature_.emplace_back();
+  if (declared.value == graph::kNoValue) return {};
   if (const auto* sequence = std::get_if<Sequence>(&example)) {
     DType dtype = sequence->empty() ? declared.type.element : sequence->front().dtype();
     if (dtype == DType::Undefined) dtype = model_.values[declared.value].type.element;

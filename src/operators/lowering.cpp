@@ -45,7 +45,7 @@ class Lowering {
   struct Binding {
     Value value;     // none if it waits for the remainder
     int input = -1;  // if it is an input of the part
-    /// It follows from initializers alone, so that the remainder can compute it again and keep it as a constant.
+    /// It follows from initializers alone, so that another part can compute it again and keep it as a constant.
     bool is_constant = false;
   };
 
@@ -135,6 +135,10 @@ class Lowering {
     builder_.begin_operator({label(node), describe(node)});
     const auto get = [&](ValueId id) { return value_of(id); };
     Context context{builder_, model_, node, mapped(node.inputs, get), mapped(node.captures, get)};
+    if (calls_graphs(node)) {
+      callers_.push_back(&node);
+      context.captures = mapped(node.captures, [&](ValueId id) { return binding(id).is_constant ? Value() : get(id); });
+    }
     try {
       if (auto on_strings = lower_on_strings(*entry, context)) return on_strings;
       Values results = entry->lower(context);
@@ -188,24 +192,44 @@ class Lowering {
     return input;
   }
 
+  /// The steps that make the values which `is_made` picks, and in turn those that they read, which join `needed`.
+  template <typename Test>
+  std::vector<Step> steps_making(std::set<ValueId>& needed, const Test& is_made) {
+    std::vector<Step> steps;
+    for (auto step = taken_.rbegin(); step != taken_.rend() && !needed.empty(); ++step) {
+      const auto written = values_written(model_, *step);
+      if (!any_of(written, [&](ValueId id) { return needed.contains(id) && is_made(id); })) continue;
+      for (const ValueId id : values_read(model_, *step)) needed.insert(id);
+      steps.push_back(*step);
+    }
+    std::reverse(steps.begin(), steps.end());
+    return steps;
+  }
+
   /// The steps that the unfinished outputs need, and the values that cross over to them.
   Part cut(std::vector<ValueId> outputs) {
-    Part rest{.outputs = std::move(outputs)};
-    std::set<ValueId> needed(rest.outputs.begin(), rest.outputs.end());
+    std::set<ValueId> needed(outputs.begin(), outputs.end());
     const auto is_made_later = [&](ValueId id) {
       return !value_of(id) || (binding(id).is_constant && !awaited_.contains(id));
     };
-    for (auto step = taken_.rbegin(); step != taken_.rend(); ++step) {
-      const auto written = values_written(model_, *step);
-      if (!any_of(written, [&](ValueId id) { return needed.contains(id) && is_made_later(id); })) continue;
-      for (const ValueId id : values_read(model_, *step)) needed.insert(id);
-      rest.steps.push_back(*step);
-    }
-    std::reverse(rest.steps.begin(), rest.steps.end());
+    Part rest{.steps = steps_making(needed, is_made_later), .outputs = std::move(outputs)};
     for (const ValueId id : needed) {
       if (!is_made_later(id)) rest.inputs.push_back(known_of(id));
     }
     return rest;
+  }
+
+  /// A graph that the node calls. It learns what is certain of its captures, and makes the constant ones itself.
+  Part nest(const graph::Node& node, graph::GraphId graph) {
+    Part part = nested_part(model_, graph);
+    std::set<ValueId> constants;
+    for (const ValueId id : node.captures) {
+      if (binding(id).is_constant) constants.insert(id);
+      part.inputs.push_back(binding(id).is_constant ? PartInput() : known_of(id));
+    }
+    const auto steps = steps_making(constants, [](ValueId) { return true; });
+    part.steps.insert(part.steps.begin(), steps.begin(), steps.end());
+    return part;
   }
 
   Lowered finish() {
@@ -235,6 +259,9 @@ class Lowering {
         lowered.handovers.push_back({true, position->second});
       }
     }
+    for (const graph::Node* node : callers_) {
+      for (const auto graph : subgraphs_of(node->attributes)) lowered.nested.emplace(graph.index, nest(*node, graph));
+    }
     for (const Step& step : taken_) {
       for (const ValueId id : values_written(model_, step)) {
         if (is_ready(id)) lowered.value_types.emplace_back(id, type_of(value_of(id)));
@@ -253,6 +280,7 @@ class Lowering {
   std::unordered_map<ValueId, Binding> bindings_;
   std::vector<Step> stack_;  // still to take, last first
   std::vector<Step> taken_;  // lowered or deferred, with branches spliced in
+  std::vector<const graph::Node*> callers_;
   std::unordered_set<ValueId> awaited_;
   std::unordered_map<int, Expr> sums_;  // by input
   prim::Id scanned_ = 0;

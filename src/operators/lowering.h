@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <span>
 #include <utility>
@@ -33,6 +34,8 @@ struct Lowered {
   std::vector<std::optional<prim::Type>> outputs;
   std::optional<Part> remainder;
   std::vector<Handover> handovers;
+  /// The graphs that its steps may call, by index. Each takes its own inputs, followed by what its node captures.
+  std::map<int, Part> nested;
   std::vector<std::pair<graph::ValueId, prim::Type>> value_types;  // of all that the steps computed
 };
 

@@ -1,6 +1,7 @@
 #include "operators/part.h"
 
 #include <algorithm>
+#include <array>
 #include <functional>
 #include <map>
 #include <unordered_set>
@@ -71,11 +72,9 @@ Part main_part(const graph::Model& model, std::vector<ValueId> outputs) {
   return {std::move(inputs), std::move(steps), std::move(outputs), true};
 }
 
-Part nested_part(const graph::Model& model, const graph::Node& owner, graph::GraphId graph) {
+Part nested_part(const graph::Model& model, graph::GraphId graph) {
   const graph::Graph& body = model.graphs[graph.index];
-  std::vector<ValueId> inputs = body.inputs;
-  append(inputs, owner.captures);
-  return {mapped(inputs, [](ValueId value) { return PartInput{value}; }), live_steps(model, body, body.outputs),
+  return {mapped(body.inputs, [](ValueId value) { return PartInput{value}; }), live_steps(model, body, body.outputs),
           body.outputs};
 }
 
@@ -86,6 +85,11 @@ bool covers(const Part& general, const Part& special) {
 
 bool is_operator(const graph::Node& node, std::string_view op_type) {
   return node.domain.empty() && node.op_type == op_type;
+}
+
+bool calls_graphs(const graph::Node& node) {
+  return any_of(std::array{"If", "Loop", "Scan", "SequenceMap"},
+                [&](const char* name) { return is_operator(node, name); });
 }
 
 std::string label(const graph::Node& node) {

@@ -20,7 +20,7 @@ struct Step {
 };
 
 struct PartInput {
-  graph::ValueId value = graph::kNoValue;
+  graph::ValueId value = graph::kNoValue;  // none for a position that is left empty
   /// What holds in every run, as far as it is known.
   graph::DeclaredType type;
   /// Of a value that followed from sizes alone before a cut: for each element, its value if that is fixed.
@@ -38,13 +38,15 @@ struct Part {
 
 /// What these values of the main graph need of it. Inputs with an initializer come last.
 Part main_part(const graph::Model& model, std::vector<graph::ValueId> outputs);
-/// A subgraph of a node. It takes its own inputs, followed by what the node captures.
-Part nested_part(const graph::Model& model, const graph::Node& owner, graph::GraphId graph);
+/// A subgraph, of whose inputs nothing is known, as yet without what it captures.
+Part nested_part(const graph::Model& model, graph::GraphId graph);
 
 /// Whether a point made for `general` also serves `special`: they cut alike, and it assumes no more of the inputs.
 bool covers(const Part& general, const Part& special);
 
 bool is_operator(const graph::Node& node, std::string_view op_type);
+/// Whether it is If, Loop, Scan or SequenceMap.
+bool calls_graphs(const graph::Node& node);
 /// The node's name, or one made up for a node without.
 std::string label(const graph::Node& node);
 std::vector<graph::GraphId> subgraphs_of(const graph::Attributes& attributes);

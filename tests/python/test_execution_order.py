@@ -1,6 +1,9 @@
 """Cuts, execution points and control flow, in the sliced and the whole mode."""
 
 import itertools
+import os
+from random import Random
+from string import Template
 
 import numpy as np
 import onnx
@@ -167,6 +170,17 @@ def test_a_loop_that_slices_by_its_iteration_and_nests():
     assert check(model, {"x": random(6)}, {"x": random(11)}).summary()["compilations"] <= 4
 
 
+def test_a_body_keeps_captured_sizes_and_weights_cheap():
+    text = """(int64 trips, float[n, 32] x, float[32, 32] w) => (float[?, ?] y) <int64[1] rest = {-1}> {
+        turned = Transpose(w)  rows = Shape<end=1>(x)
+        y = Loop(trips, "", x) <body = b (int64 i, bool c, float[?, ?] v) => (bool more, float[?, ?] r) {
+            more = Identity(c)  p = MatMul(v, turned)  to = Concat<axis=0>(rows, rest)  r = Reshape(p, to) }> }"""
+    model, feed = parse(text, {"w": random(32, 32) / 6}), {"trips": np.array(3), "x": random(5, 32)}
+    summary = check(model, feed, {**feed, "x": random(9, 32)}).summary()
+    assert (summary["compilations"], summary["kernels"]) == (2, 2)
+    check(model, feed, {**feed, "w": random(32, 32, seed=1) / 6}, feed)
+
+
 def test_a_scan_output_that_changes_shape_is_an_error():
     model = parse("""(int64 trips, float[n] x) => (float[?] last, float[?, ?] y) {
         last, y = Loop(trips, "", x) <body = b (int64 i, bool c, float[?] v) => (bool more, float[?] w, float[?] s) {
@@ -237,3 +251,65 @@ def test_a_long_graph_needs_no_deep_stack():
     model = parse("(float[n] x0) => (float[n] x50000) { }")
     model.graph.node.extend(nodes)
     assert_same(open_session(model).run(None, {"x0": random(3)}), [random(3)])
+
+
+class RandomProgram:
+    """Writes a graph over float vectors, in which cuts, branches and loops follow and contain each other."""
+
+    HEAD = """(float[n] x, float[m] z, bool flag, int64[1] k) => ({}) <float[3] w = {{1, -2, 2}}, float zero = {{0}},
+        int64 two = {{2}}, int64[1] start = {{0}}, int64[1] one = {{1}}, bool yes = {{1}}> {{ {} }}"""
+    STEPS = (
+        "$y = Neg($a)",
+        "$y = Identity($a)",
+        "$y = Concat<axis=0>($a, $b)",
+        "$t = ReduceSum($b)  $y = Sub($a, $t)",
+        "$t = Concat<axis=0>($a, w)  $y = Unique($t)",
+        "$t = Greater($a, zero)  $y = Compress($a, $t)",
+        "$t = Shape($b)  $u = Add($t, one)  $y = Slice($a, start, $u)",
+        "$t = Add(k, one)  $y = Slice($a, start, $t)",
+        "$t = ReduceSum($b)  $u = Cast<to=7>($t)  $y = Slice($a, start, $u)",
+        "$y = If(flag) <$branches>",
+        "$t = Size($a)  $u = Greater($t, two)  $y = If($u) <$branches>",
+        "$t = ReduceSum<keepdims=0>($a)  $u = Greater($t, zero)  $y = If($u) <$branches>",
+        "$y = Loop(two, yes, $a) <body = $body>",
+    )
+
+    def __init__(self, seed):
+        self.generator, self.numbers = Random(seed), itertools.count()
+        values = ["x", "z", "w"]
+        text = self.steps(values, 7, depth=0)
+        self.model = parse(self.HEAD.format(", ".join(f"float[?] {name}" for name in values[-3:]), text))
+
+    def name(self):
+        return f"v{next(self.numbers)}"
+
+    def steps(self, values, count, depth):
+        return "\n".join(self.step(values, depth) for _ in range(count))
+
+    def step(self, values, depth):
+        step = self.generator.choice(self.STEPS if depth < 2 else self.STEPS[:-4])
+        words = {key: self.name() for key in "ytu"} | {key: self.generator.choice(values[-5:]) for key in "ab"}
+        if "$branches" in step:
+            branches = [self.subgraph(values, depth) for _ in range(2)]
+            graphs = [f"g () => (float[?] {result}) {{ {text} }}" for text, result in branches]
+            words["branches"] = "then_branch = {}, else_branch = {}".format(*graphs)
+        if "$body" in step:
+            i, c, v, more = (self.name() for _ in range(4))
+            text, result = self.subgraph([*values, v], depth)
+            words["body"] = f"""g (int64 {i}, bool {c}, float[?] {v}) => (bool {more}, float[?] {result}) {{
+                {more} = Identity({c})  {text} }}"""
+        values.append(words["y"])
+        return Template(step).substitute(words)
+
+    def subgraph(self, values, depth):
+        inner = list(values)
+        return self.steps(inner, 2, depth + 1), inner[-1]
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SYMFUSE_RANDOM_PROGRAMS", "8"))))
+def test_random_programs(seed):
+    def feed(run):
+        x, z = (random(size, dtype=np.int32, seed=seed).astype(np.float32) for size in (1 + run, 5 - run))
+        return {"x": x, "z": z, "flag": np.array(run % 2 == 0), "k": np.array([run])}
+
+    check(RandomProgram(seed).model, *map(feed, range(4)), options=WHOLE if seed % 2 else {})
