@@ -137,6 +137,7 @@ struct Node {
 struct Origin {
   std::string name;
   std::string description;  // for errors
+  std::string op_type;
 };
 
 struct Graph {

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+
+#include "codegen/cpu/machine_code.h"
+#include "codegen/disk_cache.h"
+#include "runtime/constant_store.h"
+
+namespace symfuse::codegen::cpu {
+
+/// Builds each distinct kernel once. Objects are keyed by a hash of their loop IR, the target and the compiler's build,
+/// are compiled in parallel, and are kept on disk. In memory, one lives as long as something uses it. Thread-safe.
+class KernelCache {
+ public:
+  KernelCache(const Target& target, DiskCache disk, int thread_count);
+
+  runtime::CpuKernels get(std::span<const loop::Graph> graphs);
+  int built() const { return built_; }
+  int from_disk() const { return from_disk_; }
+
+ private:
+  class Batch;
+
+  Target target_;
+  DiskCache disk_;
+  int thread_count_;
+  std::mutex mutex_;
+  std::map<std::string, std::weak_ptr<const runtime::CpuKernel>> kernels_;
+  std::map<std::string, std::weak_ptr<const LoadedObject>> objects_;
+  std::atomic<int> built_ = 0;
+  std::atomic<int> from_disk_ = 0;
+};
+
+/// The assembly of every group of every case.
+std::string assembly_of(const schedule::Schedule& schedule, const Target& target);
+
+}  // namespace symfuse::codegen::cpu

@@ -1,0 +1,123 @@
+#include "codegen/cpu/kernel_emitter.h"
+
+#include <llvm/IR/IntrinsicsX86.h>
+#include <llvm/IR/Module.h>
+
+#include <cstddef>
+
+#include "base/algorithm.h"
+#include "codegen/cpu/loop_nest.h"
+#include "runtime/kernel_abi.h"
+
+namespace symfuse::codegen::cpu {
+namespace {
+
+using llvm::Value;
+using loop::NodeId;
+using schedule::Stage;
+
+const sym::Expr& offset_of(const loop::Node& access) {
+  return access.is<loop::Load>() ? access.as<loop::Load>()->offset : access.as<loop::Store>()->offset;
+}
+
+Value* address_of(KernelScope& scope, NodeId access) {
+  const loop::Node& node = scope.graph[access];
+  return scope.address(node.is<loop::Load>() ? scope.graph[node.inputs[0]] : scope.target_of(access),
+                       scope.evaluate(offset_of(node)));
+}
+
+void call_microkernel(KernelScope& scope, size_t function, std::vector<Value*> arguments, bool with_table) {
+  FunctionBuilder& f = scope.f;
+  Value* table = scope.call_field(offsetof(runtime::KernelCall, microkernels), f.getPtrTy());
+  if (with_table) arguments.insert(arguments.begin(), table);
+  auto* type =
+      llvm::FunctionType::get(f.getVoidTy(), mapped(arguments, [](Value* value) { return value->getType(); }), false);
+  f.CreateCall(type, f.field(table, function, f.getPtrTy()), arguments);
+}
+
+void emit_matmul(KernelScope& scope, const Stage& stage) {
+  FunctionBuilder& f = scope.f;
+  const NodeId store = stage.stores.front();
+  const loop::Node& product = scope.graph[scope.graph[store].inputs[0]];
+  const schedule::MatmulShape& shape = stage.matmul;
+  // In the order of runtime::MatmulCall.
+  std::vector fields{address_of(scope, product.inputs[0].node), address_of(scope, product.inputs[1].node),
+                     address_of(scope, store)};
+  for (const sym::Expr& size : {shape.rows, shape.columns, shape.depth, shape.a_row_stride, shape.b_depth_stride,
+                                shape.b_panel_stride, shape.c_row_stride}) {
+    fields.push_back(scope.evaluate(size));
+  }
+  Value* call = f.slot(llvm::ArrayType::get(f.getInt64Ty(), fields.size()));
+  for (size_t k = 0; k < fields.size(); ++k) f.CreateStore(fields[k], f.field_address(call, k * sizeof(int64_t)));
+  call_microkernel(scope, offsetof(runtime::Microkernels, multiply), {call}, true);
+}
+
+void emit_transposed_copy(KernelScope& scope, const Stage& stage) {
+  const NodeId store = stage.stores.front();
+  const NodeId load = scope.graph[store].inputs[0].node;
+  const loop::AxisId row = stage.inner_axes[0];
+  const loop::AxisId column = stage.inner_axes[1];
+  const auto stride = [&](NodeId access, loop::AxisId axis) {
+    return scope.evaluate(
+        sym::coefficient_of(offset_of(scope.graph[access]), {sym::SymbolKind::Axis, axis}).value_or(0));
+  };
+  call_microkernel(scope, offsetof(runtime::Microkernels, transpose),
+                   {address_of(scope, load), stride(load, column), address_of(scope, store), stride(store, row),
+                    scope.extent(row), scope.extent(column)},
+                   false);
+}
+
+/// Loops around a call of a microkernel, which starts at the beginning of the inner axes.
+void emit_around_call(KernelScope& scope, const Stage& stage, int level) {
+  if (level < count_of(stage.loops)) {
+    scope.f.for_range(scope.f.integer(0), scope.extent(stage.loops[level]), 1, [&](Value* index) {
+      scope.bind(stage.loops[level], index, level + 1);
+      emit_around_call(scope, stage, level + 1);
+    });
+    return;
+  }
+  for (const loop::AxisId axis : stage.inner_axes) scope.bind(axis, scope.f.integer(0), 0);
+  stage.kind == Stage::Kind::Matmul ? emit_matmul(scope, stage) : emit_transposed_copy(scope, stage);
+}
+
+void emit_stage(KernelScope& scope, const Stage& stage) {
+  stage.kind == Stage::Kind::Loops ? emit_loop_nest(scope, stage) : emit_around_call(scope, stage, 0);
+}
+
+}  // namespace
+
+void emit_kernel(llvm::Module& module, const schedule::Group& group, const Target& target) {
+  llvm::Type* count = llvm::Type::getInt64Ty(module.getContext());
+  llvm::Type* pointer = llvm::PointerType::get(module.getContext(), 0);
+  FunctionBuilder f(module, kKernelFunction, {pointer, count, count, pointer});
+  KernelScope scope(f, group, target);
+  const auto tile_counts = mapped(group.grid, [&](const schedule::GridAxis& axis) { return scope.extent(axis.axis); });
+  const auto last_keys = mapped(group.stages, [&](const Stage&) { return f.variable(f.integer(-1)); });
+
+  f.for_range(f.argument(1), f.argument(2), 1, [&](Value* task) {
+    for (size_t k = group.grid.size(); k-- > 0;) {
+      scope.bind(group.grid[k].axis, k == 0 ? task : f.CreateURem(task, tile_counts[k]), 0);
+      if (k > 0) task = f.CreateUDiv(task, tile_counts[k]);
+    }
+    for (size_t k = 0; k < group.stages.size(); ++k) {
+      const Stage& stage = group.stages[k];
+      if (!stage.refresh_axes) {
+        emit_stage(scope, stage);
+        continue;
+      }
+      sym::Expr tile;
+      for (const loop::AxisId axis : *stage.refresh_axes)
+        tile = tile * group.impl.axis(axis).size + group.impl.axis(axis).index();
+      Value* key = scope.evaluate(tile);
+      f.when(f.CreateICmpNE(key, f.get(last_keys[k])), [&] { emit_stage(scope, stage); });
+      f.CreateStore(key, last_keys[k]);
+    }
+  });
+  // On x86, streaming stores are not ordered with the signal that the task is done.
+  if (scope.streams() != nullptr && target.instruction_set != InstructionSet::Neon) {
+    f.when(scope.streams(), [&] { f.CreateIntrinsic(llvm::Intrinsic::x86_sse_sfence, {}, {}); });
+  }
+  f.CreateRetVoid();
+}
+
+}  // namespace symfuse::codegen::cpu

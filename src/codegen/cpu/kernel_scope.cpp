@@ -1,0 +1,137 @@
+#include "codegen/cpu/kernel_scope.h"
+
+#include <algorithm>
+#include <cstddef>
+
+#include "base/algorithm.h"
+#include "base/error.h"
+#include "codegen/cpu/elementwise.h"
+#include "runtime/kernel_abi.h"
+
+namespace symfuse::codegen::cpu {
+
+using llvm::Value;
+using sym::AtomKind;
+using sym::SymbolKind;
+
+KernelScope::KernelScope(FunctionBuilder& builder, const schedule::Group& group, const Target& target)
+    : f(builder),
+      group(group),
+      graph(group.impl),
+      target(target),
+      varying(loop::varying_axes(graph)),
+      consumers_(loop::consumers_of(graph)) {
+  Value* sizes = call_field(offsetof(runtime::KernelCall, sizes), f.getPtrTy());
+  for (size_t k = 0; k < graph.sizes.size(); ++k) sizes_.push_back(f.field(sizes, k * sizeof(int64_t), f.getInt64Ty()));
+  Value* arrays = call_field(offsetof(runtime::KernelCall, arrays), f.getPtrTy());
+  for (size_t k = 0; k < group.inputs.size() + group.outputs.size(); ++k)
+    arrays_.push_back(f.field(arrays, k * sizeof(void*), f.getPtrTy()));
+  for (const sym::Expr& offset : group.scratch_offsets)
+    scratch_.push_back(f.CreateGEP(f.getInt8Ty(), f.argument(3), evaluate(offset)));
+  if (group.may_stream)
+    streams_ = f.CreateIsNotNull(call_field(offsetof(runtime::KernelCall, streams), f.getInt64Ty()));
+}
+
+llvm::Type* KernelScope::memory_type(DType dtype) const {
+  return dtype == DType::Bool ? f.getInt8Ty() : register_type(f.getContext(), dtype);
+}
+
+Value* KernelScope::address(const loop::Node& array, Value* offset) {
+  Value* start = nullptr;
+  if (const auto* data = array.as<loop::Data>()) start = arrays_[data->index];
+  if (const auto* output = array.as<loop::Output>()) start = arrays_[group.inputs.size() + output->index];
+  if (const auto* workspace = array.as<loop::Workspace>()) start = scratch_[workspace->buffer];
+  return f.CreateGEP(memory_type(array.dtype), start, offset);
+}
+
+void KernelScope::match_shapes(Value*& a, Value*& b) {
+  if (const auto* vector =
+          llvm::dyn_cast<llvm::FixedVectorType>(a->getType()->isVectorTy() ? a->getType() : b->getType())) {
+    a = f.spread(a, static_cast<int>(vector->getNumElements()));
+    b = f.spread(b, static_cast<int>(vector->getNumElements()));
+  }
+}
+
+Value* KernelScope::evaluate(const sym::Expr& expr, llvm::ArrayRef<Value*> indirect) {
+  std::vector<std::pair<int, const sym::Term*>> terms;
+  for (const sym::Term& term : expr.terms()) {
+    int depth = -1;
+    for (const sym::AtomPtr& factor : term.factors) {
+      if (!factor->uses_index()) continue;
+      depth = std::max(depth, 0);
+      for (const auto& [axis, binding] : axes_) {
+        if (factor->uses(sym::Symbol{SymbolKind::Axis, axis})) depth = std::max(depth, binding.depth);
+      }
+    }
+    terms.emplace_back(depth, &term);
+  }
+  std::stable_sort(terms.begin(), terms.end(), [](const auto& a, const auto& b) { return a.first < b.first; });
+  Value* sum = f.integer(expr.constant_term());
+  for (const auto& [depth, term] : terms) {
+    Value* product = f.integer(term->coefficient);
+    for (const sym::AtomPtr& factor : term->factors) {
+      Value* value = atom(*factor, indirect);
+      match_shapes(product, value);
+      product = f.CreateMul(product, value);
+    }
+    match_shapes(sum, product);
+    sum = f.CreateAdd(sum, product);
+  }
+  return sum;
+}
+
+Value* KernelScope::evaluate_lanes(const sym::Expr& expr, loop::AxisId axis, int lanes,
+                                   llvm::ArrayRef<Value*> indirect) {
+  Binding& binding = axes_.at(axis);
+  Value* first = binding.value;
+  binding.value = f.CreateAdd(f.spread(first, lanes), f.lane_numbers(f.getInt64Ty(), lanes));
+  Value* result = evaluate(expr, indirect);
+  binding.value = first;
+  return f.spread(result, lanes);
+}
+
+Value* KernelScope::atom(const sym::Atom& atom, llvm::ArrayRef<Value*> indirect) {
+  if (atom.kind == AtomKind::Symbol) {
+    if (atom.symbol.kind == SymbolKind::Size) return sizes_[atom.symbol.id];
+    if (atom.symbol.kind == SymbolKind::Indirect) return indirect[atom.symbol.id];
+    const auto bound = axes_.find(atom.symbol.id);
+    ensure(bound != axes_.end(), "an axis is used inside its loop");
+    return bound->second.value;
+  }
+  if (atom.kind == AtomKind::Apply)
+    fail(ErrorCode::Unsupported, "an index expression may not apply {}", info(atom.function.op).name);
+  Value* a = evaluate(atom.operands[0], indirect);
+  Value* b = evaluate(atom.operands[1], indirect);
+  match_shapes(a, b);
+  if (atom.kind == AtomKind::Min) return f.smaller(a, b);
+  return atom.kind == AtomKind::Max ? f.larger(a, b) : divide(atom, a, b);
+}
+
+Value* KernelScope::divide(const sym::Atom& atom, Value* a, Value* b) {
+  llvm::Type* type = a->getType();
+  const sym::Range dividend = atom.operands[0].range();
+  const sym::Range divisor = atom.operands[1].range();
+  Value* quotient = nullptr;
+  const int64_t fixed = atom.operands[1].constant().value_or(0);
+  if (fixed > 0 && llvm::isPowerOf2_64(fixed)) {
+    quotient = f.CreateAShr(a, llvm::Log2_64(fixed));
+  } else if (dividend.low >= 0 && divisor.low >= 0) {
+    // Code outside an empty loop may see a divisor of 0.
+    b = divisor.low > 0 ? b : f.larger(b, llvm::ConstantInt::get(type, 1));
+    if (type->isVectorTy() && !atom.uses(SymbolKind::Indirect)) {
+      // No vector instruction divides integers. Positions in memory are far below 2^53, so doubles give the exact
+      // floor.
+      llvm::Type* real = type->getWithNewType(f.getDoubleTy());
+      quotient = f.CreateFreeze(f.CreateFPToSI(f.CreateFDiv(f.CreateSIToFP(a, real), f.CreateSIToFP(b, real)), type));
+    } else {
+      quotient = f.CreateUDiv(a, b);
+    }
+  } else {
+    Value* remainder = emit_elementwise(f, target, {ScalarOp::Mod, DType::Int64, DType::Int64}, {a, b});
+    if (atom.kind == AtomKind::Mod) return remainder;
+    quotient = emit_elementwise(f, target, {ScalarOp::Div, DType::Int64, DType::Int64}, {f.CreateSub(a, remainder), b});
+  }
+  return atom.kind == AtomKind::Mod ? f.CreateSub(a, f.CreateMul(quotient, b)) : quotient;
+}
+
+}  // namespace symfuse::codegen::cpu

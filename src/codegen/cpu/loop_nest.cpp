@@ -1,0 +1,280 @@
+#include "codegen/cpu/loop_nest.h"
+
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <set>
+
+#include "base/algorithm.h"
+#include "codegen/cpu/elementwise.h"
+#include "codegen/cpu/node_emitter.h"
+#include "loop/rewrite.h"
+
+namespace symfuse::codegen::cpu {
+namespace {
+
+using llvm::Value;
+using loop::AxisId;
+using loop::Node;
+using loop::NodeId;
+
+/// A fixed loop of up to this many vectors is written out if that turns its conditions into constants.
+constexpr int64_t kMostUnrolledVectors = 16;
+
+ScalarOp combiner_of(const Node& reduction) {
+  switch (reduction.as<loop::Reduce>()->kind) {
+    case loop::Reduction::Product: return ScalarOp::Mul;
+    case loop::Reduction::Min: return ScalarOp::Min;
+    case loop::Reduction::Max: return ScalarOp::Max;
+    case loop::Reduction::All: return ScalarOp::And;
+    case loop::Reduction::Any: return ScalarOp::Or;
+    default: return ScalarOp::Add;
+  }
+}
+
+class LoopNest {
+ public:
+  LoopNest(KernelScope& scope, const schedule::Stage& stage)
+      : scope_(scope),
+        f_(scope.f),
+        graph_(scope.graph),
+        stage_(stage),
+        loops_(stage.loops),
+        nodes_(scope, stage.vector_axis),
+        width_(scope.target.float_lanes()),
+        at_level_(loops_.size() + 1) {
+    std::set<NodeId> all;
+    for (const NodeId store : stage.stores) {
+      for (const NodeId node : loop::cone_of(graph_, store)) all.insert(node);
+      const Node& value = graph_[graph_[store].inputs[0]];
+      (value.is<loop::Reduce>() ? totals_ : stores_).push_back(store);
+      for (const AxisId axis : value.reduced_axes()) first_reduced_ = std::min(first_reduced_, index_of(loops_, axis));
+    }
+    for (const NodeId id : all) {
+      const Node& node = graph_[id];
+      if (node.is_array() || node.is<loop::Store, loop::Reduce>()) continue;
+      int level = 0;
+      for (const AxisId axis : scope.varying[id]) level = std::max(level, index_of(loops_, axis) + 1);
+      at_level_[level].push_back(id);
+      const bool tests =
+          node.is<loop::Predicate>() || (node.is<loop::Load>() && !node.as<loop::Load>()->conditions.empty());
+      has_lane_conditions_ = has_lane_conditions_ || (tests && nodes_.is_vector(id));
+    }
+    if (stage.vector_axis != loop::kNoAxis) fixed_length_ = graph_.axis(stage.vector_axis).size.constant();
+    unroll_ = stage.unroll;
+    if (fixed_length_) {
+      unroll_ =
+          is_written_out()
+              ? 1
+              : static_cast<int>(std::bit_floor<uint64_t>(std::clamp<int64_t>(*fixed_length_ / width_, 1, unroll_)));
+    }
+  }
+
+  /// Emits what belongs inside the first `level` loops.
+  void emit_level(int level) {
+    for (const NodeId node : at_level_[level]) nodes_.emit(node);
+    if (level == first_reduced_) begin_reductions();
+    if (level == count_of(loops_)) {
+      for (const NodeId total : totals_) accumulate(total);
+      for (const NodeId store : stores_) nodes_.store(store, nodes_[graph_[store].inputs[0]]);
+    } else if (loops_[level] == stage_.vector_axis) {
+      stage_.reduction_block > 0 ? emit_blocks(level) : emit_vector_loop(level);
+    } else {
+      emit_scalar_loop(level);
+    }
+    if (level == first_reduced_) finish_reductions();
+  }
+
+ private:
+  bool is_written_out() const {
+    return has_lane_conditions_ && fixed_length_ && *fixed_length_ <= kMostUnrolledVectors * width_;
+  }
+
+  void enter(int level, Value* index) {
+    scope_.bind(loops_[level], index, level + 1);
+    emit_level(level + 1);
+  }
+
+  void emit_scalar_loop(int level) {
+    Value* begin = f_.integer(0);
+    Value* end = scope_.extent(loops_[level]);
+    if (block_start_ != nullptr && level == first_reduced_) {
+      begin = block_start_;
+      end = f_.smaller(end, f_.CreateAdd(begin, f_.integer(stage_.reduction_block)));
+    }
+    f_.for_range(begin, end, 1, [&](Value* index) { enter(level, index); });
+  }
+
+  /// At least one block runs, so that an empty reduction still leaves its identity.
+  void emit_blocks(int level) {
+    Value* steps = f_.larger(scope_.extent(loops_[first_reduced_]), f_.integer(1));
+    f_.for_range(f_.integer(0), steps, stage_.reduction_block, [&](Value* start) {
+      block_start_ = start;
+      emit_vector_loop(level);
+    });
+  }
+
+  void emit_body(int level, Value* index, Lanes lanes) {
+    nodes_.set_lanes(lanes);
+    enter(level, index);
+    nodes_.set_lanes({});
+  }
+
+  /// Whole vectors from `begin` on, `count` lanes at a time; returns where they end.
+  Value* emit_whole_vectors(int level, Value* begin, Value* end, int count) {
+    Value* last = f_.CreateAdd(begin, f_.CreateAnd(f_.CreateSub(end, begin), f_.integer(-count)));
+    f_.for_range(begin, last, count, [&](Value* index) { emit_body(level, index, {count}); });
+    return last;
+  }
+
+  void emit_masked_vectors(int level, Value* begin, Value* end) {
+    f_.for_range(begin, end, width_, [&](Value* index) {
+      emit_body(level, index, {width_, f_.first_lanes(f_.CreateSub(end, index), width_)});
+    });
+  }
+
+  /// How many elements come before the first whole vector of a streamed output; null if nothing is streamed.
+  Value* streaming_head(int level, Value* length) {
+    if (level + 1 != count_of(loops_) ||
+        (fixed_length_ && (*fixed_length_ % width_ == 0 || *fixed_length_ < 16LL * width_)))
+      return nullptr;
+    scope_.bind(loops_[level], f_.integer(0), level + 1);
+    for (const NodeId store : stores_) {
+      Value* address = nodes_.streamable_address(store);
+      if (address == nullptr) continue;
+      Value* gap =
+          f_.CreateAnd(f_.CreateNeg(f_.CreatePtrToInt(address, f_.getInt64Ty())), scope_.target.vector_bytes - 1);
+      Value* head = f_.CreateUDiv(gap, f_.integer(static_cast<int64_t>(element_size(graph_[store].dtype))));
+      Value* worthwhile = f_.CreateAnd(scope_.streams(), f_.CreateICmpSGT(length, f_.integer(8LL * width_)));
+      return f_.CreateSelect(worthwhile, head, f_.integer(0));
+    }
+    return nullptr;
+  }
+
+  void emit_vector_loop(int level) {
+    Value* length = scope_.extent(loops_[level]);
+    if (is_written_out()) {
+      for (int64_t start = 0; start < fixed_length_; start += width_) {
+        emit_body(
+            level, f_.integer(start),
+            {width_, start + width_ > fixed_length_ ? f_.first_lanes(f_.CreateSub(length, f_.integer(start)), width_)
+                                                    : nullptr});
+      }
+      return;
+    }
+    const auto emit_middle = [&](Value* begin) {
+      Value* done = emit_whole_vectors(level, begin, length, unroll_ * width_);
+      const bool masks_suffice = scope_.target.has_cheap_masks && !fixed_length_;
+      return unroll_ == 1 || masks_suffice ? done : emit_whole_vectors(level, done, length, width_);
+    };
+    Value* head = streaming_head(level, length);
+    if (head == nullptr) {
+      emit_masked_vectors(level, emit_middle(f_.integer(0)), length);
+      return;
+    }
+    // One copy of the masked body serves the head and then the tail.
+    llvm::AllocaInst* begin = f_.variable(f_.integer(0));
+    llvm::AllocaInst* end = f_.variable(head);
+    f_.repeat([&] {
+      Value* reached = f_.get(end);
+      emit_masked_vectors(level, f_.get(begin), reached);
+      Value* unfinished = f_.CreateICmpSLT(reached, length);
+      f_.when(unfinished, [&] { f_.CreateStore(emit_middle(reached), begin); });
+      f_.CreateStore(length, end);
+      return unfinished;
+    });
+  }
+
+  const Node& reduction_of(NodeId total) const { return graph_[graph_[total].inputs[0]]; }
+
+  Value* combine(const Node& reduction, Value* a, Value* b) {
+    return emit_elementwise(f_, scope_.target, {combiner_of(reduction), reduction.dtype, reduction.dtype}, {a, b});
+  }
+
+  void begin_reductions() {
+    // Where the vector loop is inside the reduction, each length of its body has sums of its own.
+    std::set<int> lengths{nodes_.lanes().count};
+    if (index_of(loops_, stage_.vector_axis) >= first_reduced_) {
+      lengths = {unroll_ * width_};
+      if (!fixed_length_ || *fixed_length_ % (int64_t{unroll_} * width_) != 0 || stage_.stores.size() > totals_.size())
+        lengths.insert(width_);
+    }
+    sums_.clear();
+    for (const NodeId total : totals_) {
+      const Node& reduction = reduction_of(total);
+      Value* identity = scalar_constant(f_.getContext(), reduction_identity(combiner_of(reduction), reduction.dtype),
+                                        reduction.dtype);
+      for (const int length : lengths)
+        sums_[total][length] = f_.variable(length == 0 ? identity : f_.spread(identity, length));
+    }
+  }
+
+  void accumulate(NodeId total) {
+    const Node& reduction = reduction_of(total);
+    const Lanes lanes = nodes_.lanes();
+    const auto operand = [&](loop::Edge edge) {
+      return lanes.count == 0 ? nodes_[edge] : f_.spread(nodes_[edge], lanes.count);
+    };
+    llvm::AllocaInst* sum = sums_.at(total).at(lanes.count);
+    Value* before = f_.get(sum);
+    const Node& term = graph_[reduction.inputs[0]];
+    const bool sums_products = combiner_of(reduction) == ScalarOp::Add && is_float(reduction.dtype) &&
+                               term.is<loop::Compute>() && term.as<loop::Compute>()->op == ScalarOp::Mul;
+    Value* after = sums_products ? emit_fma(f_, scope_.target, operand(term.inputs[0]), operand(term.inputs[1]), before)
+                                 : combine(reduction, before, operand(reduction.inputs[0]));
+    f_.CreateStore(
+        lanes.mask != nullptr && !nodes_.is_vector(total) ? f_.CreateSelect(lanes.mask, after, before) : after, sum);
+  }
+
+  Value* fold_halves(const Node& reduction, Value* value, int length, int wanted) {
+    for (; length > wanted; length /= 2) {
+      value = combine(reduction, f_.CreateShuffleVector(value, iota_range(0, length / 2)),
+                      f_.CreateShuffleVector(value, iota_range(length / 2, length)));
+    }
+    return value;
+  }
+
+  void finish_reductions() {
+    const bool across_lanes = index_of(loops_, stage_.vector_axis) >= first_reduced_;
+    for (const NodeId total : totals_) {
+      const Node& reduction = reduction_of(total);
+      Value* result = nullptr;
+      for (const auto& [length, sum] : sums_.at(total)) {
+        Value* part = across_lanes ? fold_halves(reduction, f_.get(sum), length, width_) : f_.get(sum);
+        result = result == nullptr ? part : combine(reduction, result, part);
+      }
+      if (across_lanes) {
+        Value* pair = fold_halves(reduction, result, width_, 2);
+        result = combine(reduction, f_.CreateExtractElement(pair, uint64_t{0}), f_.CreateExtractElement(pair, 1));
+      }
+      if (block_start_ != nullptr) {
+        result = f_.CreateSelect(f_.CreateIsNull(block_start_), result,
+                                 combine(reduction, nodes_.stored_value(total), result));
+      }
+      nodes_.store(total, result);
+    }
+  }
+
+  KernelScope& scope_;
+  FunctionBuilder& f_;
+  const loop::Graph& graph_;
+  const schedule::Stage& stage_;
+  const std::vector<AxisId>& loops_;
+  NodeEmitter nodes_;
+  int width_;
+  int unroll_ = 1;
+  std::optional<int64_t> fixed_length_;
+  bool has_lane_conditions_ = false;
+  std::vector<std::vector<NodeId>> at_level_;
+  std::vector<NodeId> stores_;  // of elements
+  std::vector<NodeId> totals_;  // stores of reductions
+  int first_reduced_ = INT32_MAX;
+  Value* block_start_ = nullptr;
+  std::map<NodeId, std::map<int, llvm::AllocaInst*>> sums_;  // by store and number of lanes
+};
+
+}  // namespace
+
+void emit_loop_nest(KernelScope& scope, const schedule::Stage& stage) { LoopNest(scope, stage).emit_level(0); }
+
+}  // namespace symfuse::codegen::cpu

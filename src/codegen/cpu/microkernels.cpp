@@ -1,0 +1,152 @@
+#include "codegen/cpu/microkernels.h"
+
+#include <llvm/IR/Module.h>
+
+#include <vector>
+
+#include "base/format.h"
+#include "codegen/cpu/elementwise.h"
+#include "codegen/cpu/function_builder.h"
+#include "schedule/schedule.h"
+
+namespace symfuse::codegen::cpu {
+namespace {
+
+using llvm::Value;
+
+constexpr int kCacheLine = 64;
+
+void emit_block(llvm::Module& module, const Target& target, int rows, int vectors) {
+  llvm::Type* count = llvm::Type::getInt64Ty(module.getContext());
+  llvm::Type* pointer = llvm::PointerType::get(module.getContext(), 0);
+  FunctionBuilder f(module, block_function(rows, vectors),
+                    {count, pointer, count, pointer, count, pointer, count, count, pointer, count});
+  Value* depth = f.argument(0);
+  Value* a = f.argument(1);
+  Value* a_row_stride = f.argument(2);
+  llvm::AllocaInst* b = f.variable(f.argument(3));
+  Value* b_depth_stride = f.argument(4);
+  Value* c = f.argument(5);
+  Value* c_row_stride = f.argument(6);
+  Value* accumulate = f.argument(7);
+  llvm::AllocaInst* ahead = f.variable(f.argument(8));
+  Value* ahead_step = f.argument(9);
+
+  const int lanes = target.float_lanes();
+  llvm::Type* vector = llvm::FixedVectorType::get(f.getFloatTy(), lanes);
+  const auto at = [&](Value* base, Value* offset) { return f.CreateGEP(f.getFloatTy(), base, offset); };
+  const auto row_of = [&](Value* base, Value* stride, int row) {
+    return at(base, f.CreateMul(stride, f.integer(row)));
+  };
+  std::vector<llvm::AllocaInst*> sums(static_cast<size_t>(rows) * vectors);
+  for (auto& sum : sums) sum = f.variable(llvm::Constant::getNullValue(vector));
+  const auto for_each_sum = [&](const auto& visit) {
+    for (int k = 0; k < rows * vectors; ++k)
+      visit(sums[k], at(row_of(c, c_row_stride, k / vectors), f.integer(int64_t{k % vectors} * lanes)));
+  };
+
+  const schedule::RegisterBlock full = schedule::register_block(target);
+  const auto step = [&](Value* k) {
+    std::vector<Value*> weights(vectors);
+    for (int v = 0; v < vectors; ++v) weights[v] = f.load_lanes(vector, at(f.get(b), f.integer(int64_t{v} * lanes)));
+    f.CreateStore(at(f.get(b), b_depth_stride), b);
+    for (int line = 0; line == 0 || line < vectors * target.vector_bytes / 2; line += kCacheLine) {
+      f.prefetch(f.field_address(f.get(ahead), line), 2);
+    }
+    f.CreateStore(f.CreateGEP(f.getInt8Ty(), f.get(ahead), ahead_step), ahead);
+    for (int row = 0; row < rows; ++row) {
+      Value* x = f.spread(f.load_lanes(f.getFloatTy(), at(row_of(a, a_row_stride, row), k)), lanes);
+      for (int v = 0; v < vectors; ++v) {
+        llvm::AllocaInst* sum = sums[row * vectors + v];
+        f.CreateStore(emit_fma(f, target, x, weights[v], f.get(sum)), sum);
+      }
+    }
+  };
+  // Only the blocks that do nearly all the work are worth the time that unrolling takes to compile.
+  const int unroll = rows + 1 >= full.rows && vectors == full.vectors ? 4 : 1;
+  Value* unrolled = f.CreateAnd(depth, f.integer(unroll > 1 ? -unroll : 0));
+  if (unroll > 1) {
+    f.for_range(f.integer(0), unrolled, unroll, [&](Value* k) {
+      for (int more = 0; more < unroll; ++more) step(f.CreateNSWAdd(k, f.integer(more)));
+    });
+  }
+  f.for_range(unrolled, depth, 1, step);
+  // Adding at the end hides the wait for C, and sums long products in blocks, which is more accurate.
+  f.when(f.CreateIsNotNull(accumulate), [&] {
+    for_each_sum([&](llvm::AllocaInst* sum, Value* address) {
+      f.CreateStore(f.CreateFAdd(f.get(sum), f.load_lanes(vector, address)), sum);
+    });
+  });
+  for_each_sum([&](llvm::AllocaInst* sum, Value* address) { f.store_lanes(f.get(sum), address); });
+  f.CreateRetVoid();
+}
+
+/// Swaps ever larger squares across the diagonal.
+void transpose_in_registers(FunctionBuilder& f, std::vector<Value*>& rows) {
+  const int lanes = static_cast<int>(rows.size());
+  for (int size = 1; size < lanes; size *= 2) {
+    std::vector<int> low(lanes);
+    std::vector<int> high(lanes);
+    for (int lane = 0; lane < lanes; ++lane) {
+      low[lane] = (lane & size) != 0 ? lanes + lane - size : lane;
+      high[lane] = low[lane] + size;
+    }
+    for (int row = 0; row < lanes; ++row) {
+      if ((row & size) != 0) continue;
+      Value* first = rows[row];
+      rows[row] = f.CreateShuffleVector(first, rows[row + size], low);
+      rows[row + size] = f.CreateShuffleVector(first, rows[row + size], high);
+    }
+  }
+}
+
+}  // namespace
+
+std::string block_function(int rows, int vectors) { return format("block_{}x{}", rows, vectors); }
+
+void emit_matmul_blocks(llvm::Module& module, const Target& target, int vectors) {
+  for (int rows = 1; rows <= schedule::register_block(target).rows; ++rows) emit_block(module, target, rows, vectors);
+}
+
+void emit_transpose(llvm::Module& module, const Target& target) {
+  llvm::Type* count = llvm::Type::getInt64Ty(module.getContext());
+  llvm::Type* pointer = llvm::PointerType::get(module.getContext(), 0);
+  FunctionBuilder f(module, kTransposeFunction, {pointer, count, pointer, count, count, count});
+  const int lanes = target.float_lanes();
+  llvm::Type* vector = llvm::FixedVectorType::get(f.getFloatTy(), lanes);
+  const auto at = [&](unsigned array, Value* major, int more, Value* minor) {
+    Value* offset = f.CreateAdd(f.CreateMul(f.CreateAdd(major, f.integer(more)), f.argument(array + 1)), minor);
+    return f.CreateGEP(f.getFloatTy(), f.argument(array), offset);
+  };
+  f.for_range(f.integer(0), f.argument(5), lanes, [&](Value* column) {
+    f.for_range(f.integer(0), f.argument(4), lanes, [&](Value* row) {
+      Value* rows_left = f.CreateSub(f.argument(4), row);
+      Value* columns_left = f.CreateSub(f.argument(5), column);
+      std::vector<Value*> block(lanes);
+      const auto whole = [&] {
+        for (int k = 0; k < lanes; ++k) block[k] = f.load_lanes(vector, at(0, column, k, row));
+        transpose_in_registers(f, block);
+        for (int k = 0; k < lanes; ++k) f.store_lanes(block[k], at(2, row, k, column));
+      };
+      const auto partial = [&] {
+        Value* row_mask = f.first_lanes(rows_left, lanes);
+        Value* column_mask = f.first_lanes(columns_left, lanes);
+        for (int k = 0; k < lanes; ++k) {
+          llvm::AllocaInst* line = f.variable(llvm::Constant::getNullValue(vector));
+          f.when(f.CreateICmpSLT(f.integer(k), columns_left),
+                 [&] { f.CreateStore(f.load_lanes(vector, at(0, column, k, row), row_mask), line); });
+          block[k] = f.get(line);
+        }
+        transpose_in_registers(f, block);
+        for (int k = 0; k < lanes; ++k) {
+          f.when(f.CreateICmpSLT(f.integer(k), rows_left),
+                 [&] { f.store_lanes(block[k], at(2, row, k, column), column_mask); });
+        }
+      };
+      f.when(f.CreateICmpSGE(f.smaller(rows_left, columns_left), f.integer(lanes)), whole, partial);
+    });
+  });
+  f.CreateRetVoid();
+}
+
+}  // namespace symfuse::codegen::cpu

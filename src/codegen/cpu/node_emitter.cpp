@@ -1,0 +1,225 @@
+#include "codegen/cpu/node_emitter.h"
+
+#include <cstddef>
+
+#include "base/algorithm.h"
+#include "base/error.h"
+#include "codegen/cpu/elementwise.h"
+#include "runtime/kernel_abi.h"
+
+namespace symfuse::codegen::cpu {
+namespace {
+
+using llvm::Value;
+using loop::Node;
+using loop::NodeId;
+using sym::Expr;
+
+/// Up to this stride, loading everything and picking lanes beats a gather.
+constexpr int64_t kMostShuffledStride = 4;
+constexpr int64_t kMostNarrowStride = 1 << 20;
+
+bool is_vector_value(const Value* value) { return value->getType()->isVectorTy(); }
+
+}  // namespace
+
+bool NodeEmitter::is_vector(NodeId id) const { return contains(scope_.varying[id], vector_axis_); }
+
+std::vector<Value*> NodeEmitter::indirect_values(const Node& node, size_t first) const {
+  return mapped(std::span(node.inputs).subspan(first), [&](loop::Edge input) { return (*this)[input]; });
+}
+
+std::optional<int64_t> NodeEmitter::lane_stride(const Expr& expr, llvm::ArrayRef<Value*> indirect) const {
+  if (any_of(expr.symbols(sym::SymbolKind::Indirect), [&](int k) { return is_vector_value(indirect[k]); }))
+    return std::nullopt;
+  const auto stride = sym::coefficient_of(expr, {sym::SymbolKind::Axis, vector_axis_});
+  return stride ? stride->constant() : std::nullopt;
+}
+
+Value* NodeEmitter::both(Value* a, Value* b) {
+  if (a == nullptr || b == nullptr) return a == nullptr ? b : a;
+  if (is_vector_value(a) == is_vector_value(b)) return f_.CreateAnd(a, b);
+  return f_.CreateAnd(f_.spread(a, lanes_.count), f_.spread(b, lanes_.count));
+}
+
+/// Null if there are no conditions.
+Value* NodeEmitter::all_hold(const std::vector<Expr>& conditions, llvm::ArrayRef<Value*> indirect) {
+  Value* uniform = nullptr;
+  Value* by_lane = nullptr;
+  for (const Expr& condition : conditions) {
+    const auto stride = lane_stride(condition, indirect);
+    if (stride == 0) {
+      uniform = both(uniform, f_.CreateIsNotNeg(scope_.evaluate(condition, indirect)));
+    } else if (stride && std::abs(*stride) < kMostNarrowStride) {
+      // Far from zero all lanes agree, so 32 bits are enough.
+      constexpr int64_t kFar = int64_t{1} << 30;
+      Value* first = f_.larger(f_.smaller(scope_.evaluate(condition, indirect), f_.integer(kFar)), f_.integer(-kFar));
+      Value* lanes = f_.spread(f_.CreateTrunc(first, f_.getInt32Ty()), lanes_.count);
+      by_lane = both(by_lane, f_.CreateICmpSGE(lanes, f_.lane_numbers(f_.getInt32Ty(), lanes_.count, -*stride)));
+    } else {
+      by_lane =
+          both(by_lane, f_.CreateIsNotNeg(scope_.evaluate_lanes(condition, vector_axis_, lanes_.count, indirect)));
+    }
+  }
+  return both(uniform, by_lane);
+}
+
+Value* NodeEmitter::from_memory(Value* value, DType dtype) {
+  return dtype == DType::Bool ? f_.CreateIsNotNull(value) : value;
+}
+
+Value* NodeEmitter::lane_addresses(const Node& array, const Expr& offset, llvm::ArrayRef<Value*> indirect) {
+  const auto stride = lane_stride(offset, indirect);
+  if (!stride || std::abs(*stride) >= kMostNarrowStride) {
+    return scope_.address(array, scope_.evaluate_lanes(offset, vector_axis_, lanes_.count, indirect));
+  }
+  return f_.CreateGEP(scope_.memory_type(array.dtype), scope_.address(array, scope_.evaluate(offset, indirect)),
+                      f_.lane_numbers(f_.getInt32Ty(), lanes_.count, *stride));
+}
+
+Value* NodeEmitter::load_vector(const Node& array, const Expr& offset, llvm::ArrayRef<Value*> indirect, Value* mask) {
+  const int lanes = lanes_.count;
+  llvm::Type* element = scope_.memory_type(array.dtype);
+  llvm::Type* vector = llvm::FixedVectorType::get(element, lanes);
+  // Vectors start at multiples of their length inside a panel of packed weights, so each lies in one piece.
+  const bool in_panel = array.is<loop::Data>() && array.as<loop::Data>()->constant && !lane_stride(offset, indirect);
+  const int64_t stride = in_panel ? 1 : lane_stride(offset, indirect).value_or(INT64_MAX);
+  const auto first = [&](int64_t shift) { return scope_.address(array, scope_.evaluate(offset + shift, indirect)); };
+  if (stride == 1) return f_.load_lanes(vector, first(0), mask);
+  if (stride == -1) {
+    return f_.CreateVectorReverse(
+        f_.load_lanes(vector, first(1 - lanes), mask == nullptr ? nullptr : f_.CreateVectorReverse(mask)));
+  }
+  llvm::Type* flags = llvm::FixedVectorType::get(f_.getInt1Ty(), lanes);
+  if (mask == nullptr) mask = llvm::Constant::getAllOnesValue(flags);
+  const bool has_masked_loads =
+      scope_.target.has_cheap_masks || (scope_.target.vector_bytes >= 32 && element_size(array.dtype) >= 4);
+  if (stride < 2 || stride > kMostShuffledStride || stride == 3 || !has_masked_loads) {
+    return f_.CreateMaskedGather(vector, lane_addresses(array, offset, indirect), llvm::Align(1), mask,
+                                 llvm::Constant::getNullValue(vector));
+  }
+  const int span = lanes * static_cast<int>(stride);
+  const auto wanted =
+      mapped(iota_range(0, span), [&](int k) { return k % stride == 0 ? static_cast<int>(k / stride) : lanes; });
+  Value* all = f_.load_lanes(llvm::FixedVectorType::get(element, span), first(0),
+                             f_.CreateShuffleVector(mask, llvm::Constant::getNullValue(flags), wanted));
+  return f_.CreateShuffleVector(all, mapped(iota_range(0, lanes), [&](int k) { return static_cast<int>(k * stride); }));
+}
+
+Value* NodeEmitter::load(NodeId id) {
+  const Node& node = graph_[id];
+  const auto& load = *node.as<loop::Load>();
+  const Node& array = graph_[node.inputs[0]];
+  const auto indirect = indirect_values(node, 1);
+  Value* wanted = all_hold(load.conditions, indirect);
+  if (is_vector(id)) {
+    Value* mask = both(wanted, lanes_.mask);
+    return load_vector(array, load.offset, indirect, mask == nullptr ? nullptr : f_.spread(mask, lanes_.count));
+  }
+  llvm::Type* element = scope_.memory_type(node.dtype);
+  Value* address = scope_.address(array, scope_.evaluate(load.offset, indirect));
+  if (wanted == nullptr) return f_.load_lanes(element, address);
+  llvm::AllocaInst* value = f_.variable(llvm::Constant::getNullValue(element));
+  f_.when(wanted, [&] { f_.CreateStore(f_.load_lanes(element, address), value); });
+  return f_.get(value);
+}
+
+Value* NodeEmitter::scalar_value(NodeId id) {
+  const Node& node = graph_[id];
+  const Expr& expr = node.as<loop::ScalarValue>()->value;
+  if (expr.is_constant()) return scalar_constant(f_.getContext(), expr.constant_term(), node.dtype);
+  const auto indirect = indirect_values(node, 0);
+  Value* value = is_vector(id) ? scope_.evaluate_lanes(expr, vector_axis_, lanes_.count, indirect)
+                               : scope_.evaluate(expr, indirect);
+  const DType held = is_float(node.dtype) ? DType::Float64 : DType::Int64;
+  if (held == DType::Float64) value = f_.CreateBitCast(value, value->getType()->getWithNewType(f_.getDoubleTy()));
+  return held == node.dtype ? value : emit_elementwise(f_, scope_.target, {ScalarOp::Cast, held, node.dtype}, {value});
+}
+
+Value* NodeEmitter::checked_index(NodeId id) {
+  const Node& node = graph_[id];
+  const auto& check = *node.as<loop::Index>();
+  const bool by_lane = is_vector(id);
+  const auto shaped = [&](Value* value) { return by_lane ? f_.spread(value, lanes_.count) : value; };
+  Value* given = shaped((*this)[node.inputs[0]]);
+  Value* bound = scope_.evaluate(check.bound);
+  Value* index = f_.CreateSelect(f_.CreateIsNeg(given), f_.CreateAdd(given, shaped(bound)), given);
+  Value* outside = f_.CreateICmpUGE(index, shaped(bound));
+  Value* bad =
+      both(both(outside, node.inputs.size() > 1 ? (*this)[node.inputs[1]] : nullptr), by_lane ? lanes_.mask : nullptr);
+  f_.rarely(by_lane ? f_.CreateOrReduce(bad) : bad, [&] {
+    Value* culprit =
+        by_lane ? f_.CreateIntMaxReduce(f_.CreateSelect(bad, given, shaped(f_.integer(INT64_MIN))), true) : given;
+    Value* fault = scope_.call_field(offsetof(runtime::KernelCall, fault), f_.getPtrTy());
+    f_.CreateStore(f_.integer(check.label), f_.field_address(fault, offsetof(runtime::IndexFault, label)));
+    f_.CreateStore(culprit, f_.field_address(fault, offsetof(runtime::IndexFault, index)));
+    f_.CreateStore(bound, f_.field_address(fault, offsetof(runtime::IndexFault, bound)));
+  });
+  return f_.CreateSelect(outside, shaped(f_.integer(0)), index);
+}
+
+void NodeEmitter::emit(NodeId id) {
+  const Node& node = graph_[id];
+  Value* value = nullptr;
+  if (const auto* compute = node.as<loop::Compute>()) {
+    const auto operands = mapped(node.inputs, [&](loop::Edge input) {
+      return is_vector(id) ? f_.spread((*this)[input], lanes_.count) : (*this)[input];
+    });
+    const TypedOp function{compute->op, graph_.type_of(node.inputs.back()), node.dtype};
+    value = emit_elementwise(f_, scope_.target, function, operands);
+  } else if (const auto* predicate = node.as<loop::Predicate>()) {
+    value = both(all_hold(predicate->conditions, indirect_values(node, 0)), f_.getTrue());
+  } else if (node.is<loop::Load>()) {
+    value = from_memory(load(id), node.dtype);
+  } else {
+    ensure(node.is<loop::ScalarValue, loop::Index>(), "the scheduler leaves only nodes that have code");
+    value = node.is<loop::Index>() ? checked_index(id) : scalar_value(id);
+  }
+  values_[id] = value;
+}
+
+Value* NodeEmitter::streamable_address(NodeId id) {
+  const Node& array = scope_.target_of(id);
+  const Expr& offset = graph_[id].as<loop::Store>()->offset;
+  const bool streamable = scope_.streams() != nullptr && array.is<loop::Output>() && element_size(array.dtype) >= 4 &&
+                          is_vector(id) && lane_stride(offset, {}) == 1;
+  return streamable ? scope_.address(array, scope_.evaluate(offset)) : nullptr;
+}
+
+Value* NodeEmitter::stored_value(NodeId id) {
+  return from_memory(load_vector(scope_.target_of(id), graph_[id].as<loop::Store>()->offset, {}, lanes_.mask),
+                     graph_[id].dtype);
+}
+
+void NodeEmitter::store(NodeId id, Value* value) {
+  const Node& array = scope_.target_of(id);
+  const Expr& offset = graph_[id].as<loop::Store>()->offset;
+  if (array.dtype == DType::Bool) value = f_.CreateZExt(value, value->getType()->getWithNewType(f_.getInt8Ty()));
+  if (!is_vector(id)) {
+    f_.store_lanes(value, scope_.address(array, scope_.evaluate(offset)));
+    return;
+  }
+  value = f_.spread(value, lanes_.count);
+  if (lane_stride(offset, {}) != 1) {
+    f_.CreateMaskedScatter(value, lane_addresses(array, offset, {}), llvm::Align(1), lanes_.mask);
+    return;
+  }
+  Value* address = scope_.address(array, scope_.evaluate(offset));
+  if (lanes_.mask != nullptr || streamable_address(id) == nullptr) {
+    f_.store_lanes(value, address, lanes_.mask);
+    return;
+  }
+  const int alignment = scope_.target.vector_bytes;
+  // One test covers both: without streaming, a bit that no address lacks is tested too.
+  Value* tested = f_.CreateSelect(scope_.streams(), f_.integer(alignment - 1), f_.integer(-1));
+  f_.when(
+      f_.CreateIsNull(f_.CreateAnd(f_.CreatePtrToInt(address, f_.getInt64Ty()), tested)),
+      [&] {
+        llvm::MDNode* yes = llvm::MDNode::get(f_.getContext(), llvm::ConstantAsMetadata::get(f_.getInt32(1)));
+        f_.CreateAlignedStore(value, address, llvm::Align(alignment))
+            ->setMetadata(llvm::LLVMContext::MD_nontemporal, yes);
+      },
+      [&] { f_.store_lanes(value, address); });
+}
+
+}  // namespace symfuse::codegen::cpu

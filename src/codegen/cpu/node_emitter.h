@@ -1,0 +1,57 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "codegen/cpu/kernel_scope.h"
+
+namespace symfuse::codegen::cpu {
+
+/// The lanes that one copy of a loop's body handles.
+struct Lanes {
+  int count = 0;                // 0 outside the vector loop
+  llvm::Value* mask = nullptr;  // null if all are active
+};
+
+/// Emits the nodes of one stage. A value is a vector if it varies along the vector axis, and a scalar otherwise.
+class NodeEmitter {
+ public:
+  NodeEmitter(KernelScope& scope, loop::AxisId vector_axis)
+      : scope_(scope), f_(scope.f), graph_(scope.graph), vector_axis_(vector_axis) {}
+
+  void set_lanes(Lanes lanes) { lanes_ = lanes; }
+  const Lanes& lanes() const { return lanes_; }
+  bool is_vector(loop::NodeId id) const;
+  llvm::Value* operator[](loop::Edge edge) const { return values_.at(edge.node); }
+
+  /// Any node but an array, a reduction or a Store.
+  void emit(loop::NodeId id);
+  void store(loop::NodeId id, llvm::Value* value);
+  /// What the Store's array holds now at its place.
+  llvm::Value* stored_value(loop::NodeId id);
+  /// The address of the first lane, if the Store writes whole lines of an output that may be streamed; else null.
+  llvm::Value* streamable_address(loop::NodeId id);
+
+ private:
+  std::vector<llvm::Value*> indirect_values(const loop::Node& node, size_t first) const;
+  /// How far the expression moves from lane to lane, if that is one number.
+  std::optional<int64_t> lane_stride(const sym::Expr& expr, llvm::ArrayRef<llvm::Value*> indirect) const;
+  llvm::Value* all_hold(const std::vector<sym::Expr>& conditions, llvm::ArrayRef<llvm::Value*> indirect);
+  llvm::Value* both(llvm::Value* a, llvm::Value* b);
+  llvm::Value* load(loop::NodeId id);
+  llvm::Value* load_vector(const loop::Node& array, const sym::Expr& offset, llvm::ArrayRef<llvm::Value*> indirect,
+                           llvm::Value* mask);
+  llvm::Value* lane_addresses(const loop::Node& array, const sym::Expr& offset, llvm::ArrayRef<llvm::Value*> indirect);
+  llvm::Value* scalar_value(loop::NodeId id);
+  llvm::Value* checked_index(loop::NodeId id);
+  llvm::Value* from_memory(llvm::Value* value, DType dtype);
+
+  KernelScope& scope_;
+  FunctionBuilder& f_;
+  const loop::Graph& graph_;
+  loop::AxisId vector_axis_;
+  Lanes lanes_;
+  std::map<loop::NodeId, llvm::Value*> values_;
+};
+
+}  // namespace symfuse::codegen::cpu

@@ -1,0 +1,208 @@
+#include "fusion/fusion.h"
+
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <unordered_set>
+#include <utility>
+
+#include "base/algorithm.h"
+#include "base/format.h"
+#include "fusion/group_dag.h"
+#include "fusion/merit.h"
+#include "loop/nominal.h"
+
+namespace symfuse::fusion {
+namespace {
+
+using prim::Id;
+
+struct Candidate {
+  Id first;
+  Id second;
+  double saved_bytes;
+  bool siblings;
+  const char* refusal = nullptr;
+  /// The sizes of the two groups when they were last refused; a group that has not grown need not be tried again.
+  std::pair<size_t, size_t> refused_at;
+};
+
+struct Group {
+  std::vector<Id> members;
+  std::optional<LoweredGroup> lowered;
+  Merit merit;
+};
+
+class Fuser {
+ public:
+  Fuser(const prim::Graph& graph, const FusionSettings& settings)
+      : graph_(graph),
+        settings_(settings),
+        roles_(assign_roles(graph, settings)),
+        dag_(graph.size()),
+        readers_(graph.size()),
+        groups_(graph.size()) {}
+
+  std::vector<Step> run() {
+    for (Id id = 0; id < graph_.size(); ++id) connect(id);
+    find_candidates();
+    // A merge can clear the way for one that would have made a cycle.
+    for (const bool with_siblings : {false, true}) {
+      for (bool changed = true; changed;) {
+        changed = false;
+        for (Candidate& candidate : candidates_) {
+          if (with_siblings || !candidate.siblings) changed = try_merge(candidate) || changed;
+        }
+      }
+    }
+    return collect_steps();
+  }
+
+ private:
+  bool is_anchor(Id id) const { return roles_.role[id] == Role::Anchor; }
+
+  /// Finds the anchors and sources that an anchor or a call reads, through all that is inlined.
+  void connect(Id id) {
+    if (!is_anchor(id) && !graph_[id].is<prim::Call>()) return;
+    groups_[id].members = {id};
+    std::vector<Id> pending = graph_[id].inputs;
+    std::unordered_set<Id> seen;
+    while (!pending.empty()) {
+      const Id input = pending.back();
+      pending.pop_back();
+      if (!seen.insert(input).second) continue;
+      if (roles_.role[input] == Role::Inlined) {
+        append(pending, graph_[input].inputs);
+        continue;
+      }
+      readers_[input].push_back(id);
+      if (is_anchor(input)) dag_.add_edge(input, id);
+      if (graph_[input].is<prim::Result>()) dag_.add_edge(graph_[input].inputs[0], id);
+    }
+  }
+
+  double iteration_count(Id anchor) const {
+    const prim::Node& node = graph_[anchor];
+    return loop::nominal_count(node.is<prim::Reduce, prim::Contraction>() ? graph_[node.inputs[0]].shape()
+                                                                          : node.shape());
+  }
+
+  void find_candidates() {
+    for (Id id = 0; id < graph_.size(); ++id) {
+      if (readers_[id].empty()) continue;
+      const double count = loop::nominal_count(graph_[id].shape());
+      const double bytes = count * static_cast<double>(element_size(graph_[id].type.dtype));
+      std::map<double, Id> last_sibling;
+      for (const Id reader : readers_[id]) {
+        if (!is_anchor(reader)) continue;
+        if (is_anchor(id)) candidates_.push_back({id, reader, readers_[id].size() == 1 ? 2 * bytes : bytes, false});
+        const double iterations = iteration_count(reader);
+        // A small input that is broadcast to both saves nothing, unless they are matrix products.
+        if (roles_.constant[id] || (count * 4 < iterations && !graph_[reader].is<prim::Contraction>())) continue;
+        const auto [sibling, is_first] = last_sibling.try_emplace(iterations, reader);
+        if (!is_first) candidates_.push_back({std::exchange(sibling->second, reader), reader, bytes, true});
+      }
+    }
+    std::stable_sort(candidates_.begin(), candidates_.end(),
+                     [](const Candidate& a, const Candidate& b) { return a.saved_bytes > b.saved_bytes; });
+  }
+
+  LoweredGroup& lower(Group& group) const {
+    if (!group.lowered) {
+      const auto& members = group.members;
+      const auto stored = filtered(members, [&](Id member) {
+        return roles_.exported[member] || any_of(readers_[member], [&](Id reader) {
+                 return !std::binary_search(members.begin(), members.end(), reader);
+               });
+      });
+      group.lowered = lower_group(graph_, roles_, members, stored);
+      group.merit = assess(*group.lowered);
+    }
+    return *group.lowered;
+  }
+
+  const char* plain_refusal(const Candidate& candidate, int first, int second) const {
+    constexpr size_t kMostAnchors = 128;
+    const prim::Node& a = graph_[candidate.first];
+    const prim::Node& b = graph_[candidate.second];
+    if (roles_.constant[candidate.first] != roles_.constant[candidate.second])
+      return "one of them is computed only once";
+    if (a.origin != b.origin && (roles_.is_isolated(a) || roles_.is_isolated(b))) return "the options keep them apart";
+    const bool is_weighted =
+        b.is<prim::Contraction>() && any_of(b.inputs, [&](Id input) { return roles_.constant[input]; });
+    if (!candidate.siblings && is_weighted) return "its operand would be computed again for each tile";
+    if (groups_[first].members.size() + groups_[second].members.size() > kMostAnchors)
+      return "the kernel would be too large";
+    return dag_.can_merge(first, second) ? nullptr : "another step has to run between them";
+  }
+
+  bool try_merge(Candidate& candidate) {
+    const int first = dag_.find(candidate.first);
+    const int second = dag_.find(candidate.second);
+    const std::pair sizes(groups_[first].members.size(), groups_[second].members.size());
+    if (first == second || candidate.refused_at == sizes) return false;
+    const std::tuple pair(std::min(first, second), std::max(first, second), sizes.first + sizes.second,
+                          candidate.siblings);
+    const auto known = refused_.find(pair);
+    candidate.refusal = known != refused_.end() ? known->second : plain_refusal(candidate, first, second);
+    candidate.refused_at = sizes;
+    if (candidate.refusal != nullptr) return false;
+
+    Group merged;
+    std::merge(groups_[first].members.begin(), groups_[first].members.end(), groups_[second].members.begin(),
+               groups_[second].members.end(), std::back_inserter(merged.members));
+    for (Group* group : {&groups_[first], &groups_[second], &merged}) lower(*group);
+    candidate.refusal =
+        merged.merit.operators > std::max(settings_.most_operators, 1)
+            ? "the kernel would have more operators than max_fusion_size"
+            : reason_against(merged.merit, groups_[first].merit, groups_[second].merit, candidate.siblings);
+    if (candidate.refusal != nullptr) {
+      refused_.emplace(pair, candidate.refusal);
+      return false;
+    }
+    groups_[first] = groups_[second] = {};
+    groups_[dag_.merge(first, second)] = std::move(merged);
+    return true;
+  }
+
+  std::string name_of(Id id) const {
+    return graph_[id].origin < 0 ? "an input" : graph_.origins[graph_[id].origin].description;
+  }
+
+  std::vector<Step> collect_steps() {
+    std::map<int, std::vector<std::string>> refusals;
+    for (const Candidate& candidate : candidates_) {
+      const int group = dag_.find(candidate.second);
+      if (dag_.find(candidate.first) == group || roles_.constant[candidate.first]) continue;
+      constexpr size_t kMostRefusals = 32;
+      if (refusals[group].size() >= kMostRefusals) continue;
+      add_unique(refusals[group], format("{} is not fused with {}: {}", name_of(candidate.second),
+                                         name_of(candidate.first), candidate.refusal));
+    }
+    auto order = filtered(iota_range(0, graph_.size()), [&](Id id) { return !groups_[id].members.empty(); });
+    std::sort(order.begin(), order.end(), [&](Id a, Id b) { return dag_.position(a) < dag_.position(b); });
+    return mapped(order, [&](Id id) -> Step {
+      if (graph_[id].is<prim::Call>()) return id;
+      FusedKernel kernel{std::move(lower(groups_[id])), {}, roles_.constant[id], std::move(refusals[id])};
+      kernel.sizes = abstract_sizes(kernel.group.graph);
+      return kernel;
+    });
+  }
+
+  const prim::Graph& graph_;
+  const FusionSettings& settings_;
+  Roles roles_;
+  GroupDag dag_;
+  std::vector<std::vector<Id>> readers_;
+  std::vector<Group> groups_;  // by the vertex that stands for each
+  std::vector<Candidate> candidates_;
+  std::map<std::tuple<int, int, size_t, bool>, const char*> refused_;
+};
+
+}  // namespace
+
+std::vector<Step> fuse(const prim::Graph& graph, const FusionSettings& settings) {
+  return Fuser(graph, settings).run();
+}
+
+}  // namespace symfuse::fusion

@@ -1,0 +1,97 @@
+#include "fusion/merit.h"
+
+#include "base/algorithm.h"
+#include "loop/nominal.h"
+#include "loop/rewrite.h"
+
+namespace symfuse::fusion {
+namespace {
+
+using loop::AxisId;
+using loop::NodeId;
+using loop::own_axes;
+using Varying = std::vector<std::vector<AxisId>>;
+
+constexpr double kLoadCost = 4;
+constexpr double kStoreCost = 8;
+/// A thread may loop over this many results of a reduction that the others in its kernel do not have.
+constexpr double kMostPrivateResults = 4096;
+
+double cost_of(const loop::Node& node) {
+  if (const auto* compute = node.as<loop::Compute>()) return info(compute->op).cost;
+  if (node.is<loop::Load>()) return kLoadCost;
+  if (node.is<loop::Store>()) return kStoreCost;
+  return node.is<loop::Reduce, loop::Contraction, loop::Index>() ? 1 : 0;
+}
+
+/// A kernel runs as one parallel loop over the axes that all its parts share, so each part must keep enough of its own.
+const char* find_flaw(const loop::Graph& graph, const Varying& varying, bool has_weights) {
+  const auto outer = loop::common_axes(graph, varying);
+  const auto is_outer = [&](AxisId axis) { return contains(outer, axis); };
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const loop::Node& node = graph[id];
+    if (!node.is<loop::Store, loop::Reduce, loop::Contraction>() || varying[id] == outer) continue;
+    if (has_weights) return "a product with weights could no longer be split by columns";
+    if (node.is<loop::Contraction>()) {
+      const auto rows = own_axes(node, 0, varying);
+      const auto columns = own_axes(node, 1, varying);
+      const bool tiled =
+          rows.empty() || columns.empty() ? !outer.empty() : all_of(rows, is_outer) || all_of(columns, is_outer);
+      if (!tiled) return "a matrix product could not be tiled";
+    } else if (node.is<loop::Reduce>()) {
+      const auto lost = filtered(varying[id], [&](AxisId axis) { return !is_outer(axis); });
+      const bool fixed = all_of(lost, [&](AxisId axis) { return graph.axis(axis).size.is_constant(); });
+      if (outer.empty() || !fixed || loop::nominal_volume(graph, lost) > kMostPrivateResults) {
+        return "a reduction would lose its parallel axes";
+      }
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+Merit assess(const LoweredGroup& group) {
+  const loop::Graph& graph = group.graph;
+  const Varying varying = loop::varying_axes(graph);
+  const auto constant = loop::find_constant_nodes(graph);
+  Merit merit{.operators = count_of(group.origins)};
+  std::vector<std::vector<AxisId>> store_shapes;
+  bool has_weights = false;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const loop::Node& node = graph[id];
+    merit.work +=
+        cost_of(node) * loop::nominal_volume(graph, varying[id]) * loop::nominal_volume(graph, node.reduced_axes());
+    merit.loads += node.is<loop::Load>() && !varying[id].empty() ? 1 : 0;
+    loop::for_each_expr(node, [&](const sym::Expr& expr) { merit.divisions += loop::count_divisions(expr); });
+    merit.reduces = merit.reduces || node.is<loop::Reduce, loop::Contraction>();
+    if (node.is<loop::Store>()) add_unique(store_shapes, varying[id]);
+    if (!node.is<loop::Contraction>()) continue;
+    for (const int operand : {0, 1}) {
+      if (!constant[node.inputs[operand].node]) continue;
+      has_weights = true;
+      merit.split_columns += own_axes(node, operand, varying).size() > 1 ? 1 : 0;
+    }
+  }
+  merit.store_shapes = count_of(store_shapes);
+  merit.flaw = group.objection != nullptr ? group.objection : find_flaw(graph, varying, has_weights);
+  return merit;
+}
+
+const char* reason_against(const Merit& merged, const Merit& first, const Merit& second, bool siblings) {
+  if (merged.flaw != nullptr) return merged.flaw;
+  if (merged.work > first.work + second.work) return "computing values again would cost more than storing them";
+  if (merged.split_columns > first.split_columns + second.split_columns) {
+    return "the columns of a product with weights would be split";
+  }
+  if (!merged.reduces && merged.store_shapes > std::max(first.store_shapes, second.store_shapes)) {
+    return "their outputs need different loops";
+  }
+  if (siblings &&
+      (merged.loads >= first.loads + second.loads || merged.divisions > first.divisions + second.divisions)) {
+    return "they read their common input in different orders";
+  }
+  return nullptr;
+}
+
+}  // namespace symfuse::fusion

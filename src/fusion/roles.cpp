@@ -1,0 +1,174 @@
+#include "fusion/roles.h"
+
+#include <optional>
+#include <set>
+#include <unordered_map>
+
+#include "base/algorithm.h"
+#include "fusion/layout.h"
+#include "loop/nominal.h"
+
+namespace symfuse::fusion {
+namespace {
+
+using prim::Id;
+using prim::Node;
+
+bool moves_only(const Node& node) { return node.is<prim::View, prim::Reshape>(); }
+
+bool expands(const prim::Graph& graph, const Node& node) {
+  return node.is<prim::View, prim::Gather>() &&
+         loop::nominal_count(node.shape()) > 1.5 * loop::nominal_count(graph[node.inputs[0]].shape());
+}
+
+std::optional<FusionKind> kind_of(const prim::Graph& graph, const Node& node) {
+  const std::string& op_type = graph.origins[node.origin].op_type;
+  if (node.is<prim::Reduce>()) return FusionKind::Reduce;
+  if (node.is<prim::Concat>()) return FusionKind::Concat;
+  if (node.is<prim::Gather>()) return FusionKind::Gather;
+  if (node.is<prim::Contraction>()) {
+    return op_type.find("Conv") == std::string::npos ? FusionKind::Matmul : FusionKind::Conv;
+  }
+  if (!node.is<prim::View>()) return std::nullopt;
+  if (op_type == "Split") return FusionKind::Split;
+  if (op_type == "Slice") return FusionKind::Slice;
+  if (op_type == "Gather") return FusionKind::Gather;
+  return op_type == "Transpose" ? std::optional(FusionKind::Transpose) : std::nullopt;
+}
+
+std::vector<bool> find_isolated(const prim::Graph& graph, const FusionSettings& settings) {
+  std::vector<bool> isolated(graph.origins.size(), settings.most_operators <= 1);
+  for (const Node& node : graph.nodes) {
+    const auto kind = node.origin < 0 ? std::nullopt : kind_of(graph, node);
+    if (kind && !settings.allows(*kind)) isolated[node.origin] = true;
+  }
+  return isolated;
+}
+
+/// How the kernels that would inline a node reach it.
+struct Reach {
+  static constexpr Id kMany = -2;
+  static constexpr Id kNone = -1;
+
+  Id owner = kNone;  // the anchor
+  Id path = kNone;   // the nearest view on the way; equal paths read equal positions
+  bool repeated = false;
+  bool from_variable = false;  // some reader is not constant
+  bool only_packed = true;     // every reader is a contraction, or gathers from a quantized table
+  bool crosses_isolation = false;
+  int depth = 0;
+
+  void join(const Reach& other) {
+    const auto meet = [](Id a, Id b) { return a == kNone || a == b ? b : kMany; };
+    owner = meet(owner, other.owner);
+    path = meet(path, other.path);
+    repeated = repeated || other.repeated;
+    from_variable = from_variable || other.from_variable;
+    only_packed = only_packed && other.only_packed;
+    crosses_isolation = crosses_isolation || other.crosses_isolation;
+    depth = std::max(depth, other.depth);
+  }
+};
+
+class RoleAssigner {
+ public:
+  RoleAssigner(const prim::Graph& graph, const FusionSettings& settings, Roles& roles)
+      : graph_(graph), settings_(settings), roles_(roles), reach_(graph.size()), narrow_(graph.size()) {}
+
+  void run() {
+    for (Id id = 0; id < graph_.size(); ++id) {
+      const Node& node = graph_[id];
+      narrow_[id] = node.is<prim::Constant>() ? element_size(node.type.dtype) < 4
+                                              : any_of(node.inputs, [&](Id input) { return narrow_[input]; });
+    }
+    for (Id id = graph_.size(); id-- > 0;) {
+      roles_.role[id] = choose_role(id);
+      if (!graph_[id].is<prim::Call, prim::Result>()) pass_reach_on(id);
+    }
+  }
+
+ private:
+  Role choose_role(Id id) {
+    constexpr int kMostDepth = 512;
+    const Node& node = graph_[id];
+    const Reach& reach = reach_[id];
+    if (node.is<prim::Input, prim::Constant, prim::Symbolic, prim::Call, prim::Result>()) return Role::Source;
+    if (roles_.exported[id] || node.is<prim::Reduce, prim::Contraction, prim::Concat>()) return Role::Anchor;
+    // A broadcast can be far larger than anything that the model means to store.
+    if (node.is<prim::Reshape>() || (node.is<prim::View>() && expands(graph_, node))) return Role::Inlined;
+    if (reach.owner == Reach::kNone) return Role::Inlined;
+    if (reach.crosses_isolation || reach.depth > kMostDepth) return Role::Anchor;
+    const bool is_free = moves_only(node) || node.is<prim::Iota>();
+    if (!is_free && roles_.constant[id] && reach.from_variable) {
+      // Weights are computed as they are packed, and quantized tables as they are read.
+      return reach.only_packed && node.is<prim::Map>() ? Role::Inlined : Role::Anchor;
+    }
+    if (!is_free && (reach.path == Reach::kMany || reach.repeated)) return Role::Anchor;
+    if (reach.owner == Reach::kMany) return settings_.most_operators < kSmallLimit ? Role::Anchor : Role::Inlined;
+    auto& operators = operators_[reach.owner];
+    if (!operators.contains(node.origin) && count_of(operators) >= std::max(settings_.most_operators, 1))
+      return Role::Anchor;
+    operators.insert(node.origin);
+    return Role::Inlined;
+  }
+
+  void pass_reach_on(Id id) {
+    const Node& node = graph_[id];
+    const bool is_anchor = roles_.role[id] == Role::Anchor;
+    if (is_anchor) operators_[id].insert(node.origin);
+    if (!is_anchor && reach_[id].owner == Reach::kNone) return;
+    for (size_t k = 0; k < node.inputs.size(); ++k) {
+      const Id input = node.inputs[k];
+      Reach reach =
+          is_anchor ? Reach{.owner = id, .path = id, .only_packed = node.is<prim::Contraction>()} : reach_[id];
+      const bool reads_table = k == 0 && node.is<prim::Gather>();
+      if (moves_only(node) || reads_table) {
+        if (reach.path != Reach::kMany) reach.path = graph_.size() + id;
+        reach.repeated = reach.repeated || expands(graph_, node);
+      } else if (!node.is<prim::Contraction>() && !roles_.constant[id]) {
+        reach.only_packed = false;
+      }
+      if (reads_table && !roles_.constant[id]) reach.only_packed = narrow_[input];
+      reach.from_variable = reach.from_variable || !roles_.constant[id];
+      const bool crosses =
+          node.origin != graph_[input].origin && (roles_.is_isolated(node) || roles_.is_isolated(graph_[input]));
+      reach.crosses_isolation = crosses || (reach.crosses_isolation && moves_only(node) && !is_anchor);
+      ++reach.depth;
+      reach_[input].join(reach);
+    }
+  }
+
+  /// Below this many operators in a kernel, even shared views are counted.
+  static constexpr int kSmallLimit = 16;
+
+  const prim::Graph& graph_;
+  const FusionSettings& settings_;
+  Roles& roles_;
+  std::vector<Reach> reach_;
+  std::vector<bool> narrow_;  // computed from constants of few bits
+  std::unordered_map<Id, std::set<int>> operators_;
+};
+
+}  // namespace
+
+Id storage_of(const prim::Graph& graph, Id id) {
+  while (graph[id].is<prim::Reshape>()) id = graph[id].inputs[0];
+  return id;
+}
+
+Roles assign_roles(const prim::Graph& graph, const FusionSettings& settings) {
+  Roles roles{.role = std::vector<Role>(graph.size()),
+              .constant = prim::find_constant_nodes(graph),
+              .exported = std::vector<bool>(graph.size()),
+              .isolated = find_isolated(graph, settings)};
+  for (const Id output : graph.outputs) roles.exported[storage_of(graph, output)] = true;
+  for (const Node& node : graph.nodes) {
+    if (!node.is<prim::Call>()) continue;
+    for (const Id operand : node.inputs) roles.exported[storage_of(graph, operand)] = true;
+  }
+  RoleAssigner(graph, settings, roles).run();
+  roles.layout = choose_layouts(graph, roles);
+  return roles;
+}
+
+}  // namespace symfuse::fusion

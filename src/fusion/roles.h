@@ -1,0 +1,36 @@
+#pragma once
+
+#include <vector>
+
+#include "base/settings.h"
+#include "primitives/graph.h"
+
+namespace symfuse::fusion {
+
+enum class Role : uint8_t {
+  Inlined,  // computed wherever it is used
+  Anchor,   // computed in one kernel, and stored if another needs it
+  Source,   // in memory already, or a call
+};
+
+/// What fusion knows of each primitive before it forms groups.
+struct Roles {
+  std::vector<Role> role;
+  std::vector<bool> constant;
+  /// Whether a call or the caller reads it, which both need it in row-major order.
+  std::vector<bool> exported;
+  /// The order of its axes in memory, outermost first.
+  std::vector<std::vector<int>> layout;
+  /// By origin: whether the settings keep this operator from fusing with any other.
+  std::vector<bool> isolated;
+
+  bool is_isolated(const prim::Node& node) const { return node.origin >= 0 && isolated[node.origin]; }
+};
+
+/// Anchors are reductions, contractions, concatenations, exported values, and what would otherwise be computed twice.
+Roles assign_roles(const prim::Graph& graph, const FusionSettings& settings);
+
+/// The node whose memory holds this one: itself, unless it is a reshape.
+prim::Id storage_of(const prim::Graph& graph, prim::Id id);
+
+}  // namespace symfuse::fusion

@@ -1,0 +1,318 @@
+#include "loop/rewrite.h"
+
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <set>
+#include <unordered_map>
+
+#include "base/algorithm.h"
+#include "base/error.h"
+
+namespace symfuse::loop {
+namespace {
+
+using sym::SymbolKind;
+
+sym::Symbol symbol_of(AxisId axis) { return {SymbolKind::Axis, axis}; }
+
+void remove_axis(Graph& graph, AxisId axis) {
+  std::erase_if(graph.axes, [&](const Axis& other) { return other.id == axis; });
+}
+
+std::vector<Expr> index_exprs(const Graph& graph) {
+  std::vector<Expr> exprs;
+  for (const Node& node : graph.nodes) {
+    for_each_expr(node, [&](const Expr& expr) {
+      if (expr.uses(SymbolKind::Axis) && (exprs.empty() || exprs.back() != expr)) exprs.push_back(expr);
+    });
+  }
+  return exprs;
+}
+
+/// Finds a / d or a % d, or the same of a counted backward, where d divides the size of the axis a, and splits a.
+bool split_one_axis(Graph& graph) {
+  struct Split {
+    AxisId axis;
+    Expr high;
+    Expr low;
+  };
+  std::optional<Split> split;
+  for (const Expr& expr : index_exprs(graph)) {
+    if (split || count_divisions(expr) == 0) continue;
+    sym::for_each_atom(expr, [&](const sym::Atom& atom) {
+      if (split || (atom.kind != sym::AtomKind::FloorDiv && atom.kind != sym::AtomKind::Mod)) return;
+      const Expr& divisor = atom.operands[1];
+      if (divisor.uses(SymbolKind::Axis) || divisor.uses(SymbolKind::Indirect) || divisor.range().low < 0) return;
+      for (const AxisId axis : atom.operands[0].symbols(SymbolKind::Axis)) {
+        const auto stride = sym::coefficient_of(atom.operands[0], symbol_of(axis));
+        if (split || !stride || stride->uses(SymbolKind::Axis) || stride->uses(SymbolKind::Indirect)) continue;
+        const auto low = sym::exact_div(divisor, stride->range().high <= 0 ? -*stride : *stride);
+        const auto high = low ? sym::exact_div(graph.axis(axis).size, *low) : std::nullopt;
+        if (low && high && *low != 1 && *high != 1 && low->range().low >= 0 && high->range().low >= 0) {
+          split = Split{axis, *high, *low};
+        }
+      }
+    });
+  }
+  if (!split) return false;
+  const std::string name = graph.axis(split->axis).name;
+  const AxisId high = graph.create_axis(name + "_high", split->high);
+  const AxisId low = graph.create_axis(name + "_low", split->low);
+  substitute_axis(graph, split->axis, graph.axis(high).index() * split->low + graph.axis(low).index(), {high, low});
+  remove_axis(graph, split->axis);
+  return true;
+}
+
+bool merge_one_pair(Graph& graph) {
+  // Two axes can only merge if they are in the same loops.
+  std::map<AxisId, std::vector<NodeId>> loops;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const auto* store = graph[id].as<Store>();
+    for (const AxisId axis : store != nullptr ? store->axes : graph[id].reduced_axes()) loops[axis].push_back(id);
+  }
+  const auto exprs = index_exprs(graph);
+  for (const auto& [outer, outer_loops] : loops) {
+    for (const auto& [inner, inner_loops] : loops) {
+      if (outer == inner || outer_loops != inner_loops) continue;
+      const auto moves_as_one = [&, outer = outer, inner = inner](const Expr& expr) {
+        const bool uses_outer = expr.uses(symbol_of(outer));
+        if (uses_outer != expr.uses(symbol_of(inner))) return false;
+        if (!uses_outer) return true;
+        const auto large = sym::coefficient_of(expr, symbol_of(outer));
+        const auto small = sym::coefficient_of(expr, symbol_of(inner));
+        return large && small && !small->uses(SymbolKind::Axis) && *large == *small * graph.axis(inner).size;
+      };
+      if (!all_of(exprs, moves_as_one)) continue;
+      const AxisId merged = graph.create_axis(graph.axis(outer).name + "_" + graph.axis(inner).name,
+                                              graph.axis(outer).size * graph.axis(inner).size, Axis::Kind::Merged);
+      substitute_axis(graph, outer, 0, {});
+      substitute_axis(graph, inner, graph.axis(merged).index(), {merged});
+      remove_axis(graph, outer);
+      remove_axis(graph, inner);
+      return true;
+    }
+  }
+  return false;
+}
+
+/// The input that a node merely passes on, if any.
+std::optional<Edge> passed_on(const Node& node) {
+  const bool reduces_nothing = node.is<Reduce>() && node.output_count() == 1 && node.reduced_axes().empty();
+  return reduces_nothing || node.is<Broadcast>() ? std::optional(node.inputs[0]) : std::nullopt;
+}
+
+}  // namespace
+
+void transform_exprs(Graph& graph, const std::function<Expr(const Expr&)>& function) {
+  for (Node& node : graph.nodes) transform_exprs(node, function);
+  for (Axis& axis : graph.axes) axis.size = function(axis.size);
+}
+
+void substitute_axis(Graph& graph, AxisId axis, const Expr& value, const std::vector<AxisId>& replacements) {
+  transform_exprs(graph, [&](const Expr& expr) {
+    return expr.uses(symbol_of(axis)) ? sym::recombine(sym::substitute(expr, symbol_of(axis), value)) : expr;
+  });
+  const std::function replace = [&](std::vector<AxisId>& axes) {
+    const auto found = std::find(axes.begin(), axes.end(), axis);
+    if (found != axes.end()) axes.insert(axes.erase(found), replacements.begin(), replacements.end());
+  };
+  const auto replace_loop_axis = [&](AxisId& loop_axis) {
+    if (loop_axis == axis) loop_axis = replacements.empty() ? kNoAxis : replacements.front();
+  };
+  for (Node& node : graph.nodes) {
+    transform_axis_lists(node, replace);
+    replace_loop_axis(node.sched.loop_axis);
+  }
+  replace(graph.sched.axis);
+  replace_loop_axis(graph.sched.loop_axis);
+}
+
+std::pair<AxisId, AxisId> tile_axis(Graph& graph, AxisId axis, const Expr& tile_size) {
+  const Axis whole = graph.axis(axis);
+  const AxisId outer = graph.create_axis(whole.name + "_tile", sym::floor_div(whole.size + tile_size - 1, tile_size),
+                                         Axis::Kind::Outer, {axis});
+  const Expr start = graph.axis(outer).index() * tile_size;
+  const Expr length = sym::make_atom(sym::AtomKind::Min, {tile_size, whole.size - start}, {1, whole.size.range().high});
+  const AxisId inner = graph.create_axis(whole.name + "_in_tile", length, Axis::Kind::Inner, {axis});
+  substitute_axis(graph, axis, start + graph.axis(inner).index(), {outer, inner});
+  return {outer, inner};
+}
+
+Expr capacity_of(const Axis& axis) {
+  if (!axis.size.uses(SymbolKind::Axis)) return axis.size;
+  const sym::Atom* length = axis.size.as_atom();
+  ensure(length != nullptr && length->kind == sym::AtomKind::Min, "only the inside of a tile varies in size");
+  return length->operands[length->operands[0].uses(SymbolKind::Axis) ? 1 : 0];
+}
+
+Graph deduplicate(const Graph& graph) {
+  std::vector<bool> live(graph.size());
+  for (NodeId id = graph.size(); id-- > 0;) {
+    live[id] = live[id] || (graph[id].is<Output, Workspace>() && !graph[id].inputs.empty());
+    for (const Edge input : graph[id].inputs) live[input.node] = live[input.node] || live[id];
+  }
+  Graph result = empty_like(graph);
+  Copier copier(graph, result);
+  std::unordered_multimap<uint64_t, NodeId> by_hash;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (!live[id]) continue;
+    Node node = copier.relinked(id);
+    if (const auto input = passed_on(node)) {
+      copier.replace(id, std::vector{*input});
+      continue;
+    }
+    uint64_t hash = node.operation.index();
+    for (const Edge input : node.inputs) hash = mix_hash(hash, input.node);
+    for_each_expr(node, [&](const Expr& expr) { hash = mix_hash(hash, expr.hash()); });
+    auto [entry, end] = by_hash.equal_range(hash);
+    const auto equals = [&](const Node& other) {
+      return other.inputs == node.inputs && other.dtype == node.dtype && other.operation == node.operation;
+    };
+    while (entry != end && !equals(result[entry->second])) ++entry;
+    if (entry != end && !node.is<Store>() && graph[id].control_inputs.empty()) {
+      copier.replace(id, Edge{entry->second, 0});
+    } else {
+      const Edge copy = copier.replace(id, result.add(std::move(node)));
+      if (entry == end) by_hash.emplace(hash, copy.node);
+    }
+  }
+  copier.finish();
+  return result;
+}
+
+Graph simplify_loops(Graph graph) {
+  for (const Axis& axis : std::vector(graph.axes)) {
+    if (axis.size != 1) continue;
+    substitute_axis(graph, axis.id, 0, {});
+    remove_axis(graph, axis.id);
+  }
+  constexpr int kMostSplits = 32;
+  for (int splits = 0; splits < kMostSplits && split_one_axis(graph);) ++splits;
+  graph = deduplicate(graph);
+  while (merge_one_pair(graph)) {
+  }
+  return graph;
+}
+
+void renumber_axes(Graph& graph) {
+  std::map<AxisId, AxisId> renamed;
+  for (const Axis& axis : graph.axes) renamed.emplace(axis.id, count_of(renamed));
+  const auto rename = [&](AxisId& axis) {
+    const auto entry = renamed.find(axis);
+    if (entry == renamed.end())
+      fail(ErrorCode::InvalidGraph, "the graph '{}' has no axis with id {}", graph.name, axis);
+    axis = entry->second;
+  };
+  const std::function rename_all = [&](std::vector<AxisId>& axes) { std::for_each(axes.begin(), axes.end(), rename); };
+  const auto rename_loop_axis = [&](AxisId& axis) {
+    if (axis != kNoAxis) rename(axis);
+  };
+  const sym::AtomRule rule = [&](const sym::Atom& atom) -> std::optional<Expr> {
+    if (atom.kind != sym::AtomKind::Symbol || atom.symbol.kind != SymbolKind::Axis) return std::nullopt;
+    AxisId axis = atom.symbol.id;
+    rename(axis);
+    return Expr::axis(axis, sym::rewrite(atom.operands[0], rule));
+  };
+  transform_exprs(graph,
+                  [&](const Expr& expr) { return expr.uses(SymbolKind::Axis) ? sym::rewrite(expr, rule) : expr; });
+  for (Node& node : graph.nodes) {
+    transform_axis_lists(node, rename_all);
+    rename_loop_axis(node.sched.loop_axis);
+    if (auto* concat = node.as<Concat>()) rename(concat->axis);
+  }
+  for (Axis& axis : graph.axes) {
+    rename(axis.id);
+    rename_all(axis.from);
+  }
+  rename_all(graph.sched.axis);
+  rename_loop_axis(graph.sched.loop_axis);
+}
+
+std::vector<int> drop_unused_variables(Graph& graph) {
+  std::set<AxisId> axes;
+  const auto varying = varying_axes(graph);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    axes.insert(varying[id].begin(), varying[id].end());
+    axes.insert(graph[id].reduced_axes().begin(), graph[id].reduced_axes().end());
+  }
+  for (auto axis = graph.axes.rbegin(); axis != graph.axes.rend(); ++axis) {
+    if (axes.contains(axis->id)) axes.insert(axis->from.begin(), axis->from.end());
+  }
+  for (const Axis& axis : std::vector(graph.axes)) {
+    if (axes.contains(axis.id)) continue;
+    substitute_axis(graph, axis.id, 0, {});
+    remove_axis(graph, axis.id);
+  }
+  renumber_axes(graph);
+
+  std::vector<int> used;
+  transform_exprs(graph, [&](const Expr& expr) {
+    for (const int size : expr.symbols(SymbolKind::Size)) add_unique(used, size);
+    return expr;
+  });
+  std::sort(used.begin(), used.end());
+  if (used.size() == graph.sizes.size()) return used;
+  const sym::AtomRule rule = [&](const sym::Atom& atom) -> std::optional<Expr> {
+    if (atom.kind != sym::AtomKind::Symbol || atom.symbol.kind != SymbolKind::Size) return std::nullopt;
+    return Expr::size(index_of(used, atom.symbol.id), atom.range);
+  };
+  transform_exprs(graph, [&](const Expr& expr) { return sym::rewrite(expr, rule); });
+  graph.sizes = mapped(used, [&](int size) { return graph.sizes[size]; });
+  return used;
+}
+
+std::vector<NodeId> cone_of(const Graph& graph, NodeId root, const std::function<bool(NodeId)>& stops_at) {
+  std::vector<bool> seen(root + 1);
+  std::vector<NodeId> cone{root};
+  for (size_t next = 0; next < cone.size(); ++next) {
+    if (next > 0 && stops_at && stops_at(cone[next])) continue;
+    for (const Edge input : graph[cone[next]].inputs) {
+      if (!seen[input.node]) cone.push_back(input.node);
+      seen[input.node] = true;
+    }
+  }
+  std::sort(cone.begin(), cone.end());
+  return cone;
+}
+
+std::vector<bool> find_constant_nodes(const Graph& graph) {
+  std::vector<bool> constant(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    bool holds = all_of(node.inputs, [&](Edge input) { return constant[input.node]; });
+    if (node.is<Data>()) holds = node.as<Data>()->constant;
+    if (node.is<Workspace>()) holds = node.as<Workspace>()->scope == Scope::Constant;
+    for_each_expr(node, [&](const Expr& expr) { holds = holds && !expr.uses(SymbolKind::Size); });
+    constant[id] =
+        holds && all_of(node.reduced_axes(), [&](AxisId axis) { return graph.axis(axis).size.is_constant(); });
+  }
+  return constant;
+}
+
+std::vector<AxisId> common_axes(const Graph& graph, const std::vector<std::vector<AxisId>>& varying) {
+  std::optional<std::vector<AxisId>> common;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (!graph[id].is<Store, Reduce, Contraction>()) continue;
+    common = filtered(common.value_or(varying[id]), [&](AxisId axis) { return contains(varying[id], axis); });
+  }
+  return common.value_or(std::vector<AxisId>());
+}
+
+std::vector<AxisId> own_axes(const Node& contraction, int operand, const std::vector<std::vector<AxisId>>& varying) {
+  return filtered(varying[contraction.inputs[operand].node], [&](AxisId axis) {
+    return !contains(varying[contraction.inputs[1 - operand].node], axis) &&
+           !contains(contraction.reduced_axes(), axis);
+  });
+}
+
+int count_divisions(const Expr& expr) {
+  int count = 0;
+  for (const sym::Term& term : expr.terms()) {
+    for (const sym::AtomPtr& factor : term.factors)
+      count += factor->kind != sym::AtomKind::Symbol && factor->uses_index() ? 1 : 0;
+  }
+  return count;
+}
+
+}  // namespace symfuse::loop

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <utility>
+#include <vector>
+
+#include "loop/graph.h"
+
+namespace symfuse::loop {
+
+/// Replaces an axis by `value` in every expression, and by `replacements` in every list of axes.
+void substitute_axis(Graph& graph, AxisId axis, const Expr& value, const std::vector<AxisId>& replacements);
+
+/// Splits an axis into tiles of a size that need not divide it. Returns the Outer and the Inner axis.
+std::pair<AxisId, AxisId> tile_axis(Graph& graph, AxisId axis, const Expr& tile_size);
+/// The size of the axis; for the inside of a tile, that of a whole tile.
+Expr capacity_of(const Axis& axis);
+
+/// Shares equal nodes, and drops those that no Store needs.
+Graph deduplicate(const Graph& graph);
+
+/// Gives the loops their simplest form: drops axes of size 1, splits axes where that removes a division, and merges
+/// axes that every access treats as one. The graph has no Concat, ArgMin or ArgMax, and no tiles.
+Graph simplify_loops(Graph graph);
+
+/// Renumbers the axes densely, in the order of `Graph::axes`, wherever they are named.
+void renumber_axes(Graph& graph);
+
+/// Drops the axes and size variables that no node uses. Returns the old position of each size variable that is left.
+std::vector<int> drop_unused_variables(Graph& graph);
+
+/// Applies a function to every expression of the nodes and the axes.
+void transform_exprs(Graph& graph, const std::function<Expr(const Expr&)>& function);
+
+/// The nodes that `root` is computed from, itself included, ascending. The walk does not enter the inputs of a node
+/// for which `stops_at` holds, unless it is the root.
+std::vector<NodeId> cone_of(const Graph& graph, NodeId root, const std::function<bool(NodeId)>& stops_at = {});
+
+/// Whether the node reads nothing but constant arrays, in a way that no size variable affects.
+std::vector<bool> find_constant_nodes(const Graph& graph);
+
+/// The axes that every Store and reduction varies along, so that one loop over them can enclose the whole graph.
+std::vector<AxisId> common_axes(const Graph& graph, const std::vector<std::vector<AxisId>>& varying);
+
+/// The axes that only this operand of a contraction has: the rows or the columns of its result.
+std::vector<AxisId> own_axes(const Node& contraction, int operand, const std::vector<std::vector<AxisId>>& varying);
+
+/// How many of the expression's factors are not linear in its indices.
+int count_divisions(const Expr& expr);
+
+}  // namespace symfuse::loop

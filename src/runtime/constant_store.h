@@ -1,0 +1,51 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "runtime/cpu_kernel.h"
+#include "runtime/program.h"
+
+namespace symfuse::runtime {
+
+using CpuKernels = std::vector<std::shared_ptr<const CpuKernel>>;
+
+/// The constants that the steps of one program read.
+struct LoadedConstants {
+  struct Array {
+    std::shared_ptr<const void> memory;
+    size_t bytes = 0;
+    void* data() const { return const_cast<void*>(memory.get()); }
+  };
+  std::map<prim::Id, Array> values;
+  std::vector<std::vector<Array>> packed;  // by step, then as in its schedule
+};
+
+/// The sizes of a program's constants, without their memory.
+LoadedConstants list_constants(const Program& program, const CpuKernels& kernels);
+
+/// Computed and packed constants, keyed by what they are made from and how, and shared by all variants of a graph.
+/// One lives as long as a program that reads it.
+class ConstantStore {
+ public:
+  LoadedConstants load(const Program& program, const CpuKernels& kernels, ThreadPool& threads);
+
+ private:
+  class Loader;
+  using Identity = int;
+
+  Identity identify(const std::string& description);
+  Identity identify(const Tensor& tensor);
+
+  std::mutex mutex_;
+  std::map<std::string, Identity> identities_;
+  /// An address stands for a tensor only while that tensor lives.
+  std::map<std::pair<const void*, size_t>, std::pair<std::weak_ptr<const void>, Identity>> tensors_;
+  std::map<Identity, std::weak_ptr<const void>> arrays_;
+  Identity next_identity_ = 0;
+};
+
+}  // namespace symfuse::runtime

@@ -1,0 +1,102 @@
+#include "schedule/grid.h"
+
+#include <algorithm>
+
+#include "base/algorithm.h"
+#include "loop/nominal.h"
+#include "loop/rewrite.h"
+#include "schedule/products.h"
+
+namespace symfuse::schedule {
+namespace {
+
+using Role = GridAxis::Role;
+using Varying = std::vector<std::vector<AxisId>>;
+
+struct Choice {
+  AxisId axis;
+  bool tiled;
+  Role role = Role::Plain;
+};
+
+bool is_at_most(const loop::Axis& axis, int64_t size) {
+  return axis.size.is_constant() && axis.size.constant_term() <= size;
+}
+
+/// Batch axes first, one element at a time; then rows and columns, so that what is copied for a tile is used again.
+std::vector<Choice> choose_for_products(const loop::Graph& graph, const std::vector<AxisId>& outer,
+                                        const Varying& varying, const Target& target) {
+  std::vector<AxisId> columns;
+  std::vector<AxisId> batch;
+  for (const loop::Node& node : graph.nodes) {
+    if (!node.is<loop::Contraction>()) continue;
+    const AxisId column = column_axis(node, varying, graph.sched.axis);
+    columns.push_back(column);
+    append(batch, filtered(varying[node.inputs[1].node], [&](AxisId axis) { return axis != column; }));
+  }
+  std::vector<Choice> choices;
+  for (const AxisId axis : outer) {
+    if (!contains(columns, axis)) {
+      choices.push_back({axis, !contains(batch, axis), contains(batch, axis) ? Role::Plain : Role::Row});
+    } else if (!is_at_most(graph.axis(axis), register_block(target).columns)) {
+      choices.push_back({axis, true, Role::Column});
+    }
+  }
+  std::stable_sort(choices.begin(), choices.end(), [](const Choice& a, const Choice& b) { return a.role < b.role; });
+  return choices;
+}
+
+std::vector<Choice> choose_for_loops(const loop::Graph& graph, std::vector<AxisId> outer, const GroupStyle& style) {
+  constexpr int kMostTiledAxes = 3;
+  // A short fixed axis stays a plain loop, whose length the generated code knows.
+  const bool reduces = any_of(graph.nodes, [](const loop::Node& node) { return node.is<loop::Reduce>(); });
+  const bool has_rows = reduces && !outer.empty() && outer.back() != graph.sched.axis.back();
+  if (!outer.empty() && !has_rows && !style.vector_across_rows &&
+      is_at_most(graph.axis(outer.back()), reduces ? 256 : 4096)) {
+    outer.pop_back();
+  }
+  std::vector<Choice> choices;
+  for (int k = 0; k < count_of(outer); ++k) {
+    // The length of a chunk depends on which one it is, so chunks cannot share a tile.
+    const bool sizes_others =
+        any_of(graph.axes, [&](const loop::Axis& other) { return other.size.uses({sym::SymbolKind::Axis, outer[k]}); });
+    choices.push_back({outer[k], !sizes_others && k + kMostTiledAxes >= count_of(outer)});
+  }
+  return choices;
+}
+
+}  // namespace
+
+void plan_grid(Group& group, const Target& target) {
+  loop::Graph& graph = group.impl = group.hint;
+  const auto varying = loop::varying_axes(graph);
+  graph.sched.axis = loop::order_axes(graph);
+  // An axis that was divided into chunks stays only as their origin.
+  std::erase_if(graph.sched.axis, [&](AxisId axis) {
+    return any_of(graph.axes, [&](const loop::Axis& part) { return contains(part.from, axis); });
+  });
+  const auto outer = filtered(loop::in_order(loop::common_axes(graph, varying), graph.sched.axis),
+                              [&](AxisId axis) { return !graph.axis(axis).size.uses(sym::SymbolKind::Axis); });
+  const bool multiplies = any_of(graph.nodes, [](const loop::Node& node) { return node.is<loop::Contraction>(); });
+  constexpr int64_t kFewestStreamed = 1 << 20;
+  group.may_stream = !multiplies && any_of(graph.nodes, [&](const loop::Node& node) {
+    const auto* store = node.as<loop::Store>();
+    return store != nullptr &&
+           sym::product(mapped(store->axes, [&](AxisId axis) { return loop::capacity_of(graph.axis(axis)); }))
+                   .range()
+                   .high >= kFewestStreamed;
+  });
+  for (const Choice& choice :
+       multiplies ? choose_for_products(graph, outer, varying, target) : choose_for_loops(graph, outer, group.style)) {
+    GridAxis axis{.axis = choice.axis, .extent = graph.axis(choice.axis).size, .role = choice.role};
+    if (choice.tiled) {
+      axis.tile_variable = count_of(graph.sizes);
+      const Expr tile = graph.create_size(graph.axis(choice.axis).name + "_tile_size", {1, sym::kSizeRange.high});
+      std::tie(axis.axis, axis.inner) = loop::tile_axis(graph, choice.axis, tile);
+    }
+    if (choice.role == Role::Column) axis.granule = register_block(target).columns;
+    group.grid.push_back(axis);
+  }
+}
+
+}  // namespace symfuse::schedule

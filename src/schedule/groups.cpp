@@ -1,0 +1,110 @@
+#include "schedule/groups.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/algorithm.h"
+#include "loop/nominal.h"
+#include "loop/rewrite.h"
+#include "schedule/workspace.h"
+
+namespace symfuse::schedule {
+
+using loop::Edge;
+using loop::Graph;
+using loop::Node;
+
+Group extract_group(Graph part, WorkspaceList& workspaces, WorkspaceList& constants) {
+  Group group;
+  for (Node& node : part.nodes) {
+    if (!node.is_array()) continue;
+    ArrayRef array;
+    if (const auto* workspace = node.as<loop::Workspace>()) {
+      const bool packed = workspace->scope == loop::Scope::Constant && workspace->buffer < 0;
+      WorkspaceList& list = packed ? constants : workspaces;
+      array = {packed ? ArrayRef::Kind::Constant : ArrayRef::Kind::Workspace,
+               add_unique(list.buffers, workspace->buffer)};
+      if (array.index == count_of(list.bytes)) {
+        list.bytes.push_back(workspace->element_count * static_cast<int64_t>(element_size(node.dtype)));
+      }
+    } else if (const auto* data = node.as<loop::Data>()) {
+      array = {ArrayRef::Kind::Data, data->index};
+    } else {
+      array = {ArrayRef::Kind::Output, node.as<loop::Output>()->index};
+    }
+    if (node.inputs.empty()) {
+      node.operation = loop::Data{add_unique(group.inputs, array), array.kind == ArrayRef::Kind::Constant};
+    } else {
+      node.operation = loop::Output{add_unique(group.outputs, array)};
+    }
+  }
+  group.hint = loop::deduplicate(part);
+  group.sizes = loop::drop_unused_variables(group.hint);
+  return group;
+}
+
+std::vector<AxisId> long_reduced_axes(const Graph& graph) {
+  constexpr int64_t kLongReduction = 8192;
+  const auto order = loop::order_axes(graph);
+  std::vector<AxisId> axes;
+  for (const Node& node : graph.nodes) {
+    const auto reduced = loop::in_order(node.reduced_axes(), order);
+    sym::Range count{1, 1};
+    for (const AxisId axis : reduced) count = count * graph.axis(axis).size.range();
+    if (count.high <= kLongReduction || any_of(reduced, [&](AxisId axis) { return contains(axes, axis); })) continue;
+    const auto longest = [&](AxisId axis) { return std::min(graph.axis(axis).size.range().high, kLongReduction); };
+    axes.push_back(
+        *std::max_element(reduced.begin(), reduced.end(), [&](AxisId a, AxisId b) { return longest(a) < longest(b); }));
+  }
+  return axes;
+}
+
+Graph reduce_by_chunks(Graph graph, const std::vector<AxisId>& axes, std::vector<Chunking>& chunkings) {
+  const auto order = loop::order_axes(graph);
+  for (const AxisId axis : axes) {
+    Chunking& chunking = chunkings.emplace_back(Chunking{graph.axis(axis).size, 1});
+    for (auto inner = order.rbegin(); *inner != axis; ++inner) chunking.step_elements *= graph.axis(*inner).size;
+  }
+  const auto chunks = mapped(axes, [&](AxisId axis) {
+    return loop::tile_axis(graph, axis, graph.create_size(graph.axis(axis).name + "_chunk", {1, sym::kSizeRange.high}))
+        .first;
+  });
+  const auto is_chunk = [&](AxisId axis) { return contains(chunks, axis); };
+
+  Graph result = loop::empty_like(graph);
+  loop::Copier copier(graph, result);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    Node node = copier.relinked(id);
+    if (auto* reduce = node.as<loop::Reduce>(); reduce != nullptr && any_of(reduce->over, is_chunk)) {
+      const loop::Reduce partial{reduce->kind, filtered(reduce->over, [&](AxisId axis) { return !is_chunk(axis); })};
+      node.inputs = {result.add(partial, node.dtype, node.inputs)};
+      reduce->over = filtered(reduce->over, is_chunk);
+    }
+    copier.replace(id, result.add(std::move(node)));
+  }
+  copier.finish();
+  return result;
+}
+
+Graph cut_at_reductions(const Graph& graph) {
+  const auto varying = loop::varying_axes(graph);
+  const auto consumers = loop::consumers_of(graph);
+  std::vector<bool> keeps_axes(graph.size());
+  std::vector<Cut> cuts;
+  for (NodeId id = graph.size(); id-- > 0;) {
+    const auto continues = [&](NodeId consumer) {
+      return graph[consumer].is_array() ||
+             (varying[consumer] == varying[id] && keeps_axes[consumer] && graph[consumer].reduced_axes().empty());
+    };
+    keeps_axes[id] = all_of(consumers[id], continues);
+    if (!graph[id].is<loop::Reduce>() || keeps_axes[id]) continue;
+    for (const NodeId consumer : consumers[id]) {
+      for (const Edge input : graph[consumer].inputs) {
+        if (input.node == id) cuts.push_back({input, consumer});
+      }
+    }
+  }
+  return cut_edges(graph, cuts);
+}
+
+}  // namespace symfuse::schedule

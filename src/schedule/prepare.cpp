@@ -1,0 +1,122 @@
+#include "schedule/prepare.h"
+
+#include <utility>
+
+#include "base/algorithm.h"
+#include "loop/rewrite.h"
+#include "schedule/workspace.h"
+
+namespace symfuse::schedule {
+namespace {
+
+using loop::Edge;
+using loop::Graph;
+using loop::Node;
+using loop::Reduction;
+using sym::Expr;
+
+/// The two outputs of a paired reduction whose input is already in `graph`.
+std::vector<Edge> expand(Graph& graph, const Node& node, const loop::Reduce& paired) {
+  const Edge x = node.inputs[0];
+  const DType dtype = node.dtype;
+  const auto reduce = [&](Reduction kind, Edge input) {
+    return graph.add(loop::Reduce{kind, paired.over}, graph.type_of(input), {input});
+  };
+  const auto compute = [&](ScalarOp op, std::vector<Edge> inputs) {
+    const DType result = is_comparison(op) ? DType::Bool : graph.type_of(inputs.back());
+    return graph.add(loop::Compute{op}, result, std::move(inputs));
+  };
+  const auto integer = [&](const Expr& value) { return graph.add(loop::ScalarValue{value}, DType::Int64); };
+  Expr position;
+  Expr count = 1;
+  for (const loop::AxisId axis : paired.over) {
+    position = position * graph.axis(axis).size + graph.axis(axis).index();
+    count *= graph.axis(axis).size;
+  }
+
+  if (paired.kind == Reduction::Softmax) {
+    const Edge peak = reduce(Reduction::Max, x);
+    return {peak, reduce(Reduction::Sum, compute(ScalarOp::Exp, {compute(ScalarOp::Sub, {x, peak})}))};
+  }
+  if (paired.kind == Reduction::Moments) {
+    const Edge divisor = graph.add(loop::Compute{ScalarOp::Cast}, dtype, {integer(count)});
+    const Edge mean = compute(ScalarOp::Div, {reduce(Reduction::Sum, x), divisor});
+    const Edge centred = compute(ScalarOp::Sub, {x, mean});
+    return {mean, reduce(Reduction::Sum, compute(ScalarOp::Mul, {centred, centred}))};
+  }
+  const Edge best = reduce(paired.kind == Reduction::ArgMax ? Reduction::Max : Reduction::Min, x);
+  const Edge is_nan = compute(ScalarOp::Not, {compute(ScalarOp::Equal, {x, x})});
+  const Edge found = compute(ScalarOp::Or, {compute(ScalarOp::Equal, {x, best}), is_nan});
+  const Edge first = reduce(Reduction::Min, compute(ScalarOp::Select, {found, integer(position), integer(count)}));
+  return {best, compute(ScalarOp::Min, {first, integer(count)})};
+}
+
+}  // namespace
+
+void push_down_sched(Graph& graph) {
+  loop::renumber_axes(graph);
+  if (graph.sched.axis.empty()) return;
+  for (Node& node : graph.nodes) {
+    if (!node.is_array()) node.sched.axis = graph.sched.axis;
+  }
+}
+
+Graph lower_concats(const Graph& graph) {
+  if (!any_of(graph.nodes, [](const Node& node) { return node.is<loop::Concat>(); })) return graph;
+  std::vector<Cut> cuts;
+  for (loop::NodeId id = 0; id < graph.size(); ++id) {
+    for (const Edge input : graph[id].inputs) {
+      if (graph[input].is<loop::Concat>() && !graph[id].is<loop::Store>()) cuts.push_back({input, id});
+    }
+  }
+  const Graph source = cut_edges(graph, cuts);
+
+  Graph result = loop::empty_like(source);
+  loop::Copier copier(source, result);
+  std::vector<std::vector<Edge>> part_stores(source.size());
+  for (loop::NodeId id = 0; id < source.size(); ++id) {
+    Node node = source[id];
+    const auto* concat = node.is<loop::Store>() ? source[node.inputs[0]].as<loop::Concat>() : nullptr;
+    if (concat != nullptr) {
+      Expr start;
+      for (size_t k = 0; k < concat->parts.size(); ++k) {
+        const loop::Axis& part = source.axis(concat->parts[k]);
+        loop::Store store = *node.as<loop::Store>();
+        store.offset = sym::substitute(store.offset, {sym::SymbolKind::Axis, concat->axis}, start + part.index());
+        std::replace(store.axes.begin(), store.axes.end(), concat->axis, part.id);
+        part_stores[id].push_back(result.add(store, node.dtype, {copier[source[node.inputs[0]].inputs[k]]}));
+        result.nodes.back().name = node.name;
+        start += part.size;
+      }
+      copier.replace(id, part_stores[id].back());
+    } else if (!node.is<loop::Concat>()) {
+      const Edge copy = copier.copy(id);
+      for (const Edge input : node.inputs) {
+        for (const Edge store : part_stores[input.node]) add_unique(result.nodes[copy.node].inputs, store);
+      }
+    }
+  }
+  copier.finish();
+  return result;
+}
+
+Graph expand_paired_reductions(const Graph& graph) {
+  Graph result = loop::empty_like(graph);
+  loop::Copier copier(graph, result);
+  for (loop::NodeId id = 0; id < graph.size(); ++id) {
+    if (graph[id].output_count() == 1) {
+      copier.copy(id);
+    } else {
+      copier.replace(id, expand(result, copier.relinked(id), *graph[id].as<loop::Reduce>()));
+    }
+  }
+  copier.finish();
+  return result;
+}
+
+Graph prepare(Graph graph) {
+  push_down_sched(graph);
+  return loop::simplify_loops(expand_paired_reductions(lower_concats(graph)));
+}
+
+}  // namespace symfuse::schedule

@@ -1,0 +1,165 @@
+#include "schedule/products.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "base/algorithm.h"
+#include "loop/nominal.h"
+#include "loop/rewrite.h"
+#include "schedule/schedule.h"
+#include "schedule/workspace.h"
+
+namespace symfuse::schedule {
+namespace {
+
+using loop::Edge;
+using loop::Graph;
+using loop::Node;
+using Varying = std::vector<std::vector<AxisId>>;
+
+constexpr double kFewestColumns = 4;
+
+struct Packing {
+  std::vector<AxisId> outer;  // outside a panel
+  std::vector<AxisId> depth;  // inside it
+  AxisId column;
+};
+
+class WeightPacker {
+ public:
+  WeightPacker(const Graph& graph, const Target& target)
+      : graph_(graph),
+        target_(target),
+        varying_(loop::varying_axes(graph)),
+        order_(loop::order_axes(graph)),
+        constant_(loop::find_constant_nodes(graph)),
+        result_(loop::empty_like(graph)),
+        copier_(graph, result_) {}
+
+  Graph run() {
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      Node node = copier_.relinked(id);
+      if (node.is<loop::Contraction>() && is_packable(graph_[id])) node.inputs[1] = packed_operand(graph_[id]);
+      copier_.replace(id, result_.add(std::move(node)));
+    }
+    copier_.finish();
+    return loop::deduplicate(result_);
+  }
+
+ private:
+  bool is_packable(const Node& product) const {
+    const NodeId weights = product.inputs[1].node;
+    const auto is_fixed = [&](AxisId axis) { return graph_.axis(axis).size.is_constant(); };
+    return constant_[weights] && all_of(varying_[weights], is_fixed) && all_of(product.reduced_axes(), is_fixed) &&
+           !any_of(loop::cone_of(graph_, weights), [&](NodeId id) {
+             return graph_[id].is<loop::Index, loop::Reduce, loop::Contraction, loop::Workspace>();
+           });
+  }
+
+  Edge packed_operand(const Node& product) {
+    const NodeId weights = product.inputs[1].node;
+    const AxisId column = column_axis(product, varying_, order_);
+    const auto packing_of = [&](const std::vector<AxisId>& axes, const std::vector<AxisId>& depth) {
+      return Packing{filtered(axes, [&](AxisId axis) { return axis != column && !contains(depth, axis); }), depth,
+                     column};
+    };
+    const auto cone = loop::cone_of(graph_, weights);
+    const auto is_quantized = [&](NodeId id) {
+      return graph_[id].is<loop::Load>() && element_size(graph_[id].dtype) == 1;
+    };
+    if (!any_of(cone, is_quantized)) return pack(weights, packing_of(varying_[weights], product.reduced_axes()));
+
+    loop::Copier expansion(graph_, result_);
+    for (const NodeId id : cone) {
+      if (graph_[id].is<loop::Load>() && contains(varying_[id], column)) {
+        expansion.replace(id, pack(id, packing_of(varying_[id], loop::in_order(varying_[id], product.reduced_axes()))));
+      } else {
+        expansion.copy(id);
+      }
+    }
+    return expansion[product.inputs[1]];
+  }
+
+  /// Adds the stores that pack a constant value, and returns a load of it.
+  Edge pack(NodeId value, const Packing& packing) {
+    const DType dtype = graph_[value].dtype;
+    const loop::Axis& column = graph_.axis(packing.column);
+    const int64_t columns = column.size.constant_term();
+    const int64_t width = std::min<int64_t>(register_block(target_).columns,
+                                            round_up(std::max<int64_t>(columns, 1), target_.float_lanes()));
+    const AxisId panel = result_.create_axis("panel", ceil_div(columns, width));
+    const AxisId lane = result_.create_axis("lane", width);
+    std::vector<AxisId> axes = packing.outer;
+    axes.push_back(panel);
+    append(axes, packing.depth);
+    axes.push_back(lane);
+    const auto [offset, element_count] = dense_layout(result_, axes);
+
+    const Expr position = result_.axis(panel).index() * width + result_.axis(lane).index();
+    const sym::Symbol replaced{sym::SymbolKind::Axis, column.id};
+    loop::Copier copier(graph_, result_);
+    for (const NodeId id : loop::cone_of(graph_, value)) {
+      Node node = copier.relinked(id);
+      loop::transform_exprs(node, [&](const Expr& expr) { return sym::substitute(expr, replaced, position); });
+      if (node.is<loop::Load>() && contains(varying_[id], column.id) && columns % width != 0) {
+        node.as<loop::Load>()->conditions.push_back(columns - 1 - position);
+      }
+      copier.replace(id, result_.add(std::move(node)));
+    }
+    const loop::Workspace workspace{next_buffer_++, element_count, loop::Scope::Constant};
+    result_.add(workspace, dtype, {result_.add(loop::Store{offset, axes}, dtype, {copier[{value, 0}]})});
+
+    Expr packed = sym::substitute(offset, {sym::SymbolKind::Axis, panel}, sym::floor_div(column.index(), width));
+    packed = sym::substitute(packed, {sym::SymbolKind::Axis, lane}, sym::mod(column.index(), width));
+    return result_.add(loop::Load{packed, {}}, dtype, {result_.add(workspace, dtype)});
+  }
+
+  const Graph& graph_;
+  const Target& target_;
+  Varying varying_;
+  std::vector<AxisId> order_;
+  std::vector<bool> constant_;
+  Graph result_;
+  loop::Copier copier_;
+  int next_buffer_ = -(1 << 30);  // apart from the ids that a user or a cut gives
+};
+
+}  // namespace
+
+AxisId column_axis(const Node& product, const Varying& varying, const std::vector<AxisId>& order) {
+  return loop::in_order(loop::own_axes(product, 1, varying), order).back();
+}
+
+Graph orient_products(const Graph& graph) {
+  const auto varying = loop::varying_axes(graph);
+  const auto constant = loop::find_constant_nodes(graph);
+  const auto order = loop::order_axes(graph);
+  Graph result = loop::empty_like(graph);
+  loop::Copier copier(graph, result);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    Node node = copier.relinked(id);
+    if (node.is<loop::Contraction>()) {
+      Node source = graph[id];
+      if (constant[source.inputs[0].node] && !constant[source.inputs[1].node]) {
+        std::swap(source.inputs[0], source.inputs[1]);
+        std::swap(node.inputs[0], node.inputs[1]);
+      }
+      // Without rows, only weights gain from the microkernels: anything else would be copied just to be read once.
+      const bool reuses = constant[source.inputs[1].node] || !loop::own_axes(source, 0, varying).empty();
+      const bool suits = node.dtype == DType::Float32 && reuses && !loop::own_axes(source, 1, varying).empty() &&
+                         loop::nominal_extent(graph, column_axis(source, varying, order)) >= kFewestColumns;
+      if (!suits) {
+        node.inputs = {result.add(loop::Compute{ScalarOp::Mul}, node.dtype, node.inputs)};
+        node.operation = loop::Reduce{loop::Reduction::Sum, source.reduced_axes()};
+      }
+    }
+    copier.replace(id, result.add(std::move(node)));
+  }
+  copier.finish();
+  return loop::deduplicate(result);
+}
+
+Graph pack_weights(const Graph& graph, const Target& target) { return WeightPacker(graph, target).run(); }
+
+}  // namespace symfuse::schedule

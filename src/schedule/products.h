@@ -1,0 +1,20 @@
+#pragma once
+
+#include "base/target.h"
+#include "loop/graph.h"
+
+namespace symfuse::schedule {
+
+/// Leaves as contractions only those that suit the matrix microkernels, with the operand whose own axis is to be
+/// vectorized second. The others become sums of products.
+loop::Graph orient_products(const loop::Graph& graph);
+
+/// The axis that a product is vectorized along.
+loop::AxisId column_axis(const loop::Node& product, const std::vector<std::vector<loop::AxisId>>& varying,
+                         const std::vector<loop::AxisId>& order);
+
+/// Moves the computation of each constant second operand out, into stores that lay it in panels in a workspace of
+/// Constant scope. Quantized weights are only rearranged, and are expanded tile by tile on each run.
+loop::Graph pack_weights(const loop::Graph& graph, const Target& target);
+
+}  // namespace symfuse::schedule

@@ -1,0 +1,115 @@
+// Which cases a hint graph gets.
+#include "schedule/schedule.h"
+
+#include <utility>
+
+#include "base/algorithm.h"
+#include "loop/nominal.h"
+#include "loop/rewrite.h"
+#include "schedule/grid.h"
+#include "schedule/groups.h"
+#include "schedule/partition.h"
+#include "schedule/prepare.h"
+#include "schedule/products.h"
+#include "schedule/stages.h"
+
+namespace symfuse::schedule {
+namespace {
+
+using loop::Graph;
+using loop::Node;
+
+/// All cases are compiled up front, so a graph with more reductions than this has only one.
+constexpr int kMostReductionsWithCases = 6;
+
+template <typename Operation>
+int count_nodes(const Graph& graph) {
+  return static_cast<int>(
+      std::count_if(graph.nodes.begin(), graph.nodes.end(), [](const Node& n) { return n.is<Operation>(); }));
+}
+
+bool writes_packed_weights(const Graph& part) {
+  return any_of(part.nodes, [](const Node& node) {
+    const auto* workspace = node.as<loop::Workspace>();
+    return workspace != nullptr && workspace->buffer < 0 && !node.inputs.empty();
+  });
+}
+
+/// Whether the innermost axis is reduced, and can be so short that most lanes of a vector along it would be idle.
+bool has_short_rows(const Graph& graph, const Target& target) {
+  const auto varying = loop::varying_axes(graph);
+  const auto order = loop::order_axes(graph);
+  if (loop::common_axes(graph, varying).empty()) return false;
+  return any_of(iota_range(0, graph.size()), [&](NodeId id) {
+    if (!graph[id].is<loop::Reduce>()) return false;
+    const auto axes = loop::in_order(varying[graph[id].inputs[0].node], order);
+    if (axes.empty() || !contains(graph[id].reduced_axes(), axes.back())) return false;
+    return graph.axis(axes.back()).size.range().low <= target.float_lanes();
+  });
+}
+
+/// Whether the parallel axes alone always give enough tasks.
+bool has_many_rows(const Graph& graph) {
+  constexpr double kManyRows = 32;
+  const auto outer = loop::common_axes(graph, loop::varying_axes(graph));
+  const auto order = loop::order_axes(graph);
+  const auto fixed =
+      filtered(outer, [&](AxisId axis) { return graph.axis(axis).size.is_constant() && axis != order.back(); });
+  return loop::nominal_volume(graph, fixed) >= kManyRows;
+}
+
+class Scheduler {
+ public:
+  explicit Scheduler(const Target& target) : target_(target) {}
+
+  Schedule run(const Graph& hint) {
+    const Graph graph = orient_products(prepare(hint));
+    const int reductions = count_nodes<loop::Reduce>(graph);
+    if (count_nodes<loop::Contraction>(graph) > 0) {
+      add_case({.name = "matmul"}, pack_weights(graph, target_));
+    } else if (reductions == 0) {
+      add_case({.name = "pointwise"}, graph);
+    } else {
+      add_case({.name = "resident"}, graph);
+      if (reductions <= kMostReductionsWithCases) add_reduction_cases(graph);
+    }
+    schedule_.constant_bytes = mapped(constants_.bytes, [](const Expr& bytes) { return bytes.constant_term(); });
+    return std::move(schedule_);
+  }
+
+ private:
+  void add_reduction_cases(const Graph& graph) {
+    if (has_short_rows(graph, target_)) add_case({.name = "across_rows"}, graph, {.vector_across_rows = true});
+    const auto axes = long_reduced_axes(graph);
+    if (axes.empty()) return;
+    std::vector<Chunking> chunkings;
+    const Graph chunked = reduce_by_chunks(graph, axes, chunkings);
+    add_case({"tiled", chunkings}, chunked, {.keep_rows = false});
+    if (!has_many_rows(graph)) add_case({"split", chunkings}, cut_at_reductions(chunked));
+  }
+
+  void add_case(Case result, const Graph& graph, GroupStyle style = {}) {
+    WorkspaceList workspaces;
+    // Packing has no parallel axis in common with the product, and each packed array is kept by itself.
+    for (const Graph& part : partition(graph)) {
+      const bool packs = writes_packed_weights(part);
+      Group group = extract_group(packs ? loop::simplify_loops(part) : part, workspaces, constants_);
+      group.style = style;
+      plan_grid(group, target_);
+      plan_stages(group, target_);
+      (packs ? schedule_.packing : result.groups).push_back(std::move(group));
+    }
+    result.workspace_bytes = std::move(workspaces.bytes);
+    schedule_.cases.push_back(std::move(result));
+  }
+
+  const Target& target_;
+  Schedule schedule_;
+  WorkspaceList constants_;
+};
+
+}  // namespace
+
+Schedule make_schedule(const Graph& hint, const Target& target) { return Scheduler(target).run(hint); }
+
+}  // namespace symfuse::schedule

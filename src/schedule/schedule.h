@@ -1,0 +1,137 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/target.h"
+#include "loop/graph.h"
+
+/// A hint graph yields alternative cases. A case is a list of groups that all run, joined through workspace. A group is
+/// a parallel loop over tiles, whose sizes are chosen on each run, around ordered stages that share a thread's scratch.
+namespace symfuse::schedule {
+
+using loop::AxisId;
+using loop::NodeId;
+using sym::Expr;
+
+/// The register block of the matrix microkernels. Packed weights lie in panels of `columns`.
+struct RegisterBlock {
+  int rows;
+  int vectors;
+  int columns;
+};
+
+inline RegisterBlock register_block(const Target& target) {
+  const int vectors = target.vector_registers >= 32 ? 4 : 2;
+  return {6, vectors, vectors * target.float_lanes()};
+}
+
+/// C[rows, columns] = A[rows, depth] * B[depth, columns]. All rows are dense; those of B and C are padded to whole
+/// vectors.
+struct MatmulShape {
+  Expr rows;
+  Expr columns;
+  Expr depth;
+  Expr a_row_stride;
+  Expr b_depth_stride;
+  Expr b_panel_stride;  // from a column to the one that is a register block further
+  Expr c_row_stride;
+};
+
+struct Stage {
+  enum class Kind : uint8_t {
+    Loops,      // vector code for its stores and the reductions that they write
+    Transpose,  // a copy whose source is dense along the first inner axis and whose target along the second
+    Matmul,     // a store of a contraction of two loads
+  };
+
+  Kind kind = Kind::Loops;
+  std::vector<NodeId> stores;
+  std::vector<AxisId> loops;       // outermost first
+  std::vector<AxisId> inner_axes;  // those that the transpose or the product walks by itself
+  AxisId vector_axis = loop::kNoAxis;
+  int unroll = 1;  // vectors in each iteration
+  /// If not 0, the reduction is inside the vector loop and takes this many steps at a time, adding them up in memory,
+  /// so that it follows few streams at once.
+  int reduction_block = 0;
+  /// If set, the stage runs only when one of these grid axes has moved on.
+  std::optional<std::vector<AxisId>> refresh_axes;
+  MatmulShape matmul;
+
+  // Estimates for the cost model.
+  double cycles_per_vector = 0;
+  double cycles_per_row = 0;
+  double bytes_read = 0;  // for each element, scratch and broadcasts aside
+  double bytes_written = 0;
+};
+
+struct GridAxis {
+  enum class Role : uint8_t { Plain, Row, Column };
+
+  AxisId axis = loop::kNoAxis;   // counts the tiles
+  AxisId inner = loop::kNoAxis;  // none if a tile is one element
+  Expr extent;
+  int tile_variable = -1;  // the size variable that holds the tile size
+  /// Rows of a product are tiled so that they stay one run: a tile is longer than 1 only if the later rows are whole.
+  Role role = Role::Plain;
+  int64_t granule = 1;    // a tile is a multiple of this, or the whole axis
+  int64_t preferred = 1;  // and at least this long unless threads lack work
+};
+
+/// An array of the whole hint graph, or a workspace by its position in the case's or the schedule's list.
+struct ArrayRef {
+  enum class Kind : uint8_t { Data, Output, Workspace, Constant };
+  Kind kind = Kind::Data;
+  int index = 0;
+  bool operator==(const ArrayRef&) const = default;
+};
+
+/// How a group differs from the others with the same hint graph.
+struct GroupStyle {
+  bool vector_across_rows = false;
+  bool keep_rows = true;  // store an expensive value for later stages rather than compute it again
+};
+
+struct Group {
+  /// With arrays and size variables of its own: Data k is inputs[k], Output k is outputs[k], and size variable k is
+  /// sizes[k] of the case. Here a constant Data is packed weights.
+  loop::Graph hint;
+  std::vector<ArrayRef> inputs;
+  std::vector<ArrayRef> outputs;
+  std::vector<int> sizes;
+  GroupStyle style;
+
+  /// The size variables of the hint graph, then the tile sizes. Its workspaces are scratch.
+  loop::Graph impl;
+  std::vector<GridAxis> grid;  // the last one moves fastest
+  std::vector<Stage> stages;
+  std::vector<Expr> scratch_offsets;  // in bytes, by buffer id
+  Expr scratch_bytes;
+  bool may_stream = false;  // whether its outputs can be large enough to be written around the cache
+};
+
+/// A reduced axis that a case divides into chunks. The chunk's size is one more size variable.
+struct Chunking {
+  Expr extent;
+  Expr step_elements;  // what one step along the axis covers
+};
+
+struct Case {
+  std::string name;
+  std::vector<Chunking> chunkings;
+  std::vector<Expr> workspace_bytes;
+  std::vector<Group> groups;
+};
+
+struct Schedule {
+  /// These run once, and fill the Constant arrays that all cases read. They have no size variables.
+  std::vector<Group> packing;
+  std::vector<int64_t> constant_bytes;
+  std::vector<Case> cases;
+};
+
+/// The graph must have passed `loop::verify`.
+Schedule make_schedule(const loop::Graph& hint, const Target& target);
+
+}  // namespace symfuse::schedule

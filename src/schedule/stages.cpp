@@ -1,0 +1,235 @@
+#include "schedule/stages.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "base/algorithm.h"
+#include "base/memory.h"
+#include "loop/rewrite.h"
+#include "schedule/tile_plan.h"
+
+namespace symfuse::schedule {
+namespace {
+
+using loop::Edge;
+using loop::Graph;
+using loop::Node;
+
+constexpr size_t kMostSinksInStage = 6;
+constexpr double kWorthKeeping = 5;
+
+/// Sinks that share one nest of loops.
+struct Bundle {
+  Stage stage;
+  int level = 0;
+  std::vector<NodeId> sinks;
+  std::vector<NodeId> nodes;  // that it computes or reads
+  std::vector<AxisId> axes;   // all that it varies along or reduces, ascending
+  std::vector<AxisId> reduced;
+  std::vector<NodeId> kept;  // values that it also leaves in scratch for later stages
+};
+
+class StageBuilder {
+ public:
+  StageBuilder(Group& group, const Target& target)
+      : group_(group),
+        target_(target),
+        plan_(group, target),
+        graph_(group.impl),
+        result_(loop::empty_like(graph_)),
+        scratch_(plan_.scratch()) {}
+
+  void run() {
+    bundle_sinks();
+    if (group_.style.keep_rows) keep_shared_values();
+    for (Bundle& bundle : bundles_) build(bundle);
+    group_.impl = std::move(result_);
+  }
+
+ private:
+  void bundle_sinks() {
+    std::vector<int> level(graph_.size());
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      for (const Edge input : graph_[id].inputs) {
+        level[id] = std::max(level[id], level[input.node] + (scratch_.contains(input.node) ? 1 : 0));
+      }
+    }
+    for (const Sink& sink : plan_.sinks()) {
+      Bundle alone{sink.stage,
+                   level[sink.node],
+                   {sink.node},
+                   plan_.cone(sink.node),
+                   plan_.varying(sink.node),
+                   graph_[sink.node].reduced_axes()};
+      append(alone.axes, alone.reduced);
+      std::sort(alone.axes.begin(), alone.axes.end());
+      const auto other = std::find_if(bundles_.begin(), bundles_.end(),
+                                      [&](const Bundle& bundle) { return can_share(bundle, alone); });
+      if (other == bundles_.end()) {
+        bundles_.push_back(std::move(alone));
+        continue;
+      }
+      const double cycles = other->stage.cycles_per_vector + alone.stage.cycles_per_vector;
+      if (other->reduced.empty()) {
+        other->stage = alone.stage;
+        other->reduced = alone.reduced;
+      }
+      other->stage.cycles_per_vector = cycles;
+      other->sinks.push_back(sink.node);
+      for (const NodeId node : alone.nodes) add_unique(other->nodes, node);
+    }
+    std::stable_sort(bundles_.begin(), bundles_.end(),
+                     [](const Bundle& a, const Bundle& b) { return a.level < b.level; });
+  }
+
+  bool can_share(const Bundle& a, const Bundle& b) const {
+    const bool same_loops = a.stage.kind == Stage::Kind::Loops && b.stage.kind == Stage::Kind::Loops &&
+                            a.level == b.level && a.axes == b.axes && a.stage.vector_axis == b.stage.vector_axis;
+    return same_loops && (a.reduced.empty() || b.reduced.empty() || a.reduced == b.reduced) &&
+           a.sinks.size() < kMostSinksInStage &&
+           any_of(
+               b.nodes,
+               [&](NodeId node) {
+                 return contains(a.nodes, node) && contains(plan_.varying(node), a.stage.vector_axis);
+               });
+  }
+
+  /// Lets a stage leave in scratch the expensive values that a later one would compute again.
+  void keep_shared_values() {
+    std::map<NodeId, Bundle*> first_computed_in;
+    for (Bundle& bundle : bundles_) {
+      if (bundle.stage.kind != Stage::Kind::Loops) continue;
+      std::vector<NodeId> pending = bundle.sinks;
+      std::vector<bool> seen(graph_.size());
+      while (!pending.empty()) {
+        const NodeId node = pending.back();
+        pending.pop_back();
+        if (seen[node] || (scratch_.contains(node) && !contains(bundle.sinks, node))) continue;
+        seen[node] = true;
+        Bundle& first = *first_computed_in.try_emplace(node, &bundle).first->second;
+        const AxisId vector_axis = first.stage.vector_axis;
+        if (&first != &bundle && graph_[node].is<loop::Compute, loop::Load>() && plan_.varying(node) == first.axes &&
+            vector_axis == bundle.stage.vector_axis && !scratch_.contains(node)) {
+          const double cycles = plan_.cycles(plan_.cone(node), -1, vector_axis);
+          if (cycles >= kWorthKeeping) {
+            scratch_[node] = plan_.lay_out(plan_.loops_of(node), vector_axis);
+            first.kept.push_back(node);
+            first.stage.cycles_per_vector += 1;
+            bundle.stage.cycles_per_vector = std::max(bundle.stage.cycles_per_vector - cycles + 1, 2.0);
+            continue;
+          }
+        }
+        for (const Edge input : graph_[node].inputs) pending.push_back(input.node);
+      }
+    }
+  }
+
+  Edge scratch_array(NodeId node, std::vector<Edge> stores) {
+    const auto [buffer, is_new] = buffers_.try_emplace(node, count_of(buffers_));
+    const Expr& count = scratch_.at(node).element_count;
+    const DType dtype = graph_[node].dtype;
+    if (is_new) {
+      constexpr auto kLine = static_cast<int64_t>(kBufferAlignment);
+      group_.scratch_offsets.push_back(group_.scratch_bytes);
+      group_.scratch_bytes +=
+          sym::floor_div(count * static_cast<int64_t>(element_size(dtype)) + kLine - 1, kLine) * kLine;
+    }
+    return result_.add(loop::Workspace{buffer->second, count, loop::Scope::Workgroup}, dtype, std::move(stores));
+  }
+
+  void build(Bundle& bundle) {
+    Stage& stage = bundle.stage;
+    std::vector<NodeId> written = bundle.kept;
+    append(written, bundle.sinks);
+    const auto is_read = [&](NodeId node) { return scratch_.contains(node) && !contains(written, node); };
+    std::vector<NodeId> nodes;
+    for (const NodeId root : written) {
+      for (const NodeId node : loop::cone_of(graph_, root, is_read)) add_unique(nodes, node);
+    }
+    std::sort(nodes.begin(), nodes.end());
+
+    const NodeId first = result_.size();
+    loop::Copier copier(graph_, result_);
+    for (const NodeId node : nodes) {
+      const DType dtype = graph_[node].dtype;
+      if (is_read(node)) {
+        copier.replace(node, result_.add(loop::Load{scratch_.at(node).offset, {}}, dtype, {scratch_array(node, {})}));
+        continue;
+      }
+      if (graph_[node].is<loop::Broadcast>()) {
+        copier.replace(node, copier[graph_[node].inputs[0]]);
+      } else {
+        copier.copy(node);
+      }
+      const bool in_full = plan_.varying(node) == bundle.axes;
+      if (in_full && graph_[node].is<loop::Load>()) stage.bytes_read += static_cast<double>(element_size(dtype));
+      if (in_full && graph_[node].is<loop::Store>()) stage.bytes_written += static_cast<double>(element_size(dtype));
+    }
+    copier.finish();
+    const auto consumers = loop::consumers_of(graph_);
+    for (const NodeId node : written) {
+      Edge store = copier[{node, 0}];
+      if (graph_[node].is<loop::Store>()) {
+        result_.add(graph_[consumers[node].front()].operation, graph_[node].dtype, {store});
+      } else {
+        store = result_.add(loop::Store{scratch_.at(node).offset, scratch_.at(node).axes}, graph_[node].dtype, {store});
+        scratch_array(node, {store});
+      }
+      stage.stores.push_back(store.node);
+    }
+    finish_stage(bundle, first);
+  }
+
+  void finish_stage(Bundle& bundle, NodeId first_node) {
+    Stage& stage = bundle.stage;
+    const auto grid_axes = mapped(group_.grid, [](const GridAxis& outer) { return outer.axis; });
+    // The length of a loop inside a tile depends on the tile too.
+    const auto moving = filtered(grid_axes, [&](AxisId axis) {
+      return contains(bundle.axes, axis) || any_of(bundle.axes, [&](AxisId other) {
+               return graph_.axis(other).size.uses({sym::SymbolKind::Axis, axis});
+             });
+    });
+    if (moving.size() < grid_axes.size()) stage.refresh_axes = moving;
+
+    const int registers = target_.vector_registers;
+    const auto sums = std::count_if(bundle.sinks.begin(), bundle.sinks.end(),
+                                    [&](NodeId sink) { return graph_[sink].is<loop::Reduce>(); });
+    if (stage.cycles_per_vector <= (registers >= 32 ? 20 : 8) && sums * 8 <= registers) {
+      stage.unroll = 4;
+    } else if (stage.cycles_per_vector <= 64) {
+      stage.unroll = 2;
+    }
+
+    const auto varying = loop::varying_axes(result_);
+    for (NodeId id = first_node; id < result_.size(); ++id) {
+      Node& node = result_.nodes[id];
+      if (node.is_array()) continue;
+      node.sched.axis = grid_axes;
+      append(node.sched.axis, stage.loops);
+      append(node.sched.axis, stage.inner_axes);
+      const auto moves_with = loop::in_order(varying[id], node.sched.axis);
+      node.sched.loop_axis = moves_with.empty() ? loop::kNoAxis : moves_with.back();
+      const bool hoisted =
+          !stage.loops.empty() && !node.is<loop::Store, loop::Reduce>() && !contains(varying[id], stage.loops.back());
+      node.sched.exec_condition = hoisted ? loop::ExecCondition::Hoisted : loop::ExecCondition::Always;
+      if (stage.refresh_axes) node.sched.exec_condition = loop::ExecCondition::OnTileChange;
+    }
+    group_.stages.push_back(std::move(stage));
+  }
+
+  Group& group_;
+  const Target& target_;
+  TilePlan plan_;
+  const Graph& graph_;
+  Graph result_;
+  std::map<NodeId, ScratchLayout> scratch_;
+  std::map<NodeId, int> buffers_;
+  std::vector<Bundle> bundles_;
+};
+
+}  // namespace
+
+void plan_stages(Group& group, const Target& target) { StageBuilder(group, target).run(); }
+
+}  // namespace symfuse::schedule

@@ -1,0 +1,369 @@
+#include "schedule/tile_plan.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "base/algorithm.h"
+#include "loop/nominal.h"
+#include "loop/rewrite.h"
+#include "schedule/products.h"
+#include "schedule/workspace.h"
+
+namespace symfuse::schedule {
+namespace {
+
+using loop::kNoAxis;
+using loop::Node;
+
+constexpr double kTransposeCycles = 6;  // for each vector
+constexpr double kGatherCyclesPerLane = 2;
+constexpr double kHorizontalCycles = 10;
+constexpr double kLoopCycles = 3;
+constexpr double kWorthHoisting = 8;
+constexpr double kShortestTransposed = 6;
+
+std::optional<Expr> stride_along(const Expr& offset, AxisId axis) {
+  return sym::coefficient_of(offset, {sym::SymbolKind::Axis, axis});
+}
+
+std::vector<AxisId> without(const std::vector<AxisId>& axes, const std::vector<AxisId>& removed) {
+  return filtered(axes, [&](AxisId axis) { return !contains(removed, axis); });
+}
+
+std::vector<AxisId> joined(std::vector<AxisId> first, const std::vector<AxisId>& second) {
+  append(first, second);
+  return first;
+}
+
+Expr whole_size(const loop::Graph& graph, AxisId axis) {
+  const loop::Axis& loop = graph.axis(axis);
+  return loop.kind == loop::Axis::Kind::Inner ? graph.axis(loop.from.front()).size : loop.size;
+}
+
+/// Inside a panel of packed weights, a load is dense although its offset divides the column.
+bool is_packed(const loop::Graph& graph, const Node& node) {
+  return node.is<loop::Load>() && graph[node.inputs[0]].as<loop::Data>()->constant;
+}
+
+}  // namespace
+
+TilePlan::TilePlan(Group& group, const Target& target)
+    : group_(group), graph_(group.impl), target_(target), varying_(loop::varying_axes(graph_)) {
+  multiplies_ = any_of(graph_.nodes, [](const Node& node) { return node.is<loop::Contraction>(); });
+  if (multiplies_) copy_operands();
+  for (NodeId id = 0; id < graph_.size(); ++id) {
+    if (graph_[id].is<loop::Contraction>()) plan_product(id);
+    if (graph_[id].is<loop::Reduce, loop::Store>()) plan_loops(id);
+  }
+}
+
+std::vector<AxisId> TilePlan::loops_of(NodeId node) const {
+  return filtered(loop::in_order(varying_[node], graph_.sched.axis), [&](AxisId axis) {
+    return !any_of(group_.grid, [&](const GridAxis& outer) { return outer.axis == axis; });
+  });
+}
+
+std::vector<NodeId> TilePlan::cone(NodeId sink) const {
+  return loop::cone_of(graph_, sink, [&](NodeId node) { return scratch_.contains(node); });
+}
+
+ScratchLayout TilePlan::lay_out(std::vector<AxisId> axes, AxisId innermost) const {
+  if (!contains(axes, innermost)) {
+    const auto [offset, element_count] = dense_layout(graph_, axes);
+    return {axes, offset, element_count};
+  }
+  axes = without(axes, {innermost});
+  Expr row = loop::capacity_of(graph_.axis(innermost));
+  // An odd number of cache lines keeps the rows of a matrix from sharing a few cache sets.
+  if (multiplies_) row = sym::floor_div(row + 15, 32) * 32 + 16;
+  const auto [offset, row_count] = dense_layout(graph_, axes);
+  return {joined(axes, {innermost}), offset * row + graph_.axis(innermost).index(), row_count * row};
+}
+
+void TilePlan::prefer_tile(AxisId inner, int64_t size, int64_t granule) {
+  for (GridAxis& axis : group_.grid) {
+    if (axis.inner != inner || inner == kNoAxis || axis.role != GridAxis::Role::Plain) continue;
+    axis.preferred = std::max(axis.preferred, size);
+    axis.granule = std::max(axis.granule, granule);
+  }
+}
+
+// Matrix products
+
+TilePlan::ProductAxes TilePlan::classify(const Node& product, NodeId id) const {
+  const auto loops = loops_of(id);
+  const auto role_of = [&](AxisId axis) -> std::optional<GridAxis::Role> {
+    for (const GridAxis& outer : group_.grid) {
+      if (outer.inner == axis) return outer.role;
+    }
+    return std::nullopt;
+  };
+  ProductAxes axes{.column = column_axis(product, varying_, loops)};
+  axes.rows = loop::in_order(loop::own_axes(product, 0, varying_), loops);
+  std::stable_partition(axes.rows.begin(), axes.rows.end(), [&](AxisId axis) { return role_of(axis).has_value(); });
+  // Only axes that are tiled as rows make one run together.
+  if (any_of(axes.rows, [&](AxisId axis) { return role_of(axis) == GridAxis::Role::Column; }))
+    axes.rows = {axes.rows.back()};
+  axes.batch = without(loops, joined(axes.rows, {axes.column}));
+  return axes;
+}
+
+/// The stride of the last axis, if the offset walks all these axes as if they were one.
+std::optional<Expr> TilePlan::run_stride(const Expr& offset, const std::vector<AxisId>& axes) const {
+  std::optional<Expr> first;
+  Expr expected;
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
+    const auto stride = stride_along(offset, *axis);
+    if (!stride || stride->uses(sym::SymbolKind::Axis) || (first && *stride != expected)) return std::nullopt;
+    if (!first) first = stride;
+    expected = *stride * whole_size(graph_, *axis);
+  }
+  return first.value_or(0);
+}
+
+bool TilePlan::readable_in_place(const Node& product, const ProductAxes& axes, int operand) const {
+  const Node& node = graph_[product.inputs[operand]];
+  const auto* load = node.as<loop::Load>();
+  if (load == nullptr || !load->conditions.empty() || node.inputs.size() > 1) return false;
+  const auto depth_stride = run_stride(load->offset, product.reduced_axes());
+  if (!depth_stride) return false;
+  if (operand == 0) return *depth_stride == 1 && run_stride(load->offset, axes.rows);
+  if (is_packed(graph_, node)) return true;
+  // The microkernels read whole vectors, and long rows would share a few cache sets.
+  constexpr int64_t kMostColumns = 128;
+  const int64_t columns = whole_size(graph_, axes.column).constant().value_or(-1);
+  return stride_along(load->offset, axes.column) == Expr(1) && columns % target_.float_lanes() == 0 &&
+         columns <= kMostColumns;
+}
+
+void TilePlan::copy_operands() {
+  loop::Graph result = loop::empty_like(graph_);
+  loop::Copier copier(graph_, result);
+  // By the operand, its side, and the axes that decide the layout.
+  std::map<std::tuple<loop::Edge, int, std::vector<AxisId>>, loop::Edge> copies;
+  for (NodeId id = 0; id < graph_.size(); ++id) {
+    Node node = copier.relinked(id);
+    for (int operand = 0; node.is<loop::Contraction>() && operand < 2; ++operand) {
+      const ProductAxes axes = classify(graph_[id], id);
+      if (readable_in_place(graph_[id], axes, operand)) continue;
+      const auto walked =
+          operand == 0 ? joined(axes.rows, node.reduced_axes()) : joined(node.reduced_axes(), {axes.column});
+      const auto [copy, is_new] = copies.try_emplace({node.inputs[operand], operand, walked});
+      if (is_new) copy->second = result.add(loop::Broadcast{walked}, node.dtype, {node.inputs[operand]});
+      node.inputs[operand] = copy->second;
+    }
+    copier.replace(id, result.add(std::move(node)));
+  }
+  copier.finish();
+  graph_ = std::move(result);
+  varying_ = loop::varying_axes(graph_);
+}
+
+void TilePlan::plan_product(NodeId id) {
+  const Node& product = graph_[id];
+  const ProductAxes axes = classify(product, id);
+  const auto& depth = product.reduced_axes();
+  for (const int operand : {0, 1}) {
+    const NodeId source = product.inputs[operand].node;
+    const auto* copy = graph_[source].as<loop::Broadcast>();
+    if (copy == nullptr || scratch_.contains(source)) continue;
+    const bool pads_rows = operand == 1 || depth.size() == 1;
+    scratch_[source] =
+        lay_out(joined(without(loops_of(source), copy->axes), copy->axes), pads_rows ? copy->axes.back() : kNoAxis);
+    plan_loops(source);
+  }
+  const auto operand_offset = [&](int operand) { return offset_of(product.inputs[operand].node, id).value_or(0); };
+  const auto last_stride = [](const Expr& offset, const std::vector<AxisId>& run) {
+    return run.empty() ? Expr(0) : stride_along(offset, run.back()).value_or(0);
+  };
+  const auto count = [&](const std::vector<AxisId>& run) {
+    return sym::product(mapped(run, [&](AxisId axis) { return graph_.axis(axis).size; }));
+  };
+  const ScratchLayout& result = scratch_[id] =
+      lay_out(joined(joined(axes.batch, axes.rows), {axes.column}), axes.column);
+  const int64_t block = register_block(target_).columns;
+  const bool packed = is_packed(graph_, graph_[product.inputs[1]]);
+  const MatmulShape shape{.rows = count(axes.rows),
+                          .columns = graph_.axis(axes.column).size,
+                          .depth = count(depth),
+                          .a_row_stride = last_stride(operand_offset(0), axes.rows),
+                          .b_depth_stride = last_stride(operand_offset(1), depth),
+                          .b_panel_stride = packed ? count(depth) * block : Expr(block),
+                          .c_row_stride = last_stride(result.offset, axes.rows)};
+  sinks_.push_back({id,
+                    {.kind = Stage::Kind::Matmul,
+                     .loops = axes.batch,
+                     .inner_axes = joined(joined(axes.rows, depth), {axes.column}),
+                     .vector_axis = axes.column,
+                     .matmul = shape,
+                     .cycles_per_vector = target_.vector_bytes >= 64 ? 1.0 : 0.5}});
+}
+
+// Loops
+
+/// Where a stage for `sink` finds the node in memory, or puts it if it is the sink itself.
+std::optional<Expr> TilePlan::offset_of(NodeId node, NodeId sink) const {
+  if (const auto kept = scratch_.find(node); kept != scratch_.end()) return kept->second.offset;
+  if (const auto* store = graph_[node].as<loop::Store>()) return store->offset;
+  const auto* load = graph_[node].as<loop::Load>();
+  return load != nullptr && node != sink ? std::optional(load->offset) : std::nullopt;
+}
+
+bool TilePlan::is_dense(NodeId node, NodeId sink, AxisId axis) const {
+  const auto offset = offset_of(node, sink);
+  if (!offset) return true;
+  const bool in_scratch = scratch_.contains(node);
+  if (!in_scratch && is_packed(graph_, graph_[node]) && loop::count_divisions(*offset) > 0)
+    return !stride_along(*offset, axis);
+  const auto indirect = [&](loop::Edge index) { return contains(varying_[index.node], axis); };
+  if (!in_scratch && graph_[node].is<loop::Load>() && any_of(graph_[node].inputs, indirect)) return false;
+  return stride_along(*offset, axis) == Expr(1);
+}
+
+/// The other axis, if the access is dense along one and a transpose can make it dense along the vector axis.
+std::optional<AxisId> TilePlan::transposable_along(NodeId node, NodeId sink, AxisId vector_axis) const {
+  const auto offset = offset_of(node, sink);
+  const auto* load = scratch_.contains(node) ? nullptr : graph_[node].as<loop::Load>();
+  if (!offset || element_size(graph_[node].dtype) != 4 || !contains(varying_[node], vector_axis)) return std::nullopt;
+  if (load != nullptr && (!load->conditions.empty() || graph_[node].inputs.size() > 1)) return std::nullopt;
+  const auto stride = stride_along(*offset, vector_axis);
+  if (!stride || stride->uses(sym::SymbolKind::Axis) || *stride == 1) return std::nullopt;
+  for (const AxisId axis : loops_of(node)) {
+    const bool worthwhile =
+        group_.style.vector_across_rows || loop::nominal_extent(graph_, axis) >= kShortestTransposed;
+    if (worthwhile && stride_along(*offset, axis) == Expr(1) &&
+        !graph_.axis(vector_axis).size.uses({sym::SymbolKind::Axis, axis}) &&
+        !any_of(loops_of(node),
+                [&](AxisId other) { return graph_.axis(other).size.uses({sym::SymbolKind::Axis, axis}); })) {
+      return axis;
+    }
+  }
+  return std::nullopt;
+}
+
+double TilePlan::cycles(const std::vector<NodeId>& nodes, NodeId sink, AxisId vector_axis) const {
+  double total = 0;
+  for (const NodeId node : nodes) {
+    if (!contains(varying_[node], vector_axis)) continue;
+    const auto* compute = graph_[node].as<loop::Compute>();
+    if (compute != nullptr && (node == sink || !scratch_.contains(node))) total += info(compute->op).cost;
+    if (!offset_of(node, sink)) continue;
+    const bool can_copy = !scratch_.contains(node) || node == sink;
+    if (is_dense(node, sink, vector_axis)) {
+      total += 1;
+    } else if (can_copy && transposable_along(node, sink, vector_axis)) {
+      total += kTransposeCycles;
+    } else {
+      total += kGatherCyclesPerLane * target_.float_lanes() * (node == sink ? 2 : 1);
+    }
+  }
+  return total;
+}
+
+AxisId TilePlan::choose_vector_axis(NodeId sink, const std::vector<AxisId>& loops) const {
+  if (group_.style.vector_across_rows && !group_.grid.empty() && contains(loops, group_.grid.back().inner)) {
+    return group_.grid.back().inner;
+  }
+  const auto nodes = cone(sink);
+  AxisId best = kNoAxis;
+  double least = HUGE_VAL;
+  for (const AxisId axis : loops) {
+    if (any_of(loops, [&](AxisId other) { return graph_.axis(other).size.uses({sym::SymbolKind::Axis, axis}); }))
+      continue;
+    const double extent = loop::nominal_extent(graph_, axis);
+    const double overhead = contains(graph_[sink].reduced_axes(), axis) ? kHorizontalCycles : kLoopCycles;
+    // What does not vary along the axis is done in scalars, and is no cheaper for that.
+    const auto scalars = std::count_if(nodes.begin(), nodes.end(), [&](NodeId node) {
+      return !varying_[node].empty() && !contains(varying_[node], axis);
+    });
+    const double per_vector = cycles(nodes, sink, axis) + 1 + static_cast<double>(scalars) / 2;
+    const double cost = (per_vector * std::ceil(extent / target_.float_lanes()) + overhead) / extent;
+    if (cost <= least) {
+      best = axis;
+      least = cost;
+    }
+  }
+  return best;
+}
+
+/// Plans the sink as a transpose, if it only copies between two places that are dense along different axes.
+bool TilePlan::plan_transpose(NodeId id, const std::vector<AxisId>& loops) {
+  const bool copies_itself = graph_[id].is<loop::Load>();
+  if (!copies_itself && !graph_[id].is<loop::Store, loop::Broadcast>()) return false;
+  const NodeId source = copies_itself ? id : graph_[id].inputs[0].node;
+  const auto column = std::find_if(loops.begin(), loops.end(), [&](AxisId axis) { return is_dense(id, id, axis); });
+  if (column == loops.end()) return false;
+  // A load that is its own sink is asked about as it lies in its array.
+  auto own_layout = copies_itself ? scratch_.extract(id) : decltype(scratch_)::node_type();
+  const auto row = transposable_along(source, -1, *column);
+  scratch_.insert(std::move(own_layout));
+  const auto target_stride = row ? stride_along(offset_of(id, id).value_or(0), *row) : std::nullopt;
+  if (!row || !target_stride || target_stride->uses(sym::SymbolKind::Axis)) return false;
+  for (const AxisId axis : {*row, *column}) prefer_tile(axis, 64, target_.float_lanes());
+  sinks_.push_back({id,
+                    {.kind = Stage::Kind::Transpose,
+                     .loops = without(loops, {*row, *column}),
+                     .inner_axes = {*row, *column},
+                     .vector_axis = *column,
+                     .cycles_per_vector = kTransposeCycles}});
+  return true;
+}
+
+/// Gives stages of their own to the transposed loads of a sink, and to its expensive values that an outer loop repeats.
+void TilePlan::set_apart(NodeId sink, const std::vector<AxisId>& loops, AxisId vector_axis) {
+  const std::vector outside(loops.begin(), std::find(loops.begin(), loops.end(), vector_axis));
+  for (bool changed = true; changed;) {
+    changed = false;
+    const auto nodes = cone(sink);
+    for (auto node = nodes.rbegin(); node != nodes.rend() && !changed; ++node) {
+      if (*node == sink || scratch_.contains(*node) || !contains(varying_[*node], vector_axis)) continue;
+      const auto repeats = without(outside, varying_[*node]);
+      const bool hoists = loop::nominal_volume(graph_, repeats) >= 4 && !graph_[*node].is<loop::Index>() &&
+                          cycles(cone(*node), -1, vector_axis) >= kWorthHoisting;
+      changed = hoists || transposable_along(*node, sink, vector_axis);
+      if (!changed) continue;
+      for (const AxisId axis : repeats) prefer_tile(axis, 64);
+      scratch_[*node] = lay_out(loops_of(*node), vector_axis);
+      plan_loops(*node, vector_axis);
+    }
+  }
+}
+
+void TilePlan::plan_loops(NodeId id, AxisId forced_vector_axis) {
+  const auto kept = loops_of(id);
+  const auto reduced = loop::in_order(graph_[id].reduced_axes(), graph_.sched.axis);
+  if (plan_transpose(id, kept)) return;
+  const AxisId vector_axis =
+      forced_vector_axis != kNoAxis ? forced_vector_axis : choose_vector_axis(id, joined(kept, reduced));
+  if (graph_[id].is<loop::Reduce>()) scratch_[id] = lay_out(kept, vector_axis);
+
+  if (graph_[id].is<loop::Store, loop::Broadcast>()) {
+    const NodeId value = graph_[id].inputs[0].node;
+    const auto row = transposable_along(id, id, vector_axis);
+    if (row && !scratch_.contains(value) && contains(varying_[value], *row) && contains(varying_[value], vector_axis)) {
+      scratch_[value] = lay_out(loops_of(value), vector_axis);
+      plan_loops(value, vector_axis);
+      if (plan_transpose(id, kept)) return;
+    }
+  }
+
+  Stage stage{.loops = without(kept, {vector_axis}), .vector_axis = vector_axis};
+  const bool reduces_inside = contains(kept, vector_axis) && !reduced.empty();
+  if (!reduces_inside) append(stage.loops, without(reduced, {vector_axis}));
+  if (vector_axis != kNoAxis) stage.loops.push_back(vector_axis);
+  if (reduces_inside) append(stage.loops, reduced);
+  if (vector_axis != kNoAxis) set_apart(id, stage.loops, vector_axis);
+
+  if (reduces_inside && !group_.style.vector_across_rows) {
+    const bool wide = whole_size(graph_, vector_axis).range().high > 256;
+    if (wide && whole_size(graph_, reduced.front()).range().high > 32) stage.reduction_block = 16;
+  }
+  const bool across_rows = group_.style.vector_across_rows;
+  prefer_tile(vector_axis, across_rows ? 64 : 1024, target_.float_lanes());
+  stage.cycles_per_vector = cycles(cone(id), id, vector_axis) + (reduced.empty() ? 0 : 1);
+  stage.cycles_per_row = contains(reduced, vector_axis) ? kHorizontalCycles + 2 * kLoopCycles : 2 * kLoopCycles;
+  sinks_.push_back({id, std::move(stage)});
+}
+
+}  // namespace symfuse::schedule

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "schedule/schedule.h"
+
+namespace symfuse::schedule {
+
+/// Where a value of one tile lies in scratch.
+struct ScratchLayout {
+  std::vector<AxisId> axes;  // outermost first
+  Expr offset;
+  Expr element_count;
+};
+
+/// A node that a stage writes: a Store, or a value that goes to scratch.
+struct Sink {
+  NodeId node = 0;
+  Stage stage;  // without its stores
+};
+
+/// Decides which values of a tile pass through scratch, and how the loops that compute each are ordered and vectorized.
+/// Those values are reductions, the operands that a product cannot read in place, transposed accesses, and what is
+/// expensive and constant along an outer loop.
+class TilePlan {
+ public:
+  /// Adds to the group's impl graph a Broadcast for each operand that must be copied, and sets the preferred tiles.
+  TilePlan(Group& group, const Target& target);
+
+  const std::vector<Sink>& sinks() const { return sinks_; }
+  const std::map<NodeId, ScratchLayout>& scratch() const { return scratch_; }
+  const std::vector<AxisId>& varying(NodeId node) const { return varying_[node]; }
+  /// The axes inside a tile that the node varies along, outermost first.
+  std::vector<AxisId> loops_of(NodeId node) const;
+  /// The nodes that a stage needs for this sink, down to those that it reads from scratch.
+  std::vector<NodeId> cone(NodeId sink) const;
+  /// Cycles that computing one vector of these nodes takes.
+  double cycles(const std::vector<NodeId>& nodes, NodeId sink, AxisId vector_axis) const;
+  ScratchLayout lay_out(std::vector<AxisId> axes, AxisId innermost) const;
+
+ private:
+  struct ProductAxes {
+    std::vector<AxisId> batch;
+    std::vector<AxisId> rows;
+    AxisId column = loop::kNoAxis;
+  };
+
+  ProductAxes classify(const loop::Node& product, NodeId id) const;
+  std::optional<Expr> run_stride(const Expr& offset, const std::vector<AxisId>& axes) const;
+  bool readable_in_place(const loop::Node& product, const ProductAxes& axes, int operand) const;
+  void copy_operands();
+  void plan_product(NodeId id);
+
+  std::optional<Expr> offset_of(NodeId node, NodeId sink) const;
+  bool is_dense(NodeId node, NodeId sink, AxisId axis) const;
+  std::optional<AxisId> transposable_along(NodeId node, NodeId sink, AxisId vector_axis) const;
+  AxisId choose_vector_axis(NodeId sink, const std::vector<AxisId>& loops) const;
+  void plan_loops(NodeId id, AxisId forced_vector_axis = loop::kNoAxis);
+  bool plan_transpose(NodeId id, const std::vector<AxisId>& loops);
+  void set_apart(NodeId sink, const std::vector<AxisId>& loops, AxisId vector_axis);
+  void prefer_tile(AxisId inner, int64_t size, int64_t granule = 1);
+
+  Group& group_;
+  loop::Graph& graph_;
+  const Target& target_;
+  std::vector<std::vector<AxisId>> varying_;
+  std::map<NodeId, ScratchLayout> scratch_;
+  std::vector<Sink> sinks_;
+  bool multiplies_ = false;
+};
+
+}  // namespace symfuse::schedule
