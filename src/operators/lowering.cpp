@@ -96,7 +96,7 @@ class Lowering {
       fail(ErrorCode::InvalidGraph, "expected one input, the condition");
     }
     if (!is_ready(node.inputs[0])) return false;
-    builder_.begin_operator({label(node), describe(node)});
+    builder_.begin_operator({label(node), describe(node), node.op_type});
     const Value condition = value_of(node.inputs[0]);
     if (condition.dtype() != DType::Bool) {
       fail(ErrorCode::InvalidGraph, "expected a bool condition, but got {}", to_string(condition.dtype()));
@@ -132,7 +132,7 @@ class Lowering {
   std::optional<Values> lower_node(const graph::Node& node) {
     const Operator* entry = find_operator(node.domain, node.op_type);
     ensure(entry != nullptr, "operators are checked before they are lowered");
-    builder_.begin_operator({label(node), describe(node)});
+    builder_.begin_operator({label(node), describe(node), node.op_type});
     const auto get = [&](ValueId id) { return value_of(id); };
     Context context{builder_, model_, node, mapped(node.inputs, get), mapped(node.captures, get)};
     if (calls_graphs(node)) {

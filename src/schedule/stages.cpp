@@ -6,6 +6,7 @@
 
 #include "base/algorithm.h"
 #include "base/memory.h"
+#include "loop/nominal.h"
 #include "loop/rewrite.h"
 #include "schedule/tile_plan.h"
 
