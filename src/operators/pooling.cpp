@@ -75,11 +75,15 @@ Expr taps_inside(const WindowAxis& axis, const Expr& position, bool with_pads) {
 Values average_pool(Context& c) {
   const Window window = pool_window(c);
   const bool with_pads = c.flag("count_include_pad");
+  // The specification leaves open whether what ceil_mode adds beyond the pads counts as padding. It does not in
+  // PyTorch, which exports such pools but has no dilated ones; it does in ONNX's own test, of a dilated one.
+  const bool is_dilated = any_of(window, [](const WindowAxis& axis) { return axis.dilation > 1; });
+  const bool counts_every_tap = with_pads && (is_dilated || !c.flag("ceil_mode"));
   const Value total = pool(c.input(0), window, ScalarOp::Add);
   Value count = like(total, 1);
   for (int k = 0; k < count_of(window); ++k) {
     const WindowAxis& axis = window[k];
-    const bool always_full = !axis.overhangs || (with_pads && !c.flag("ceil_mode"));
+    const bool always_full = !axis.overhangs || counts_every_tap;
     Shape shape(window.size() - k, 1);
     shape[0] = axis.output;
     const Value taps =

@@ -152,8 +152,8 @@ class Resizer {
     const Value centred = (position + 0.5) / axis.scale - 0.5;
     if (transform_ == "pytorch_half_pixel") return select(is_single, 0.0, centred);
     if (transform_ == "half_pixel") return centred;
-    const Value size = number(axis.input);
-    return size * 0.5 * (1.0 - number(axis.output) / (axis.scale * size)) + centred;
+    // Measured from the middle, which then maps to the middle exactly.
+    return (position - 0.5 * number(axis.output - 1)) / axis.scale + 0.5 * last;
   }
 
   /// Whether each element of the input simply appears `factor` times.

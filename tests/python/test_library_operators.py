@@ -35,7 +35,7 @@ def test_nan_is_not_zero_but_minus_zero_is():
 
 @pytest.mark.parametrize("axis", [None, 0, -2])
 def test_compress(axis):
-    runs = [(random(*shape), random(shape[axis or 0], dtype=bool)) for shape in SHAPES]
+    runs = [(random(*shape), random(np.prod(shape) if axis is None else shape[axis], dtype=bool)) for shape in SHAPES]
     check_runs("Compress", runs, axis=axis, oracle=open_reference)
 
 

@@ -91,8 +91,10 @@ def test_pools(seed):
     attributes = {"kernel_shape": geometry.kernel, **geometry.attributes}
     attributes["ceil_mode"] = geometry.pick(0, 1) if "pads" in attributes else 0
     check_runs("MaxPool", runs, outputs=2, storage_order=geometry.pick(0, 1), **attributes)
-    check_runs("AveragePool", runs, count_include_pad=geometry.pick(0, 1), **attributes)
     check_runs("LpPool", runs, p=geometry.pick(1, 2, 3), **attributes)
+    check_runs("AveragePool", runs, **attributes)
+    # With dilations, ONNX Runtime and the conformance suite count what ceil_mode adds differently.
+    check_runs("AveragePool", runs, count_include_pad=1, **attributes | {"dilations": None})
 
 
 def test_max_pool_ignores_padding_and_names_the_first_maximum():
