@@ -56,15 +56,6 @@ void FunctionBuilder::repeat(llvm::function_ref<llvm::Value*()> body) {
   SetInsertPoint(after);
 }
 
-void FunctionBuilder::while_loop(llvm::function_ref<llvm::Value*()> condition, Body body) {
-  when(condition(), [&] {
-    repeat([&] {
-      body();
-      return condition();
-    });
-  });
-}
-
 void FunctionBuilder::for_range(llvm::Value* begin, llvm::Value* end, int64_t step,
                                 llvm::function_ref<void(llvm::Value*)> body) {
   const auto* first = llvm::dyn_cast<llvm::ConstantInt>(begin);

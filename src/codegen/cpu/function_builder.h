@@ -30,7 +30,6 @@ class FunctionBuilder : public llvm::IRBuilder<> {
 
   void when(llvm::Value* condition, Body body, Body otherwise = {});
   void rarely(llvm::Value* condition, Body body);
-  void while_loop(llvm::function_ref<llvm::Value*()> condition, Body body);
   /// Runs the body, and again for as long as it returns true.
   void repeat(llvm::function_ref<llvm::Value*()> body);
   /// begin, begin + step, ... below end.

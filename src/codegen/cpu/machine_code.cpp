@@ -1,14 +1,10 @@
 #include "codegen/cpu/machine_code.h"
 
-#include <llvm/Analysis/AssumptionCache.h>
-#include <llvm/Analysis/InstructionSimplify.h>
-#include <llvm/Analysis/LoopInfo.h>
 #include <llvm/Analysis/ScopedNoAliasAA.h>
 #include <llvm/Analysis/TargetLibraryInfo.h>
 #include <llvm/Analysis/TargetTransformInfo.h>
 #include <llvm/IR/DiagnosticInfo.h>
 #include <llvm/IR/DiagnosticPrinter.h>
-#include <llvm/IR/Dominators.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
@@ -20,9 +16,6 @@
 #include <llvm/Transforms/IPO/AlwaysInliner.h>
 #include <llvm/Transforms/InstCombine/InstCombine.h>
 #include <llvm/Transforms/Scalar.h>
-#include <llvm/Transforms/Utils/LoopRotationUtils.h>
-#include <llvm/Transforms/Utils/LoopSimplify.h>
-#include <llvm/Transforms/Utils/LoopUtils.h>
 
 #include <array>
 
@@ -90,34 +83,7 @@ void set_attributes(llvm::Module& module, const Target& target) {
   }
 }
 
-/// Moves each loop's test to its end, so that loads can be hoisted from its body. LLVM has this only for its new pass
-/// manager.
-class RotateLoops final : public llvm::FunctionPass {
- public:
-  RotateLoops() : FunctionPass(identity_) {}
-
-  bool runOnFunction(llvm::Function& function) override {
-    constexpr unsigned kLongestTest = 16;
-    llvm::DominatorTree dominators(function);
-    llvm::LoopInfo loops(dominators);
-    llvm::AssumptionCache assumptions(function);
-    const llvm::TargetTransformInfo costs(function.getDataLayout());
-    for (llvm::Loop* nest : llvm::to_vector(loops)) {
-      llvm::simplifyLoop(nest, &dominators, &loops, nullptr, nullptr, nullptr, false);
-    }
-    for (llvm::Loop* nest : loops) llvm::formLCSSARecursively(*nest, dominators, &loops, nullptr);
-    for (llvm::Loop* loop : llvm::reverse(loops.getLoopsInPreorder())) {
-      llvm::LoopRotation(loop, &loops, &costs, &assumptions, &dominators, nullptr, nullptr, function.getDataLayout(),
-                         true, kLongestTest, false);
-    }
-    return !loops.empty();
-  }
-
- private:
-  static inline char identity_ = 0;
-};
-
-/// Kernels arrive vectorized and unrolled, so they need only tidying and hoisting. The legacy pass manager is the one
+/// Kernels arrive vectorized, unrolled and rotated, so they need only tidying and hoisting. The legacy pass manager is the one
 /// that the back end runs in.
 void add_optimizations(llvm::legacy::PassManager& passes, const llvm::Module& module,
                        const llvm::TargetMachine& machine) {
@@ -133,7 +99,6 @@ void add_optimizations(llvm::legacy::PassManager& passes, const llvm::Module& mo
   passes.add(llvm::createEarlyCSEPass());
   passes.add(llvm::createInstructionCombiningPass());
   passes.add(llvm::createCFGSimplificationPass());
-  passes.add(new RotateLoops);
   passes.add(llvm::createLICMPass());
   passes.add(llvm::createEarlyCSEPass());
   passes.add(llvm::createCFGSimplificationPass());
