@@ -1,16 +1,6 @@
 """A JIT compiler and runtime for ONNX models with dynamic shapes, with the Python interface of ONNX Runtime."""
-# ruff: noqa: E402
 
-import os as _os
-import sys as _sys
-
-# Until the core is whole, the extension module refers to functions that it lacks.
-_flags = _sys.getdlopenflags()
-_sys.setdlopenflags(_os.RTLD_LAZY)
 from symfuse import _native
-
-_sys.setdlopenflags(_flags)
-
 from symfuse._errors import Error
 from symfuse._inference import InferenceSession, ModelMetadata, NodeArg
 from symfuse._native import Step, Stream
