@@ -34,6 +34,15 @@ void check_buffer(std::span<std::byte> buffer, size_t needed, std::string_view w
   }
 }
 
+/// Inside a run, sequences share their tensors with each other and with inputs and constants. The caller's must not.
+void unshare(Datum& output) {
+  auto* sequence = std::get_if<Sequence>(&output);
+  if (sequence == nullptr) return;
+  for (Tensor& tensor : *sequence) {
+    if (tensor.owner().use_count() != 1) tensor = Tensor::copy_of(tensor.view());
+  }
+}
+
 StepProfile public_form(const runtime::Profile::Event& event) {
   const runtime::StepInfo& step = event.step;
   return {step.name, step.nodes, step.refusals, event.schedule, event.begin, event.end, step.script, step.code};
@@ -91,10 +100,10 @@ Outputs AddedGraph::run(std::span<const Datum> inputs, const RunOptions& options
   jit::check_feeds(engine_.model(), engine_.main().part(), inputs);
   std::shared_lock lock(memory_mutex_, std::defer_lock);
   if (!engine_.settings().autofuse) lock.lock();
-  if (options.profile == nullptr) return fetch(inputs, options.outputs, context());
   runtime::Profile profile;
-  Outputs outputs = fetch(inputs, options.outputs, context(&profile));
-  *options.profile = mapped(profile.events, public_form);
+  Outputs outputs = fetch(inputs, options.outputs, context(options.profile != nullptr ? &profile : nullptr));
+  if (options.profile != nullptr) *options.profile = mapped(profile.events, public_form);
+  for (Datum& output : outputs) unshare(output);
   return outputs;
 }
 

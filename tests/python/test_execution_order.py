@@ -220,6 +220,14 @@ def test_sequences_pass_through_a_whole_graph():
     assert (session.summary()["mode"], session.summary()["compilations"]) == ("whole", 2)
 
 
+def test_the_tensors_of_a_sequence_belong_to_the_caller():
+    text = """(float[n] x) => (seq(float[n]) s, seq(float[n]) t) {
+        y = Neg(x)  s = SequenceConstruct(x, c, y)  t = SequenceInsert(s, y) }"""
+    x = random(3)
+    s, t = check(parse(text, {"c": random(3, seed=1)}), {"x": x}).run(None, {"x": x})
+    assert not any(np.shares_memory(a, b) for a, b in itertools.combinations([x, *s, *t], 2))
+
+
 def test_an_optional_input_may_come_and_go():
     model = parse("""(optional(float[n]) maybe, float[n] x) => (float[n] y) { has = OptionalHasElement(maybe)
         y = If(has) <then_branch = t () => (float[n] p) { got = OptionalGetElement(maybe)  p = Add(got, x) },
