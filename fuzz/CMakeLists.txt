@@ -24,3 +24,4 @@ endfunction()
 
 add_fuzzer(onnx_reader graph)
 add_fuzzer(loop_reader loop symbolic)
+add_fuzzer(option_parser)

@@ -61,9 +61,31 @@ def loop_reader() -> Iterator[bytes]:
         yield untidy_graph(seed).serialize()
 
 
+def option_parser() -> Iterator[bytes]:
+    items = [
+        "enable_autofuse=false",
+        "experimental_enable_jit_executor_v2=True",
+        "autofuse_enable_pass=reduce, concat,matmul",
+        "autofuse_disable_pass=gather",
+        "max_fusion_size=64",
+        "autofuse_enable_pgo=1",
+        "ge.inputHintShape=0:[4, 500];1:[];",
+        "ge.inputHintValue=2:[-1, 9223372036854775807]",
+        "ge.graph_compiler_cache_dir=",
+        "dump_dir=dumps",
+        "instruction_set=avx2",
+        "intra_op_num_threads=2",
+        "guard_cache_size=8",
+    ]
+    for item in items:
+        yield item.encode()
+        yield f"--{item};--{items[0]}".encode()
+
+
 def main(target: str, folder: str) -> None:
     Path(folder).mkdir(parents=True, exist_ok=True)
-    for number, seed in enumerate({"onnx_reader": onnx_reader, "loop_reader": loop_reader}[target]()):
+    seeds = {"onnx_reader": onnx_reader, "loop_reader": loop_reader, "option_parser": option_parser}[target]
+    for number, seed in enumerate(seeds()):
         Path(folder, f"seed-{number}").write_bytes(seed)
 
 
