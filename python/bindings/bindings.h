@@ -18,6 +18,7 @@ void bind_arrays(nb::module_& module);
 void bind_graph_info(nb::module_& module);
 void bind_log(nb::module_& module);
 void bind_loop_graph(nb::module_& module);
+void bind_loop_kernel(nb::module_& module);
 void bind_session(nb::module_& module);
 void bind_tools(nb::module_& module);
 

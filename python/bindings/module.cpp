@@ -73,6 +73,7 @@ NB_MODULE(_native, module) {
   bind_graph_info(module);
   bind_log(module);
   bind_loop_graph(module);
+  bind_loop_kernel(module);
   bind_session(module);
   bind_tools(module);
 }

@@ -52,3 +52,12 @@ def replace_onnxruntime() -> None:
     from symfuse._replace import replace  # It loads importlib.metadata, which is slow.
 
     replace()
+
+
+def __getattr__(name: str) -> object:
+    """`symfuse.loop` is imported on first use, so that running a model does not wait for it."""
+    if name != "loop":
+        raise AttributeError(f"module 'symfuse' has no attribute {name!r}")
+    import importlib
+
+    return importlib.import_module("symfuse.loop")

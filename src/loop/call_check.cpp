@@ -130,6 +130,8 @@ CallChecker::CallChecker(Graph graph) : graph_(std::move(graph)) {
   }
 }
 
+void CallChecker::check_sizes(std::span<const int64_t> sizes) const { const Call checked(graph_, sizes); }
+
 std::vector<OutputPlan> CallChecker::check(std::span<const Tensor> arrays, std::span<const int64_t> sizes) const {
   if (arrays.size() != data_.size()) {
     fail(ErrorCode::InvalidArgument, "the kernel takes {} arrays, not {}", data_.size(), arrays.size());

@@ -28,7 +28,9 @@ class CallChecker {
   /// The Data nodes, by their index.
   const std::vector<NodeId>& data_nodes() const { return data_; }
 
-  /// Refuses, naming the node, a call in which a load or store would leave its array. Arrays count as flat.
+  /// Refuses sizes outside their ranges, and those that make an axis negative or overflow.
+  void check_sizes(std::span<const int64_t> sizes) const;
+  /// Also refuses, naming the node, a call in which a load or store would leave its array. Arrays count as flat.
   std::vector<OutputPlan> check(std::span<const Tensor> arrays, std::span<const int64_t> sizes) const;
 
  private:

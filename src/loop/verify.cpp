@@ -4,7 +4,7 @@
 #include <set>
 
 #include "base/algorithm.h"
-#include "base/error.h"
+#include "base/error_context.h"
 #include "base/overloaded.h"
 #include "base/topological_order.h"
 #include "loop/expression.h"
@@ -25,19 +25,9 @@ void require_at_most(size_t count, int limit, std::string_view what) {
     fail(ErrorCode::Unsupported, "{} {} are over the limit of {}", count, what, limit);
 }
 
-/// Runs `check`, and puts what `subject` gives before the message of its error.
-template <typename Subject, typename Check>
-void about(Subject subject, Check check) {
-  try {
-    check();
-  } catch (const Error& error) {
-    fail(error.code(), "{}: {}", subject(), error.what());
-  }
-}
-
 template <typename Check>
 void for_each_node(const Graph& graph, Check check) {
-  for (NodeId id = 0; id < graph.size(); ++id) about([&] { return describe(graph, id); }, [&] { check(id); });
+  for (NodeId id = 0; id < graph.size(); ++id) with_context([&] { return describe(graph, id); }, [&] { check(id); });
 }
 
 std::string describe(const Axis& axis) { return format("axis {} '{}'", axis.id, axis.name); }
@@ -73,19 +63,19 @@ void check_sizes_and_axes(const Graph& graph) {
   }
   std::set<AxisId> earlier;
   for (const Axis& axis : graph.axes) {
-    about([&] { return describe(axis); },
-          [&] {
-            check_expression(graph, axis.size, 0);
-            check_axis_list(graph, axis.from);
-            require(axis.size.range().high >= 0, "its size is negative");
-            for (const AxisId used : axis.size.symbols(SymbolKind::Axis)) {
-              require(earlier.contains(used), "its size uses axis {}, which does not come before it", used);
-            }
-            require(axis.id >= 0 && axis.id < INT32_MAX / 2 && earlier.insert(axis.id).second,
-                    "its id is out of range or taken");
-          });
+    with_context([&] { return describe(axis); },
+                 [&] {
+                   check_expression(graph, axis.size, 0);
+                   check_axis_list(graph, axis.from);
+                   require(axis.size.range().high >= 0, "its size is negative");
+                   for (const AxisId used : axis.size.symbols(SymbolKind::Axis)) {
+                     require(earlier.contains(used), "its size uses axis {}, which does not come before it", used);
+                   }
+                   require(axis.id >= 0 && axis.id < INT32_MAX / 2 && earlier.insert(axis.id).second,
+                           "its id is out of range or taken");
+                 });
   }
-  about([] { return "the graph's sched"; }, [&] { check_sched(graph, graph.sched); });
+  with_context([] { return "the graph's sched"; }, [&] { check_sched(graph, graph.sched); });
 }
 
 /// The inputs and types that each kind of node takes.
@@ -303,7 +293,9 @@ class HintChecker {
     for (size_t k = 0; k < concat.parts.size(); ++k) {
       total += graph_.axis(concat.parts[k]).size;
       for (const AxisId axis : varying_[graph_[id].inputs[k].node]) {
-        require(axis == concat.parts[k] || axis != concat.axis, "input {} varies along the axis that it joins", k);
+        require(axis == concat.parts[k] || (axis != concat.axis && !contains(concat.parts, axis)),
+                "input {} varies along {}, which is the joined axis or the part of another input", k,
+                describe(graph_.axis(axis)));
       }
     }
     require(total == graph_.axis(concat.axis).size, "the size of {} is not the sum of those of its parts",

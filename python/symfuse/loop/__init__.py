@@ -2,19 +2,25 @@
 
 from symfuse.loop._expr import Axis, Expr, Size, atom, max, min
 from symfuse.loop._graph import HintGraph
+from symfuse.loop._kernel import Case, Group, Kernel, compile, optimize
 from symfuse.loop._nodes import GraphSched, Index, Node, NodeSched, Value
 
 __all__ = [
     "Axis",
+    "Case",
     "Expr",
     "GraphSched",
+    "Group",
     "HintGraph",
     "Index",
+    "Kernel",
     "Node",
     "NodeSched",
     "Size",
     "Value",
     "atom",
+    "compile",
     "max",
     "min",
+    "optimize",
 ]
