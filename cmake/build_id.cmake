@@ -17,7 +17,8 @@ std::string_view compiler_build_id() { return \"${id}\"; }
   return()
 endif()
 
-file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS src/base/* src/symbolic/* src/loop/* src/schedule/* src/codegen/*)
+file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS src/base/* src/symbolic/* src/loop/* src/schedule/* src/codegen/*
+     src/runtime/kernel_abi.h)
 list(FILTER compiler_sources INCLUDE REGEX "\\.(h|cpp)$")
 set(build_id_source ${CMAKE_CURRENT_BINARY_DIR}/build_id.cpp)
 add_custom_command(
