@@ -13,40 +13,42 @@ constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 constexpr int kFloatMantissaBits = 23;
 constexpr int kFloatBias = 127;
 
-llvm::Type* element_for(const Lanes& x, DType type) { return register_type(x.builder().getContext(), type); }
+llvm::Type* element_for(const LaneValue& x, DType type) { return register_type(x.builder().getContext(), type); }
 
 /// Clears the bits of a byte that a narrower type does not use.
-Lanes stored_bits(const Lanes& x, DType type) { return info(type).bits < 8 ? x & ((1 << info(type).bits) - 1) : x; }
+LaneValue stored_bits(const LaneValue& x, DType type) {
+  return info(type).bits < 8 ? x & ((1 << info(type).bits) - 1) : x;
+}
 
-Lanes widen_to_byte(const Lanes& x, DType from) {
+LaneValue widen_to_byte(const LaneValue& x, DType from) {
   const int unused = 8 - info(from).bits;
   return is_signed(from) ? (x << unused) >> unused : stored_bits(x, from);
 }
 
-bool has_instruction_for(const Lanes& x, DType small_float) {
+bool has_instruction_for(const LaneValue& x, DType small_float) {
   return small_float == DType::Float16 && !x.targets(InstructionSet::X86Baseline);
 }
 
 /// A float of at most 16 bits as a float32.
-Lanes decode_float(const Lanes& x, DType from) {
+LaneValue decode_float(const LaneValue& x, DType from) {
   llvm::IRBuilder<>& builder = x.builder();
   llvm::Type* float32 = builder.getFloatTy();
   if (has_instruction_for(x, from)) return x.reinterpreted(builder.getHalfTy()).converted(float32);
-  const Lanes stored = stored_bits(x, from).zero_extended(builder.getInt32Ty());
+  const LaneValue stored = stored_bits(x, from).zero_extended(builder.getInt32Ty());
   if (from == DType::BFloat16) return (stored << 16).reinterpreted(float32);
   if (from == DType::Float8E8M0) {
-    const Lanes power = (stored << kFloatMantissaBits).reinterpreted(float32);
+    const LaneValue power = (stored << kFloatMantissaBits).reinterpreted(float32);
     return power.unless(stored.equals(0), 0x1p-127).unless(stored.equals(255), kNan);
   }
 
   const TypeInfo& format = info(from);
   const int sign_bit = 1 << (format.bits - 1);
-  const Lanes magnitude = stored & (sign_bit - 1);
-  const Lanes normal = (magnitude << (kFloatMantissaBits - format.mantissa_bits)) +
-                       ((kFloatBias - format.exponent_bias) << kFloatMantissaBits);
-  const Lanes denormal =
+  const LaneValue magnitude = stored & (sign_bit - 1);
+  const LaneValue normal = (magnitude << (kFloatMantissaBits - format.mantissa_bits)) +
+                           ((kFloatBias - format.exponent_bias) << kFloatMantissaBits);
+  const LaneValue denormal =
       magnitude.converted(float32) * std::ldexp(1.0, 1 - format.exponent_bias - format.mantissa_bits);
-  Lanes value = normal.reinterpreted(float32).unless(magnitude < (1 << format.mantissa_bits), denormal);
+  LaneValue value = normal.reinterpreted(float32).unless(magnitude < (1 << format.mantissa_bits), denormal);
   const uint64_t largest = encode_scalar(highest_scalar(from), from);
   switch (format.specials) {
     case FloatSpecials::InfinityAndNan:
@@ -60,12 +62,12 @@ Lanes decode_float(const Lanes& x, DType from) {
 }
 
 /// Drops the low bits of a float's magnitude, rounding halves to even.
-Lanes round_off(const Lanes& bits, int dropped) {
+LaneValue round_off(const LaneValue& bits, int dropped) {
   return (bits + ((1 << (dropped - 1)) - 1) + ((bits >> dropped) & 1)) >> dropped;
 }
 
 /// A float32 as a float of at most 16 bits with a sign.
-Lanes encode_float(const Lanes& x, DType to) {
+LaneValue encode_float(const LaneValue& x, DType to) {
   if (has_instruction_for(x, to)) return x.converted(x.builder().getHalfTy()).bits();
   const TypeInfo& format = info(to);
   const auto encoded = [&](double value) { return encode_scalar(float_bits(value), to); };
@@ -74,23 +76,23 @@ Lanes encode_float(const Lanes& x, DType to) {
     return round_off(x.bits(), dropped).unless(x.is_nan(), encoded(kNan)).converted(element_for(x, to));
   }
 
-  const Lanes normal =
+  const LaneValue normal =
       round_off(x.abs().bits(), dropped) - ((kFloatBias - format.exponent_bias) << format.mantissa_bits);
   // Floats near this one are as far apart as the format's denormals.
-  const Lanes rounder = x.like(std::ldexp(1.0, 1 - format.exponent_bias + dropped));
-  const Lanes denormal = (x.abs() + rounder).bits() - rounder.bits();
-  Lanes magnitude = normal.unless(x.abs() < std::ldexp(1.0, 1 - format.exponent_bias), denormal);
+  const LaneValue rounder = x.like(std::ldexp(1.0, 1 - format.exponent_bias + dropped));
+  const LaneValue denormal = (x.abs() + rounder).bits() - rounder.bits();
+  LaneValue magnitude = normal.unless(x.abs() < std::ldexp(1.0, 1 - format.exponent_bias), denormal);
   magnitude = magnitude.unless(magnitude > encode_scalar(highest_scalar(to), to), encoded(kInfinity))
                   .unless(x.is_nan(), encoded(kNan));
-  Lanes stored = magnitude | ((x.bits() >> 31) & (1 << (format.bits - 1)));
+  LaneValue stored = magnitude | ((x.bits() >> 31) & (1 << (format.bits - 1)));
   if (format.specials == FloatSpecials::NanAtMinusZero) stored = stored.unless(magnitude.equals(0), 0);
   return stored.converted(element_for(x, to));
 }
 
 /// The low 32 bits of a float32's integer part, or the low 8 if no more are needed. NaN gives 0.
-Lanes truncate_to_32_bits(const Lanes& x, int needed_bits) {
+LaneValue truncate_to_32_bits(const LaneValue& x, int needed_bits) {
   // From 2^31 on floats are multiples of 2^8, and from 2^55 on of 2^32.
-  Lanes wrapped = x.unless(!(x.abs() < (needed_bits <= 8 ? 0x1p31 : 0x1p55)), 0);
+  LaneValue wrapped = x.unless(!(x.abs() < (needed_bits <= 8 ? 0x1p31 : 0x1p55)), 0);
   if (needed_bits > 8) {
     wrapped = multiply_add((wrapped * 0x1p-32).rounded(ScalarOp::Round), -0x1p32, wrapped);
     wrapped = wrapped.unless(wrapped >= 0x1p31, -0x1p31);
@@ -100,30 +102,31 @@ Lanes truncate_to_32_bits(const Lanes& x, int needed_bits) {
 
 /// The integer part modulo 2^64 of a float between -2^63 and 2^64, by halves: x86 has no such vector instruction
 /// before AVX-512.
-Lanes truncate_by_halves(const Lanes& x) {
-  const Lanes wide = x.converted(x.builder().getDoubleTy());
-  const Lanes whole = wide.abs().rounded(ScalarOp::Floor).with_sign_of(wide);
-  const Lanes rounder = wide.like(0x1.8p52);
-  const Lanes high = multiply_add(whole, 0x1p-32, rounder);
-  const Lanes low = multiply_add(high - rounder, -0x1p32, whole) + rounder;
+LaneValue truncate_by_halves(const LaneValue& x) {
+  const LaneValue wide = x.converted(x.builder().getDoubleTy());
+  const LaneValue whole = wide.abs().rounded(ScalarOp::Floor).with_sign_of(wide);
+  const LaneValue rounder = wide.like(0x1.8p52);
+  const LaneValue high = multiply_add(whole, 0x1p-32, rounder);
+  const LaneValue low = multiply_add(high - rounder, -0x1p32, whole) + rounder;
   return (high.bits() << 32) + (low.bits() - rounder.bits());
 }
 
-Lanes float_to_integer(const Lanes& x, DType to) {
+LaneValue float_to_integer(const LaneValue& x, DType to) {
   llvm::Type* element = element_for(x, to);
   if (x.type()->getScalarType()->isFloatTy() && info(to).bits <= 32) {
     return truncate_to_32_bits(x, info(to).bits).unless(x >= 0x1p63, -1).converted(element);
   }
   const bool is_unsigned64 = to == DType::UInt64;
   const bool has_instruction = x.targets(InstructionSet::Avx512) || x.targets(InstructionSet::Neon) || x.count() == 1;
-  const Lanes whole = has_instruction && !is_unsigned64 ? x.converted(x.builder().getInt64Ty()) : truncate_by_halves(x);
+  const LaneValue whole =
+      has_instruction && !is_unsigned64 ? x.converted(x.builder().getInt64Ty()) : truncate_by_halves(x);
   return whole.unless(x <= -0x1p63, INT64_MIN)
       .unless(x >= (is_unsigned64 ? 0x1p64 : 0x1p63), is_unsigned64 ? -1 : INT64_MAX)
       .unless(x.is_nan(), 0)
       .converted(element);
 }
 
-Lanes cast(const Lanes& x, DType from, DType to) {
+LaneValue cast(const LaneValue& x, DType from, DType to) {
   if (from == to) return x;
   if (const DType wider = compute_type(from); wider != from) {
     return cast(is_float(from) ? decode_float(x, from) : widen_to_byte(x, from), wider, to);
@@ -132,7 +135,7 @@ Lanes cast(const Lanes& x, DType from, DType to) {
   if (is_float(to) && compute_type(to) != to) {
     // Through float32, a float64 would be rounded twice.
     if (from == DType::Float64) return evaluate_each({ScalarOp::Cast, from, to}, x, x);
-    const Lanes single = cast(x, from, DType::Float32);
+    const LaneValue single = cast(x, from, DType::Float32);
     return to == DType::Float8E8M0 ? evaluate_each({ScalarOp::Cast, DType::Float32, to}, single, single)
                                    : encode_float(single, to);
   }
@@ -144,7 +147,7 @@ Lanes cast(const Lanes& x, DType from, DType to) {
 
 }  // namespace
 
-Lanes emit_conversion(TypedOp function, const Lanes& x) {
+LaneValue emit_conversion(TypedOp function, const LaneValue& x) {
   const auto [op, from, to] = function;
   if (op == ScalarOp::Cast) return cast(x, from, to);
   if (to == DType::Bool) return !stored_bits(x, from).equals(0);

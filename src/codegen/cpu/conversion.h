@@ -5,6 +5,6 @@
 namespace symfuse::codegen::cpu {
 
 /// Cast and Bitcast, between values of the types that `register_type` gives.
-Lanes emit_conversion(TypedOp function, const Lanes& x);
+LaneValue emit_conversion(TypedOp function, const LaneValue& x);
 
 }  // namespace symfuse::codegen::cpu

@@ -10,7 +10,7 @@ namespace {
 using enum ScalarOp;
 
 /// x86 has `a > b ? a : b` as one instruction, which lacks only the case of a NaN in `a`.
-Lanes float_extreme(ScalarOp op, const Lanes& a, const Lanes& b) {
+LaneValue float_extreme(ScalarOp op, const LaneValue& a, const LaneValue& b) {
   const auto* constant = llvm::dyn_cast<llvm::Constant>(b.value());
   if (constant != nullptr && a.type()->isVectorTy()) constant = constant->getSplatValue();
   if (const auto* bound = llvm::dyn_cast_or_null<llvm::ConstantFP>(constant); bound != nullptr && !bound->isNaN()) {
@@ -19,7 +19,7 @@ Lanes float_extreme(ScalarOp op, const Lanes& a, const Lanes& b) {
   return b.unless(op == Max ? a > b : a < b, a).unless(a.is_nan(), a);
 }
 
-Lanes on_floats(TypedOp function, const Lanes& a, const Lanes& b) {
+LaneValue on_floats(TypedOp function, const LaneValue& a, const LaneValue& b) {
   switch (function.op) {
     case Abs: return a.abs();
     case Floor:
@@ -34,13 +34,13 @@ Lanes on_floats(TypedOp function, const Lanes& a, const Lanes& b) {
     default: break;
   }
   if (function.operand == DType::Float32) {
-    if (const std::optional<Lanes> result = inline_function(function.op, a, b)) return *result;
+    if (const std::optional<LaneValue> result = inline_function(function.op, a, b)) return *result;
   }
   return evaluate_each(function, a, b);
 }
 
 /// Rounds toward zero. The divisor is neither 0 nor, if signed, -1.
-Lanes quotient(const Lanes& a, const Lanes& b, bool has_sign) {
+LaneValue quotient(const LaneValue& a, const LaneValue& b, bool has_sign) {
   llvm::IRBuilder<>& builder = a.builder();
   const unsigned bits = a.type()->getScalarSizeInBits();
   if (a.count() == 1 || bits == 64 || llvm::isa<llvm::Constant>(b.value())) {
@@ -48,31 +48,31 @@ Lanes quotient(const Lanes& a, const Lanes& b, bool has_sign) {
   }
   // No target divides vectors of integers, but a float with bits to spare gives the exact answer.
   llvm::Type* real = a.type()->getWithNewType(bits == 32 ? builder.getDoubleTy() : builder.getFloatTy());
-  const auto widened = [&](const Lanes& x) {
+  const auto widened = [&](const LaneValue& x) {
     return has_sign ? builder.CreateSIToFP(x.value(), real) : builder.CreateUIToFP(x.value(), real);
   };
   llvm::Value* ratio = builder.CreateFDiv(widened(a), widened(b));
   return a.with(has_sign ? builder.CreateFPToSI(ratio, a.type()) : builder.CreateFPToUI(ratio, a.type()));
 }
 
-Lanes divide(ScalarOp op, const Lanes& a, Lanes b, bool has_sign) {
+LaneValue divide(ScalarOp op, const LaneValue& a, LaneValue b, bool has_sign) {
   // A lane that a masked load left undefined must not reach the divider either.
   if (!llvm::isa<llvm::Constant>(b.value())) b = b.with(b.builder().CreateFreeze(b.value()));
-  const Lanes divisor = b.unless(has_sign ? b.equals(0) | b.equals(-1) : b.equals(0), 1);
-  const Lanes whole = quotient(a, divisor, has_sign);
+  const LaneValue divisor = b.unless(has_sign ? b.equals(0) | b.equals(-1) : b.equals(0), 1);
+  const LaneValue whole = quotient(a, divisor, has_sign);
   if (op == Div) return (has_sign ? whole.unless(b.equals(-1), -a) : whole).unless(b.equals(0), 0);
-  const Lanes remainder = a - whole * divisor;
+  const LaneValue remainder = a - whole * divisor;
   if (op == Rem || !has_sign) return remainder;
   return remainder.unless((!remainder.equals(0)) & ((remainder ^ b) < 0), remainder + b);
 }
 
-Lanes on_integers(TypedOp function, const Lanes& a, const Lanes& b) {
+LaneValue on_integers(TypedOp function, const LaneValue& a, const LaneValue& b) {
   llvm::IRBuilder<>& builder = a.builder();
   const bool has_sign = is_signed(function.operand);
-  const auto below = [&](const Lanes& x, const Lanes& y) {
+  const auto below = [&](const LaneValue& x, const LaneValue& y) {
     return x.with(builder.CreateICmpULT(x.value(), y.value()));
   };
-  const auto less = [&](const Lanes& x, const Lanes& y) { return has_sign ? x < y : below(x, y); };
+  const auto less = [&](const LaneValue& x, const LaneValue& y) { return has_sign ? x < y : below(x, y); };
   const int bits = info(function.operand).bits;
   const auto too_far = [&] { return !below(b, b.like(bits)); };
   switch (function.op) {
@@ -96,7 +96,7 @@ Lanes on_integers(TypedOp function, const Lanes& a, const Lanes& b) {
   }
 }
 
-Lanes emit(TypedOp function, const Lanes& a, const Lanes& b) {
+LaneValue emit(TypedOp function, const LaneValue& a, const LaneValue& b) {
   if (is_conversion(function.op)) return emit_conversion(function, a);
   ensure(compute_type(function.operand) == function.operand && accepts(function.op, function.operand),
          "arithmetic is on a type that registers compute in");
@@ -131,13 +131,13 @@ llvm::Value* emit_elementwise(llvm::IRBuilder<>& builder, const Target& target, 
   const llvm::IRBuilderBase::FastMathFlagGuard guard(builder);
   builder.clearFastMathFlags();
   if (function.op == Select) return builder.CreateSelect(operands[0], operands[1], operands[2]);
-  const Lanes first(builder, target, operands[0]);
+  const LaneValue first(builder, target, operands[0]);
   return emit(function, first, first.with(operands[info(function.op).arity - 1])).value();
 }
 
 llvm::Value* emit_fma(llvm::IRBuilder<>& builder, const Target& target, llvm::Value* a, llvm::Value* b,
                       llvm::Value* c) {
-  const Lanes first(builder, target, a);
+  const LaneValue first(builder, target, a);
   return multiply_add(first, first.with(b), first.with(c)).value();
 }
 

@@ -12,12 +12,12 @@
 namespace symfuse::codegen::cpu {
 
 /// A scalar or a vector of floats, signed integers or bools. Using it emits code, with no fast-math flags.
-class Lanes {
+class LaneValue {
  public:
-  /// Another Lanes, or a number that takes the type of the value beside it.
+  /// Another LaneValue, or a number that takes the type of the value beside it.
   class Operand;
 
-  Lanes(llvm::IRBuilder<>& builder, const Target& target, llvm::Value* value)
+  LaneValue(llvm::IRBuilder<>& builder, const Target& target, llvm::Value* value)
       : builder_(&builder), target_(&target), value_(value) {}
 
   llvm::IRBuilder<>& builder() const { return *builder_; }
@@ -28,59 +28,60 @@ class Lanes {
   bool is_float() const { return type()->isFPOrFPVectorTy(); }
   unsigned count() const;
 
-  Lanes with(llvm::Value* value) const { return {*builder_, *target_, value}; }
-  Lanes like(const Operand& operand) const;
+  LaneValue with(llvm::Value* value) const { return {*builder_, *target_, value}; }
+  LaneValue like(const Operand& operand) const;
 
   /// The same bits as integers, or as another element type.
-  Lanes bits() const;
-  Lanes reinterpreted(llvm::Type* element) const;
+  LaneValue bits() const;
+  LaneValue reinterpreted(llvm::Type* element) const;
   /// The same number. A float that the integer type cannot hold gives poison.
-  Lanes converted(llvm::Type* element) const;
-  Lanes zero_extended(llvm::Type* element) const;
-  Lanes intrinsic(llvm::Intrinsic::ID id) const;
-  Lanes abs() const { return intrinsic(llvm::Intrinsic::fabs); }
-  Lanes is_nan() const { return with(builder_->CreateFCmpUNO(value_, value_)); }
+  LaneValue converted(llvm::Type* element) const;
+  LaneValue zero_extended(llvm::Type* element) const;
+  LaneValue intrinsic(llvm::Intrinsic::ID id) const;
+  LaneValue abs() const { return intrinsic(llvm::Intrinsic::fabs); }
+  LaneValue is_nan() const { return with(builder_->CreateFCmpUNO(value_, value_)); }
 
-  Lanes operator-() const;
-  Lanes operator!() const { return with(builder_->CreateNot(value_)); }
-  Lanes operator+(const Operand& other) const;
-  Lanes operator-(const Operand& other) const;
-  Lanes operator*(const Operand& other) const;
-  Lanes operator/(const Operand& other) const;
-  Lanes operator&(const Operand& other) const;
-  Lanes operator|(const Operand& other) const;
-  Lanes operator^(const Operand& other) const;
-  Lanes operator<<(const Operand& other) const;
-  Lanes operator>>(const Operand& other) const;
-  Lanes operator<(const Operand& other) const;
-  Lanes operator<=(const Operand& other) const;
-  Lanes operator>(const Operand& other) const;
-  Lanes operator>=(const Operand& other) const;
-  Lanes equals(const Operand& other) const;
+  LaneValue operator-() const;
+  LaneValue operator!() const { return with(builder_->CreateNot(value_)); }
+  LaneValue operator+(const Operand& other) const;
+  LaneValue operator-(const Operand& other) const;
+  LaneValue operator*(const Operand& other) const;
+  LaneValue operator/(const Operand& other) const;
+  LaneValue operator&(const Operand& other) const;
+  LaneValue operator|(const Operand& other) const;
+  LaneValue operator^(const Operand& other) const;
+  LaneValue operator<<(const Operand& other) const;
+  LaneValue operator>>(const Operand& other) const;
+  LaneValue operator<(const Operand& other) const;
+  LaneValue operator<=(const Operand& other) const;
+  LaneValue operator>(const Operand& other) const;
+  LaneValue operator>=(const Operand& other) const;
+  LaneValue equals(const Operand& other) const;
 
   /// `replacement` in the lanes where the condition holds.
-  Lanes unless(const Lanes& condition, const Operand& replacement) const;
+  LaneValue unless(const LaneValue& condition, const Operand& replacement) const;
   /// These keep NaN, and are one instruction.
-  Lanes at_least(double bound) const;
-  Lanes at_most(double bound) const;
+  LaneValue at_least(double bound) const;
+  LaneValue at_most(double bound) const;
   /// This value, which must have no sign bit, with the sign of another.
-  Lanes with_sign_of(const Lanes& other) const;
+  LaneValue with_sign_of(const LaneValue& other) const;
   /// Floor, Ceil or Round.
-  Lanes rounded(ScalarOp mode) const;
+  LaneValue rounded(ScalarOp mode) const;
 
  private:
-  Lanes binary(llvm::Instruction::BinaryOps on_floats, llvm::Instruction::BinaryOps on_integers,
-               const Operand& other) const;
-  Lanes compare(llvm::CmpInst::Predicate on_floats, llvm::CmpInst::Predicate on_integers, const Operand& other) const;
+  LaneValue binary(llvm::Instruction::BinaryOps on_floats, llvm::Instruction::BinaryOps on_integers,
+                   const Operand& other) const;
+  LaneValue compare(llvm::CmpInst::Predicate on_floats, llvm::CmpInst::Predicate on_integers,
+                    const Operand& other) const;
 
   llvm::IRBuilder<>* builder_;
   const Target* target_;
   llvm::Value* value_;
 };
 
-class Lanes::Operand {
+class LaneValue::Operand {
  public:
-  Operand(const Lanes& lanes) : value_(lanes.value()) {}
+  Operand(const LaneValue& lanes) : value_(lanes.value()) {}
   template <typename Number>
     requires std::is_arithmetic_v<Number>
   Operand(Number number) : real_(static_cast<double>(number)) {
@@ -88,16 +89,16 @@ class Lanes::Operand {
   }
 
  private:
-  friend class Lanes;
+  friend class LaneValue;
   llvm::Value* value_ = nullptr;
   double real_ = 0;
   int64_t integer_ = 0;
 };
 
 /// a * b + c, fused where the target can.
-Lanes multiply_add(const Lanes& a, const Lanes::Operand& b, const Lanes::Operand& c);
+LaneValue multiply_add(const LaneValue& a, const LaneValue::Operand& b, const LaneValue::Operand& c);
 
 /// Calls `evaluate` on each lane, through memory. Not for bool. A unary function ignores `b`.
-Lanes evaluate_each(TypedOp function, const Lanes& a, const Lanes& b);
+LaneValue evaluate_each(TypedOp function, const LaneValue& a, const LaneValue& b);
 
 }  // namespace symfuse::codegen::cpu

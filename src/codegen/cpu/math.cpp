@@ -25,15 +25,15 @@ constexpr double kDoubleRounder = 0x1.8p52;
 /// ln 2 to so few bits that its product with an exponent is exact.
 constexpr double kShortLn2 = 355.0 / 512;
 
-Lanes as_float(const Lanes& bits) { return bits.reinterpreted(bits.builder().getFloatTy()); }
-Lanes to_float(const Lanes& x) { return x.converted(x.builder().getFloatTy()); }
-Lanes to_double(const Lanes& x) { return x.converted(x.builder().getDoubleTy()); }
+LaneValue as_float(const LaneValue& bits) { return bits.reinterpreted(bits.builder().getFloatTy()); }
+LaneValue to_float(const LaneValue& x) { return x.converted(x.builder().getFloatTy()); }
+LaneValue to_double(const LaneValue& x) { return x.converted(x.builder().getDoubleTy()); }
 
 template <typename Number, size_t kCount>
-Lanes polynomial(const Lanes& x, const Number (&terms)[kCount]) {
+LaneValue polynomial(const LaneValue& x, const Number (&terms)[kCount]) {
   size_t degree = kCount - 1;
   while (terms[degree] == 0) --degree;
-  Lanes sum = x.like(terms[degree]);
+  LaneValue sum = x.like(terms[degree]);
   while (degree-- > 0) sum = multiply_add(sum, x, terms[degree]);
   return sum;
 }
@@ -41,9 +41,9 @@ Lanes polynomial(const Lanes& x, const Number (&terms)[kCount]) {
 /// Applies an AVX-512 instruction to each 16 lanes. Scalars and short vectors are padded, so a result does not depend
 /// on how a loop was vectorized.
 template <typename Instruction>
-Lanes in_registers(llvm::ArrayRef<Lanes> operands, Instruction instruction) {
+LaneValue in_registers(llvm::ArrayRef<LaneValue> operands, Instruction instruction) {
   constexpr unsigned kWidth = 16;
-  const Lanes& first = operands.front();
+  const LaneValue& first = operands.front();
   llvm::IRBuilder<>& builder = first.builder();
   const unsigned count = first.count();
   const bool is_vector = first.type()->isVectorTy();
@@ -52,7 +52,7 @@ Lanes in_registers(llvm::ArrayRef<Lanes> operands, Instruction instruction) {
     llvm::SmallVector<int, kWidth> lanes;
     for (unsigned lane = start; lane < start + kWidth; ++lane) lanes.push_back(static_cast<int>(lane % count));
     llvm::SmallVector<llvm::Value*> parts;
-    for (const Lanes& operand : operands) {
+    for (const LaneValue& operand : operands) {
       parts.push_back(is_vector ? builder.CreateShuffleVector(operand.value(), lanes)
                                 : builder.CreateVectorSplat(kWidth, operand.value()));
     }
@@ -64,7 +64,7 @@ Lanes in_registers(llvm::ArrayRef<Lanes> operands, Instruction instruction) {
 }
 
 /// table[index % 32], on AVX-512.
-Lanes look_up(const float (&table)[32], const Lanes& index) {
+LaneValue look_up(const float (&table)[32], const LaneValue& index) {
   return in_registers({index}, [&](llvm::IRBuilder<>& builder, llvm::ArrayRef<llvm::Value*> parts) {
     const auto half = [&](size_t start) {
       return llvm::ConstantDataVector::get(builder.getContext(), llvm::ArrayRef(table).slice(start, 16));
@@ -74,7 +74,7 @@ Lanes look_up(const float (&table)[32], const Lanes& index) {
 }
 
 /// x * 2^floor(exponent) where `keep` holds and 0 elsewhere, on AVX-512.
-Lanes scale(const Lanes& x, const Lanes& exponent, const Lanes& keep) {
+LaneValue scale(const LaneValue& x, const LaneValue& exponent, const LaneValue& keep) {
   return in_registers({x, exponent, keep}, [](llvm::IRBuilder<>& builder, llvm::ArrayRef<llvm::Value*> parts) {
     constexpr int kCurrentRounding = 4;
     return builder.CreateIntrinsic(
@@ -85,106 +85,107 @@ Lanes scale(const Lanes& x, const Lanes& exponent, const Lanes& keep) {
 }
 
 /// x - n ln 2, in two steps of which the first is exact.
-Lanes minus_multiple_of_ln2(const Lanes& x, const Lanes& n) {
+LaneValue minus_multiple_of_ln2(const LaneValue& x, const LaneValue& n) {
   const double high = x.target().has_fma ? static_cast<float>(ln2) : kShortLn2;
   return multiply_add(n, high - ln2, multiply_add(n, -high, x));
 }
 
 /// exp(x) = 2^n exp(r), with n a multiple of 1/32. Large x needs no clamp: the polynomial is positive everywhere, and
 /// vscalefps gives infinity for an infinite exponent even if the other operand is NaN.
-Lanes exp_by_table(const Lanes& x) {
-  const Lanes shifted = multiply_add(x, log2e, kFloatRounder / 32);
-  const Lanes n = shifted - kFloatRounder / 32;
-  const Lanes r = minus_multiple_of_ln2(x, n);
-  const Lanes power = look_up(kPowersOfTwo, shifted.bits());
+LaneValue exp_by_table(const LaneValue& x) {
+  const LaneValue shifted = multiply_add(x, log2e, kFloatRounder / 32);
+  const LaneValue n = shifted - kFloatRounder / 32;
+  const LaneValue r = minus_multiple_of_ln2(x, n);
+  const LaneValue power = look_up(kPowersOfTwo, shifted.bits());
   return scale(multiply_add(power * r, polynomial(r, kExpNearZero), power), n, !(x < -104));
 }
 
-Lanes exp(const Lanes& input) {
+LaneValue exp(const LaneValue& input) {
   if (input.targets(InstructionSet::Avx512)) return exp_by_table(input);
   // The lower bound is far below the denormals, on which some processors stall.
-  const Lanes x = input.at_least(-150).at_most(89);
+  const LaneValue x = input.at_least(-150).at_most(89);
   // 2^n is the product of two floats, so that it reaches from the denormals to overflow. Each needs a bias of 127.
   constexpr double kRounder = kFloatRounder + 2 * 127;
-  const Lanes shifted = multiply_add(x, log2e, kRounder);
-  const Lanes mantissa = polynomial(minus_multiple_of_ln2(x, shifted - kRounder), kExp);
-  const Lanes half = shifted.bits() >> 1;
+  const LaneValue shifted = multiply_add(x, log2e, kRounder);
+  const LaneValue mantissa = polynomial(minus_multiple_of_ln2(x, shifted - kRounder), kExp);
+  const LaneValue half = shifted.bits() >> 1;
   return mantissa * as_float(half << 23) * as_float((shifted.bits() - half) << 23);
 }
 
 /// Below this, expm1 and log1p round to their argument.
 constexpr double kNegligible = 0x1p-25;
 
-Lanes expm1(const Lanes& input) {
-  const Lanes x = input.at_least(-20).at_most(89);
+LaneValue expm1(const LaneValue& input) {
+  const LaneValue x = input.at_least(-20).at_most(89);
   // Half of 2^n, which itself may overflow.
   constexpr double kRounder = kFloatRounder + 126;
-  const Lanes shifted = multiply_add(x, log2e, kRounder);
-  const Lanes half_power = as_float(shifted.bits() << 23);
-  const Lanes r = minus_multiple_of_ln2(x, shifted - kRounder);
-  const Lanes half = multiply_add(multiply_add(r * r, polynomial(r, kExpm1), r), half_power, half_power - 0.5);
+  const LaneValue shifted = multiply_add(x, log2e, kRounder);
+  const LaneValue half_power = as_float(shifted.bits() << 23);
+  const LaneValue r = minus_multiple_of_ln2(x, shifted - kRounder);
+  const LaneValue half = multiply_add(multiply_add(r * r, polynomial(r, kExpm1), r), half_power, half_power - 0.5);
   return (half + half).unless(input.abs() < kNegligible, input);
 }
 
-Lanes sigmoid(const Lanes& x) { return x.like(1) / (exp(-x) + 1); }
+LaneValue sigmoid(const LaneValue& x) { return x.like(1) / (exp(-x) + 1); }
 
 struct Factored {
-  Lanes mantissa;  // between sqrt(1/2) and sqrt(2)
-  Lanes exponent;
+  LaneValue mantissa;  // between sqrt(1/2) and sqrt(2)
+  LaneValue exponent;
 };
 
 /// Of a positive, normal float or double.
-Factored factor(const Lanes& x) {
+Factored factor(const LaneValue& x) {
   llvm::Type* element = x.type()->getScalarType();
   const int mantissa_bits = element->getFPMantissaWidth() - 1;
-  const Lanes exponent = (x.bits() - x.like(std::numbers::sqrt2 / 2).bits()) >> mantissa_bits;
+  const LaneValue exponent = (x.bits() - x.like(std::numbers::sqrt2 / 2).bits()) >> mantissa_bits;
   return {(x.bits() - (exponent << mantissa_bits)).reinterpreted(element),
           exponent.converted(x.builder().getInt32Ty()).converted(element)};
 }
 
 /// log(mantissa * 2^exponent) + correction.
-Lanes log_of(const Factored& x, const Lanes::Operand& correction) {
-  const Lanes f = x.mantissa - 1;
-  const Lanes small = multiply_add(f * f, polynomial(f, kLog), multiply_add(x.exponent, ln2 - kShortLn2, correction));
+LaneValue log_of(const Factored& x, const LaneValue::Operand& correction) {
+  const LaneValue f = x.mantissa - 1;
+  const LaneValue small =
+      multiply_add(f * f, polynomial(f, kLog), multiply_add(x.exponent, ln2 - kShortLn2, correction));
   return multiply_add(x.exponent, kShortLn2, f + small);
 }
 
-Lanes with_special_logarithms(const Lanes& logarithm, const Lanes& x) {
+LaneValue with_special_logarithms(const LaneValue& logarithm, const LaneValue& x) {
   return logarithm.unless(!(x < kInfinity), x).unless(x <= 0, x.like(kNan).unless(x.equals(0), -kInfinity));
 }
 
-Lanes log(const Lanes& x) {
-  const Lanes denormal = x < std::numeric_limits<float>::min();
+LaneValue log(const LaneValue& x) {
+  const LaneValue denormal = x < std::numeric_limits<float>::min();
   Factored factored = factor(x.unless(denormal, x * 0x1p23));
   factored.exponent = factored.exponent.unless(denormal, factored.exponent - 23);
   return with_special_logarithms(log_of(factored, 0), x);
 }
 
-Lanes log1p(const Lanes& x) {
-  const Lanes sum = x + 1;
-  const Lanes lost = x - (sum - 1);
+LaneValue log1p(const LaneValue& x) {
+  const LaneValue sum = x + 1;
+  const LaneValue lost = x - (sum - 1);
   return with_special_logarithms(log_of(factor(sum), lost / sum), sum).unless(x.abs() < kNegligible, x);
 }
 
 /// Tanh and erf: odd functions that reach exactly 1 and never exceed it.
-Lanes saturating(const Lanes& x, const Piecewise& pieces, const Rational& rational) {
+LaneValue saturating(const LaneValue& x, const Piecewise& pieces, const Rational& rational) {
   if (x.targets(InstructionSet::Avx512)) {
-    const Lanes magnitude = x.abs().at_most(pieces.limit);
-    const Lanes index = (magnitude + pieces.offset).bits() >> pieces.shift;
-    const Lanes distance = magnitude - look_up(pieces.centres, index);
-    Lanes sum = look_up(pieces.terms[4], index);
+    const LaneValue magnitude = x.abs().at_most(pieces.limit);
+    const LaneValue index = (magnitude + pieces.offset).bits() >> pieces.shift;
+    const LaneValue distance = magnitude - look_up(pieces.centres, index);
+    LaneValue sum = look_up(pieces.terms[4], index);
     for (int power = 3; power >= 0; --power) sum = multiply_add(sum, distance, look_up(pieces.terms[power], index));
     return sum.with_sign_of(x);
   }
-  const Lanes clamped = x.at_least(-rational.limit).at_most(rational.limit);
-  const Lanes square = clamped * clamped;
-  const Lanes numerator = clamped * polynomial(square, rational.numerator);
+  const LaneValue clamped = x.at_least(-rational.limit).at_most(rational.limit);
+  const LaneValue square = clamped * clamped;
+  const LaneValue numerator = clamped * polynomial(square, rational.numerator);
   return (numerator / polynomial(square, rational.denominator)).at_least(-1).at_most(1);
 }
 
 /// `quick`, with `evaluate` of x in the lanes that are `hard`. The branch is in a function of its own, inlined later,
 /// so that the caller's basic block stays whole.
-Lanes with_hard_lanes(ScalarOp op, const Lanes& x, const Lanes& quick, const Lanes& hard) {
+LaneValue with_hard_lanes(ScalarOp op, const LaneValue& x, const LaneValue& quick, const LaneValue& hard) {
   llvm::Module& module = *x.builder().GetInsertBlock()->getModule();
   const std::string name = format("hard_{}_{}", info(op).name, x.type()->isVectorTy() ? x.count() : 0);
   llvm::Function* function = module.getFunction(name);
@@ -194,7 +195,7 @@ Lanes with_hard_lanes(ScalarOp op, const Lanes& x, const Lanes& quick, const Lan
     function->addFnAttr(llvm::Attribute::AlwaysInline);
     const auto block = [&] { return llvm::BasicBlock::Create(module.getContext(), "", function); };
     llvm::IRBuilder<> builder(block());
-    const auto argument = [&](unsigned index) { return Lanes(builder, x.target(), function->getArg(index)); };
+    const auto argument = [&](unsigned index) { return LaneValue(builder, x.target(), function->getArg(index)); };
     llvm::BasicBlock* common = block();
     llvm::BasicBlock* rare = block();
     llvm::Value* lanes = function->getArg(2);
@@ -202,7 +203,7 @@ Lanes with_hard_lanes(ScalarOp op, const Lanes& x, const Lanes& quick, const Lan
     builder.SetInsertPoint(common);
     builder.CreateRet(function->getArg(1));
     builder.SetInsertPoint(rare);
-    const Lanes exact = evaluate_each({op, DType::Float32, DType::Float32}, argument(0), argument(0));
+    const LaneValue exact = evaluate_each({op, DType::Float32, DType::Float32}, argument(0), argument(0));
     builder.CreateRet(argument(1).unless(argument(2), exact).value());
   }
   return x.with(x.builder().CreateCall(function, {x.value(), quick.value(), hard.value()}));
@@ -210,41 +211,41 @@ Lanes with_hard_lanes(ScalarOp op, const Lanes& x, const Lanes& quick, const Lan
 
 /// Both are plus or minus sin(|x| - n pi), where n is an integer for the sine and half less for the cosine. The
 /// difference cancels many digits, so it is taken in double precision.
-Lanes sine_or_cosine(ScalarOp op, const Lanes& x) {
+LaneValue sine_or_cosine(ScalarOp op, const LaneValue& x) {
   constexpr double kLimit = 0x1p22;
   // The first has so few bits that its product with n is exact up to the limit.
   constexpr double kPiHigh = 0x1.921fb54p1;
   constexpr double kPiLow = 0x1.10b4611a62633p-29;
   const double phase = op == ScalarOp::Cos ? 0.5 : 0;
-  const Lanes magnitude = to_double(x.abs());
-  const Lanes shifted = multiply_add(magnitude, std::numbers::inv_pi, phase) + kDoubleRounder;
-  const Lanes n = shifted - kDoubleRounder - phase;
-  const Lanes r = multiply_add(n, -kPiLow, multiply_add(n, -kPiHigh, magnitude));
-  Lanes sign = shifted.bits().converted(x.builder().getInt32Ty()) << 31;
+  const LaneValue magnitude = to_double(x.abs());
+  const LaneValue shifted = multiply_add(magnitude, std::numbers::inv_pi, phase) + kDoubleRounder;
+  const LaneValue n = shifted - kDoubleRounder - phase;
+  const LaneValue r = multiply_add(n, -kPiLow, multiply_add(n, -kPiHigh, magnitude));
+  LaneValue sign = shifted.bits().converted(x.builder().getInt32Ty()) << 31;
   if (op == ScalarOp::Sin) sign = sign ^ (x.bits() & INT32_MIN);
-  const Lanes quick = as_float(to_float(r * polynomial(r * r, kSin)).bits() ^ sign);
+  const LaneValue quick = as_float(to_float(r * polynomial(r * r, kSin)).bits() ^ sign);
   return with_hard_lanes(op, x, quick, x.abs() > kLimit);
 }
 
 /// |x|^y by Taylor series in double precision, since the exponent magnifies the logarithm's error.
-Lanes power_of_magnitude(const Lanes& x, const Lanes& y) {
+LaneValue power_of_magnitude(const LaneValue& x, const LaneValue& y) {
   constexpr double kTwiceAtanh[] = {2, 2.0 / 3, 2.0 / 5, 2.0 / 7, 2.0 / 9, 2.0 / 11, 2.0 / 13};
   constexpr double kExpSeries[] = {1, 1, 1.0 / 2, 1.0 / 6, 1.0 / 24, 1.0 / 120, 1.0 / 720, 1.0 / 5040, 1.0 / 40320};
-  const Lanes magnitude = to_double(x.abs());
+  const LaneValue magnitude = to_double(x.abs());
   const auto [mantissa, exponent] = factor(magnitude);
-  const Lanes s = (mantissa - 1) / (mantissa + 1);
-  const Lanes logarithm = multiply_add(exponent, ln2, s * polynomial(s * s, kTwiceAtanh));
-  const Lanes product = (with_special_logarithms(logarithm, magnitude) * to_double(y)).at_least(-150).at_most(150);
+  const LaneValue s = (mantissa - 1) / (mantissa + 1);
+  const LaneValue logarithm = multiply_add(exponent, ln2, s * polynomial(s * s, kTwiceAtanh));
+  const LaneValue product = (with_special_logarithms(logarithm, magnitude) * to_double(y)).at_least(-150).at_most(150);
   constexpr double kRounder = kDoubleRounder + 1023;
-  const Lanes shifted = multiply_add(product, log2e, kRounder);
-  const Lanes power = (shifted.bits() << 52).reinterpreted(x.builder().getDoubleTy());
+  const LaneValue shifted = multiply_add(product, log2e, kRounder);
+  const LaneValue power = (shifted.bits() << 52).reinterpreted(x.builder().getDoubleTy());
   return to_float(polynomial(multiply_add(shifted - kRounder, -ln2, product), kExpSeries) * power);
 }
 
-Lanes pow(const Lanes& x, const Lanes& y) {
-  const Lanes is_whole = y.rounded(ScalarOp::Round).equals(y);
-  const Lanes is_odd = is_whole & !((y * 0.5).rounded(ScalarOp::Round) * 2).equals(y);
-  const Lanes magnitude = power_of_magnitude(x, y).unless(x.abs().equals(1), 1);
+LaneValue pow(const LaneValue& x, const LaneValue& y) {
+  const LaneValue is_whole = y.rounded(ScalarOp::Round).equals(y);
+  const LaneValue is_odd = is_whole & !((y * 0.5).rounded(ScalarOp::Round) * 2).equals(y);
+  const LaneValue magnitude = power_of_magnitude(x, y).unless(x.abs().equals(1), 1);
   return magnitude.unless(is_odd, magnitude.with_sign_of(x))
       .unless((x < 0) & (x > -kInfinity) & !is_whole, kNan)
       .unless(y.equals(0), 1);
@@ -252,7 +253,7 @@ Lanes pow(const Lanes& x, const Lanes& y) {
 
 }  // namespace
 
-std::optional<Lanes> inline_function(ScalarOp op, const Lanes& a, const Lanes& b) {
+std::optional<LaneValue> inline_function(ScalarOp op, const LaneValue& a, const LaneValue& b) {
   switch (op) {
     case ScalarOp::Exp: return exp(a);
     case ScalarOp::Expm1: return expm1(a);
