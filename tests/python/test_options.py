@@ -180,10 +180,11 @@ def test_a_corrupt_or_unwritable_cache_costs_only_a_compile(tmp_path):
         options = {"ge.graph_compiler_cache_dir": str(folder)}
         return check(CHAIN, {"x": random(5, 8)}, options=options).summary()["kernels_built"]
 
-    assert kernels_built(tmp_path / "cache") == 1
+    cold = kernels_built(tmp_path / "cache")
+    assert cold > kernels_built(tmp_path / "cache") == 0
     for path in (tmp_path / "cache").rglob("*"):
         if path.is_file():
             path.write_bytes(path.read_bytes()[::-1])
-    assert kernels_built(tmp_path / "cache") == 1
+    assert kernels_built(tmp_path / "cache") == cold
     (tmp_path / "file").write_text("not a folder")
-    assert kernels_built(tmp_path / "file" / "cache") == 1
+    assert kernels_built(tmp_path / "file" / "cache") == cold
