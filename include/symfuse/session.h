@@ -47,7 +47,7 @@ class SYMFUSE_API Inputs {
 using Outputs = std::vector<Datum>;
 
 /// Gets the outputs of an asynchronous run, or else its error, on a thread of the session. It may call the session,
-/// and even destroy it. What it throws is logged and dropped.
+/// and even destroy it. What it throws is dropped, with a warning for a std::exception.
 using RunCallback = std::function<void(Outputs outputs, std::exception_ptr error)>;
 
 enum class RunGraphMode : uint8_t { Unset, Sync, Async, Stream };

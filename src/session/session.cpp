@@ -25,11 +25,13 @@ decltype(auto) guarded(const Body& body) {
   const ForkGuard guard;
   try {
     return body();
+  } catch (const Error&) {
+    throw;
   } catch (const std::bad_alloc&) {
     fail(ErrorCode::OutOfMemory, "out of memory");
   } catch (const std::length_error& error) {
     fail(ErrorCode::OutOfMemory, "a size is too large: {}", error.what());
-  } catch (const std::logic_error& error) {
+  } catch (const std::exception& error) {
     fail(ErrorCode::Internal, "internal error, please report it: {}", error.what());
   }
 }
@@ -39,7 +41,7 @@ void deliver(AddedGraph& graph, const Inputs& inputs, const RunOptions& options,
   std::exception_ptr error;
   try {
     outputs = guarded([&] { return graph.run(inputs.values(), options); });
-  } catch (const std::exception&) {
+  } catch (const Error&) {
     error = std::current_exception();
   }
   try {
@@ -48,7 +50,9 @@ void deliver(AddedGraph& graph, const Inputs& inputs, const RunOptions& options,
     } catch (const std::exception& thrown) {
       warn("the callback of an asynchronous run threw: {}", thrown.what());
     }
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the log failed too, so nobody is left to tell
+  } catch (...) {
+    // Nobody is left to tell. But the unwinding of a thread that exits is no C++ exception, and has to go on.
+    if (!std::current_exception()) throw;
   }
 }
 

@@ -122,6 +122,20 @@ TEST(Session, StreamsKeepTheirOrderAndDoNotBlockEachOther) {
   held.synchronize();
 }
 
+TEST(Session, AStreamOutlivesACallbackThatThrows) {
+  Session session(kOptions);
+  session.add_graph_from_bytes(1, kSqueeze);
+  const Stream stream = session.create_stream();
+  int calls = 0;
+  const auto throwing = [&](auto, auto) {
+    if (++calls == 1) throw std::runtime_error("on purpose");
+    throw calls;
+  };
+  for (int k = 0; k < 3; ++k) session.run_graph_with_stream_async(1, stream, {counting({2})}, throwing);
+  stream.synchronize();
+  EXPECT_EQ(calls, 3);
+}
+
 TEST(Session, EndingWaitsForRunsAndThoseThatTheyAdd) {
   std::atomic<int> right = 0;
   {
