@@ -265,7 +265,9 @@ Value Builder::broadcast_to(Value value, const Shape& shape) {
   std::vector<bool> stretched(source.size());
   for (size_t k = 0; k < source.size(); ++k) {
     const auto same = sym::equal(source[k], shape[added + k]);
-    stretched[k] = source[k] == 1 || !env_.decide(same);
+    // Expecting a size of 1, rather than unequal sizes, also serves the runs in which both are 1.
+    if (!env_.holds_for_hints(same) && env_.hint(source[k]) == 1) env_.specialize(source[k]);
+    stretched[k] = env_.proves(sym::equal(source[k], 1)) || !env_.decide(same);
     if (stretched[k]) env_.require(sym::equal(source[k], 1), "only a size of 1 can be broadcast");
   }
   return view(value, shape, [&](const Index& position) {

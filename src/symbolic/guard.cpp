@@ -17,7 +17,10 @@ const char* sign_of(Relation relation) {
 
 Condition negation(const Condition& condition) {
   const auto& [left, relation, right] = condition;
-  if (relation == Relation::LessEqual) return less(right, left);
+  if (relation == Relation::LessEqual) {
+    // The step of 1 goes to a constant side if there is one, since a value symbol may be the largest integer.
+    return left.is_constant() && left != INT64_MIN ? less_equal(right, left - 1) : less(right, left);
+  }
   return relation == Relation::Equal ? not_equal(left, right) : equal(left, right);
 }
 

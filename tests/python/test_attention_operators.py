@@ -83,7 +83,7 @@ def test_attention_with_its_projection(mask, causal):
 
 def test_attention_with_narrow_values_and_a_bias():
     def make(batch, new, _):
-        inputs = [random(batch, new, 24), random(24, 40) / 5, random(40), None, None, random(1, 2, new, new)]
+        inputs = [random(batch, new, 24), random(24, 40) / 5, random(40), None, None, random(batch, 2, new, new)]
         return microsoft("Attention", *inputs, constant=(1, 2), num_heads=2, qkv_hidden_sizes=[16, 16, 8], scale=0.5)
 
     check_steps(make)
@@ -93,7 +93,7 @@ def test_attention_with_narrow_values_and_a_bias():
 def test_multi_head_attention(mask, causal):
     def make(batch, new, past):
         inputs = [*random(3, batch, new, WIDTH), random(3 * WIDTH), MASKS[mask](batch, new, past + new)]
-        inputs += [random(1, HEADS, new, past + new), *random(2, batch, HEADS, past, SIZE)]
+        inputs += [random(batch, HEADS, new, past + new), *random(2, batch, HEADS, past, SIZE)]
         return microsoft("MultiHeadAttention", *inputs, outputs=3, num_heads=HEADS, unidirectional=causal)
 
     check_steps(make)

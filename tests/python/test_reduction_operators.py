@@ -101,6 +101,12 @@ def test_half_precision_statistics_do_not_overflow():
     )
 
 
+def test_a_stretched_bias_needs_no_compilation_for_a_single_row():
+    model = parse("(float[m, 3] a, float[3, 5] b, float[rows, 5] c) => (y) { y = Gemm(a, b, c) }")
+    session = check(model, *({"a": random(m, 3), "b": random(3, 5), "c": random(1, 5)} for m in (4, 1, 9)))
+    assert session.summary()["compilations"] <= 1
+
+
 def test_an_empty_inner_size_gives_the_bias():
     model = parse("(float[m, k] a, float[k, 5] b, float[5] c) => (y) { z = Gemm(a, b, c) y = Relu(z) }")
     session = open_session(model)
