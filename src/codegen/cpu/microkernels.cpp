@@ -45,7 +45,6 @@ void emit_block(llvm::Module& module, const Target& target, int rows, int vector
       visit(sums[k], at(row_of(c, c_row_stride, k / vectors), f.integer(int64_t{k % vectors} * lanes)));
   };
 
-  const schedule::RegisterBlock full = schedule::register_block(target);
   const auto step = [&](Value* k) {
     std::vector<Value*> weights(vectors);
     for (int v = 0; v < vectors; ++v) weights[v] = f.load_lanes(vector, at(f.get(b), f.integer(int64_t{v} * lanes)));
@@ -62,15 +61,8 @@ void emit_block(llvm::Module& module, const Target& target, int rows, int vector
       }
     }
   };
-  // Only the blocks that do nearly all the work are worth the time that unrolling takes to compile.
-  const int unroll = rows + 1 >= full.rows && vectors == full.vectors ? 4 : 1;
-  Value* unrolled = f.CreateAnd(depth, f.integer(unroll > 1 ? -unroll : 0));
-  if (unroll > 1) {
-    f.for_range(f.integer(0), unrolled, unroll, [&](Value* k) {
-      for (int more = 0; more < unroll; ++more) step(f.CreateNSWAdd(k, f.integer(more)));
-    });
-  }
-  f.for_range(unrolled, depth, 1, step);
+  // Unrolled, LLVM would move the loads of later steps up and run out of registers.
+  f.for_range(f.integer(0), depth, 1, step);
   // Adding at the end hides the wait for C, and sums long products in blocks, which is more accurate.
   f.when(f.CreateIsNotNull(accumulate), [&] {
     for_each_sum([&](llvm::AllocaInst* sum, Value* address) {
