@@ -38,18 +38,28 @@ Preference through_index(const Node& node, const prim::Index& index, const Prefe
   return {layout, std::min(source.weight, loop::nominal_count(node.shape()))};
 }
 
+/// Looks through a whole chain of views and reshapes, since axes that one joins a later one may part again.
+Preference through_views(const prim::Graph& graph, const Roles& roles, Id id, const std::vector<Preference>& known) {
+  constexpr int kMostViews = 8;
+  const Node& node = graph[id];
+  prim::Index index = sym::identity_index(node.shape());
+  int views = 0;
+  do {
+    const Node& step = graph[id];
+    id = step.inputs[0];
+    if (const auto* view = step.as<prim::View>()) {
+      index = mapped(view->index, [&](const sym::Expr& e) { return sym::substitute(e, sym::SymbolKind::Axis, index); });
+    } else {
+      index = sym::reshape_index(index, step.shape(), graph[id].shape());
+    }
+  } while (roles.role[id] == Role::Inlined && graph[id].is<prim::View, prim::Reshape>() && ++views < kMostViews);
+  return through_index(node, index, known[id]);
+}
+
 Preference follow_inputs(const prim::Graph& graph, const Node& node, const std::vector<Preference>& known) {
   const double count = loop::nominal_count(node.shape());
-  if (const auto* view = node.as<prim::View>()) return through_index(node, view->index, known[node.inputs[0]]);
   if (const auto* gather = node.as<prim::Gather>(); gather != nullptr && !known[node.inputs[0]].is_row_major()) {
     return {through_index(node, gather->index, known[node.inputs[0]]).layout, count};
-  }
-  if (node.is<prim::Reshape>()) {
-    const Preference& source = known[node.inputs[0]];
-    if (source.is_row_major()) return {row_major(node), source.weight};
-    const auto index =
-        sym::reshape_index(sym::identity_index(node.shape()), node.shape(), graph[node.inputs[0]].shape());
-    return through_index(node, index, source);
   }
   if (const auto* reduce = node.as<prim::Reduce>()) {
     Layout layout;
@@ -94,7 +104,15 @@ std::vector<Layout> choose_layouts(const prim::Graph& graph, const Roles& roles)
   std::vector<Preference> known(graph.size());
   for (Id id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
-    known[id] = follow_inputs(graph, node, known);
+    if (!node.is<prim::View, prim::Reshape>()) {
+      known[id] = follow_inputs(graph, node, known);
+    } else if (roles.role[id] == Role::Anchor || node.is<prim::View>() || !known[node.inputs[0]].is_row_major()) {
+      // A contraction has a layout of its own, so its operands need none.
+      const bool is_operand = all_of(consumers[id], [&](Id reader) { return graph[reader].is<prim::Contraction>(); });
+      known[id] = is_operand ? Preference{row_major(node)} : through_views(graph, roles, id, known);
+    } else {
+      known[id] = {row_major(node), known[node.inputs[0]].weight};
+    }
     if (roles.role[id] != Role::Anchor) continue;
     known[id].weight = loop::nominal_count(node.shape());
     if (roles.exported[id]) {

@@ -28,17 +28,24 @@ double cost_of(const loop::Node& node) {
 const char* find_flaw(const loop::Graph& graph, const Varying& varying, bool has_weights) {
   const auto outer = loop::common_axes(graph, varying);
   const auto is_outer = [&](AxisId axis) { return contains(outer, axis); };
+  auto shared_by_reductions = mapped(graph.axes, [](const loop::Axis& axis) { return axis.id; });
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (!graph[id].is<loop::Reduce, loop::Contraction>()) continue;
+    shared_by_reductions = filtered(varying[id], [&](AxisId axis) { return contains(shared_by_reductions, axis); });
+  }
   for (NodeId id = 0; id < graph.size(); ++id) {
     const loop::Node& node = graph[id];
     if (!node.is<loop::Store, loop::Reduce, loop::Contraction>() || varying[id] == outer) continue;
     if (has_weights) return "a product with weights could no longer be split by columns";
+    if (node.is<loop::Store>()) continue;
+    if (outer != shared_by_reductions) return "a smaller output would take parallel axes from a reduction";
     if (node.is<loop::Contraction>()) {
       const auto rows = own_axes(node, 0, varying);
       const auto columns = own_axes(node, 1, varying);
       const bool tiled =
           rows.empty() || columns.empty() ? !outer.empty() : all_of(rows, is_outer) || all_of(columns, is_outer);
       if (!tiled) return "a matrix product could not be tiled";
-    } else if (node.is<loop::Reduce>()) {
+    } else {
       const auto lost = filtered(varying[id], [&](AxisId axis) { return !is_outer(axis); });
       const bool fixed = all_of(lost, [&](AxisId axis) { return graph.axis(axis).size.is_constant(); });
       if (outer.empty() || !fixed || loop::nominal_volume(graph, lost) > kMostPrivateResults) {

@@ -104,6 +104,8 @@ class RoleAssigner {
       return reach.only_packed && node.is<prim::Map>() ? Role::Inlined : Role::Anchor;
     }
     if (!is_free && (reach.path == Reach::kMany || reach.repeated)) return Role::Anchor;
+    // Picking a few elements of a computed value may belong with its producer, which then need not store the rest.
+    if (node.is<prim::Gather>() && graph_[node.inputs[0]].is<prim::Map>() && !roles_.constant[node.inputs[0]]) return Role::Anchor;
     if (reach.owner == Reach::kMany) return settings_.most_operators < kSmallLimit ? Role::Anchor : Role::Inlined;
     auto& operators = operators_[reach.owner];
     if (!operators.contains(node.origin) && count_of(operators) >= std::max(settings_.most_operators, 1))
@@ -165,6 +167,10 @@ Roles assign_roles(const prim::Graph& graph, const FusionSettings& settings) {
   for (const Node& node : graph.nodes) {
     if (!node.is<prim::Call>()) continue;
     for (const Id operand : node.inputs) roles.exported[storage_of(graph, operand)] = true;
+  }
+  roles.only_moves.assign(graph.origins.size(), true);
+  for (const Node& node : graph.nodes) {
+    if (node.origin >= 0 && !moves_only(node) && !node.is<prim::Constant, prim::Symbolic>()) roles.only_moves[node.origin] = false;
   }
   RoleAssigner(graph, settings, roles).run();
   roles.layout = choose_layouts(graph, roles);

@@ -23,6 +23,8 @@ struct Roles {
   std::vector<std::vector<int>> layout;
   /// By origin: whether the settings keep this operator from fusing with any other.
   std::vector<bool> isolated;
+  /// By origin: whether this operator is nothing but views and reshapes.
+  std::vector<bool> only_moves;
 
   bool is_isolated(const prim::Node& node) const { return node.origin >= 0 && isolated[node.origin]; }
 };

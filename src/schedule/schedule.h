@@ -39,6 +39,12 @@ struct MatmulShape {
   Expr c_row_stride;
 };
 
+/// What an input holds at this offset will be read soon. The offset is dense along the stage's vector axis.
+struct Prefetch {
+  loop::Node array;
+  Expr offset;
+};
+
 struct Stage {
   enum class Kind : uint8_t {
     Loops,      // vector code for its stores and the reductions that they write
@@ -58,6 +64,7 @@ struct Stage {
   /// If set, the stage runs only when one of these grid axes has moved on.
   std::optional<std::vector<AxisId>> refresh_axes;
   MatmulShape matmul;
+  std::vector<Prefetch> prefetches;
 
   // Estimates for the cost model.
   double cycles_per_vector = 0;

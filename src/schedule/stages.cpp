@@ -44,6 +44,7 @@ class StageBuilder {
   void run() {
     bundle_sinks();
     if (group_.style.keep_rows) keep_shared_values();
+    plan_prefetches();
     for (Bundle& bundle : bundles_) build(bundle);
     group_.impl = std::move(result_);
   }
@@ -123,6 +124,41 @@ class StageBuilder {
         }
         for (const Edge input : graph_[node].inputs) pending.push_back(input.node);
       }
+    }
+  }
+
+  /// The inputs that a stage streams through, each once.
+  std::vector<Prefetch> streamed_inputs(const Bundle& bundle) const {
+    std::vector<Prefetch> inputs;
+    const Stage& stage = bundle.stage;
+    if (stage.kind != Stage::Kind::Loops || stage.loops.empty()) return inputs;
+    for (const NodeId id : bundle.nodes) {
+      const auto* load = graph_[id].as<loop::Load>();
+      if (load == nullptr || !load->conditions.empty() || graph_[id].inputs.size() > 1 || plan_.varying(id) != bundle.axes) continue;
+      if (sym::coefficient_of(load->offset, {sym::SymbolKind::Axis, stage.vector_axis}) == Expr(1)) {
+        inputs.push_back({graph_[graph_[id].inputs[0]], load->offset});
+      }
+    }
+    return inputs;
+  }
+
+  /// Memory would stand idle while the later stages work from the cache, so the busiest of them fetches the next tile.
+  void plan_prefetches() {
+    if (group_.grid.empty() || !group_.style.keep_rows) return;
+    const auto first = std::find_if(bundles_.begin(), bundles_.end(), [&](const Bundle& bundle) { return !streamed_inputs(bundle).empty(); });
+    if (first == bundles_.end() ) return;
+    Bundle* busiest = nullptr;
+    for (auto later = first + 1; later != bundles_.end(); ++later) {
+      const Stage& stage = later->stage;
+      const bool same_walk = later->axes == first->axes && stage.vector_axis == first->stage.vector_axis;
+      if (later->level == first->level || stage.kind != Stage::Kind::Loops || (!same_walk && streamed_inputs(*later).empty())) continue;
+      if (busiest == nullptr || stage.cycles_per_vector > busiest->stage.cycles_per_vector) busiest = &*later;
+    }
+    if (busiest == nullptr) return;
+    const loop::Axis& next = graph_.axis(group_.grid.back().axis);
+    for (Prefetch input : streamed_inputs(busiest->axes == first->axes ? *first : *busiest)) {
+      input.offset = sym::substitute(input.offset, {sym::SymbolKind::Axis, next.id}, next.index() + 1);
+      busiest->stage.prefetches.push_back(std::move(input));
     }
   }
 

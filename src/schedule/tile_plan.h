@@ -69,6 +69,7 @@ class TilePlan {
   std::map<NodeId, ScratchLayout> scratch_;
   std::vector<Sink> sinks_;
   bool multiplies_ = false;
+  double largest_volume_ = 1;
 };
 
 }  // namespace symfuse::schedule

@@ -6,6 +6,8 @@
 
 namespace symfuse::codegen::cpu {
 
+constexpr int kCacheLine = 64;
+
 /// An IRBuilder inside one function that returns nothing, with structured control flow. Variables are stack slots,
 /// which LLVM turns into registers.
 class FunctionBuilder : public llvm::IRBuilder<> {

@@ -75,6 +75,7 @@ class LoopNest {
     for (const NodeId node : at_level_[level]) nodes_.emit(node);
     if (level == first_reduced_) begin_reductions();
     if (level == count_of(loops_)) {
+      for (const schedule::Prefetch& input : stage_.prefetches) prefetch(input);
       for (const NodeId total : totals_) accumulate(total);
       for (const NodeId store : stores_) nodes_.store(store, nodes_[graph_[store].inputs[0]]);
     } else if (loops_[level] == stage_.vector_axis) {
@@ -88,6 +89,12 @@ class LoopNest {
  private:
   bool is_written_out() const {
     return has_lane_conditions_ && fixed_length_ && *fixed_length_ <= kMostUnrolledVectors * width_;
+  }
+
+  void prefetch(const schedule::Prefetch& input) {
+    Value* start = scope_.address(input.array, scope_.evaluate(input.offset));
+    const size_t bytes = nodes_.lanes().count * element_size(input.array.dtype);
+    for (size_t line = 0; line < bytes; line += kCacheLine) f_.prefetch(f_.field_address(start, line), 2);
   }
 
   void enter(int level, Value* index) {
@@ -145,6 +152,8 @@ class LoopNest {
       Value* gap =
           f_.CreateAnd(f_.CreateNeg(f_.CreatePtrToInt(address, f_.getInt64Ty())), scope_.target.vector_bytes - 1);
       Value* head = f_.CreateUDiv(gap, f_.integer(static_cast<int64_t>(element_size(graph_[store].dtype))));
+      // The partial line at the end goes through the cache, and would hold up the stores behind it.
+      f_.prefetch(f_.CreateGEP(scope_.memory_type(graph_[store].dtype), address, length), 1);
       Value* worthwhile = f_.CreateAnd(scope_.streams(), f_.CreateICmpSGT(length, f_.integer(8LL * width_)));
       return f_.CreateSelect(worthwhile, head, f_.integer(0));
     }
@@ -162,12 +171,12 @@ class LoopNest {
       }
       return;
     }
+    Value* head = streaming_head(level, length);
     const auto emit_middle = [&](Value* begin) {
       Value* done = emit_whole_vectors(level, begin, length, unroll_ * width_);
-      const bool masks_suffice = scope_.target.has_cheap_masks && !fixed_length_;
+      const bool masks_suffice = scope_.target.has_cheap_masks && !fixed_length_ && head == nullptr;
       return unroll_ == 1 || masks_suffice ? done : emit_whole_vectors(level, done, length, width_);
     };
-    Value* head = streaming_head(level, length);
     if (head == nullptr) {
       emit_masked_vectors(level, emit_middle(f_.integer(0)), length);
       return;

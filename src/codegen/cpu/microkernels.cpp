@@ -14,7 +14,7 @@ namespace {
 
 using llvm::Value;
 
-constexpr int kCacheLine = 64;
+
 
 void emit_block(llvm::Module& module, const Target& target, int rows, int vectors) {
   llvm::Type* count = llvm::Type::getInt64Ty(module.getContext());
