@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/algorithm.h"
+#include "base/error_context.h"
 #include "fusion/fusion.h"
 #include "loop/python_dump.h"
 #include "loop/serialize.h"
@@ -24,8 +25,9 @@ runtime::Program make_program(prim::Graph graph, const FusionSettings& settings,
   for (fusion::Step& step : fusion::fuse(graph, settings)) {
     if (const auto* id = std::get_if<prim::Id>(&step)) {
       const auto& call = *graph[*id].as<prim::Call>();
-      runtime::CallStep result{*id, runtime::make_library_step(call.name, *call.attributes, nested_graphs),
-                               std::vector(call.result_count, -1)};
+      const auto describe = [&] { return graph.origins.at(graph[*id].origin).description; };
+      const auto make = [&] { return runtime::make_library_step(call.name, *call.attributes, nested_graphs); };
+      runtime::CallStep result{*id, with_context(describe, make), std::vector(call.result_count, -1)};
       for (const prim::Id value : consumers[*id]) result.results[graph[value].as<prim::Result>()->index] = value;
       program.steps.emplace_back(std::move(result));
       program.infos.push_back({.name = call.name, .nodes = names_of({graph[*id].origin})});
