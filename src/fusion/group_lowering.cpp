@@ -192,7 +192,9 @@ class GroupLowering {
 
   void note_origin(const prim::Node& node) {
     // Operators share the views that they take of their inputs, so those say nothing of who is being computed.
-    if (node.origin >= 0 && node.is<prim::View, prim::Reshape>() && !roles_.only_moves[node.origin] && &node != &graph_[members_.back()]) return;
+    if (node.origin >= 0 && node.is<prim::View, prim::Reshape>() && !roles_.only_moves[node.origin] &&
+        &node != &graph_[members_.back()])
+      return;
     // An operator that is kept apart has its own kernel, unless it is a mere reshape or broadcast.
     const prim::Node& last = graph_[members_.back()];
     const bool kept_apart = roles_.is_isolated(node) || roles_.is_isolated(last);

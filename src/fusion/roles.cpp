@@ -105,7 +105,8 @@ class RoleAssigner {
     }
     if (!is_free && (reach.path == Reach::kMany || reach.repeated)) return Role::Anchor;
     // Picking a few elements of a computed value may belong with its producer, which then need not store the rest.
-    if (node.is<prim::Gather>() && graph_[node.inputs[0]].is<prim::Map>() && !roles_.constant[node.inputs[0]]) return Role::Anchor;
+    if (node.is<prim::Gather>() && graph_[node.inputs[0]].is<prim::Map>() && !roles_.constant[node.inputs[0]])
+      return Role::Anchor;
     if (reach.owner == Reach::kMany) return settings_.most_operators < kSmallLimit ? Role::Anchor : Role::Inlined;
     auto& operators = operators_[reach.owner];
     if (!operators.contains(node.origin) && count_of(operators) >= std::max(settings_.most_operators, 1))
@@ -170,7 +171,8 @@ Roles assign_roles(const prim::Graph& graph, const FusionSettings& settings) {
   }
   roles.only_moves.assign(graph.origins.size(), true);
   for (const Node& node : graph.nodes) {
-    if (node.origin >= 0 && !moves_only(node) && !node.is<prim::Constant, prim::Symbolic>()) roles.only_moves[node.origin] = false;
+    if (node.origin >= 0 && !moves_only(node) && !node.is<prim::Constant, prim::Symbolic>())
+      roles.only_moves[node.origin] = false;
   }
   RoleAssigner(graph, settings, roles).run();
   roles.layout = choose_layouts(graph, roles);

@@ -276,6 +276,27 @@ std::vector<NodeId> cone_of(const Graph& graph, NodeId root, const std::function
   return cone;
 }
 
+Edge instantiate(const Graph& source, Edge value, const Instance& at, Graph& target) {
+  Copier copier(source, target);
+  for (const NodeId id : cone_of(source, value.node)) {
+    Node node = copier.relinked(id);
+    bool moved = false;
+    transform_exprs(node, [&](Expr expr) {
+      for (const auto& [axis, position] : at.axes) {
+        moved = moved || expr.uses(symbol_of(axis));
+        expr = sym::substitute(expr, symbol_of(axis), position);
+      }
+      return expr;
+    });
+    if (auto* load = node.as<Load>(); load != nullptr && moved) {
+      append(load->conditions, at.conditions);
+      std::erase_if(load->conditions, sym::provably_nonnegative);
+    }
+    copier.replace(id, target.add(std::move(node)));
+  }
+  return copier[value];
+}
+
 std::vector<bool> find_constant_nodes(const Graph& graph) {
   std::vector<bool> constant(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {

@@ -35,6 +35,15 @@ void transform_exprs(Graph& graph, const std::function<Expr(const Expr&)>& funct
 /// for which `stops_at` holds, unless it is the root.
 std::vector<NodeId> cone_of(const Graph& graph, NodeId root, const std::function<bool(NodeId)>& stops_at = {});
 
+/// Values for some axes, and conditions that say where a load may be made with them.
+struct Instance {
+  std::vector<std::pair<AxisId, Expr>> axes;
+  std::vector<Expr> conditions;
+};
+
+/// Copies a value, and all that it is computed from, into `target` at other positions.
+Edge instantiate(const Graph& source, Edge value, const Instance& at, Graph& target);
+
 /// Whether the node reads nothing but constant arrays, in a way that no size variable affects.
 std::vector<bool> find_constant_nodes(const Graph& graph);
 

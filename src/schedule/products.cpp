@@ -97,18 +97,10 @@ class WeightPacker {
     const auto [offset, element_count] = dense_layout(result_, axes);
 
     const Expr position = result_.axis(panel).index() * width + result_.axis(lane).index();
-    const sym::Symbol replaced{sym::SymbolKind::Axis, column.id};
-    loop::Copier copier(graph_, result_);
-    for (const NodeId id : loop::cone_of(graph_, value)) {
-      Node node = copier.relinked(id);
-      loop::transform_exprs(node, [&](const Expr& expr) { return sym::substitute(expr, replaced, position); });
-      if (node.is<loop::Load>() && contains(varying_[id], column.id) && columns % width != 0) {
-        node.as<loop::Load>()->conditions.push_back(columns - 1 - position);
-      }
-      copier.replace(id, result_.add(std::move(node)));
-    }
+    const Edge element =
+        loop::instantiate(graph_, {value, 0}, {{{column.id, position}}, {columns - 1 - position}}, result_);
     const loop::Workspace workspace{next_buffer_++, element_count, loop::Scope::Constant};
-    result_.add(workspace, dtype, {result_.add(loop::Store{offset, axes}, dtype, {copier[{value, 0}]})});
+    result_.add(workspace, dtype, {result_.add(loop::Store{offset, axes}, dtype, {element})});
 
     Expr packed = sym::substitute(offset, {sym::SymbolKind::Axis, panel}, sym::floor_div(column.index(), width));
     packed = sym::substitute(packed, {sym::SymbolKind::Axis, lane}, sym::mod(column.index(), width));

@@ -12,6 +12,7 @@
 #include "schedule/prepare.h"
 #include "schedule/products.h"
 #include "schedule/stages.h"
+#include "schedule/winograd.h"
 
 namespace symfuse::schedule {
 namespace {
@@ -66,7 +67,7 @@ class Scheduler {
     const Graph graph = orient_products(prepare(hint));
     const int reductions = count_nodes<loop::Reduce>(graph);
     if (count_nodes<loop::Contraction>(graph) > 0) {
-      add_case({.name = "matmul"}, pack_weights(graph, target_));
+      add_case({.name = "matmul"}, pack_weights(use_winograd(graph), target_));
     } else if (reductions == 0) {
       add_case({.name = "pointwise"}, graph);
     } else {

@@ -17,7 +17,8 @@ using loop::Edge;
 using loop::Graph;
 using loop::Node;
 
-constexpr size_t kMostSinksInStage = 6;
+constexpr size_t kMostSinksWithSums = 6;
+constexpr size_t kMostSinks = 64;
 constexpr double kWorthKeeping = 5;
 
 /// Sinks that share one nest of loops.
@@ -72,14 +73,15 @@ class StageBuilder {
         bundles_.push_back(std::move(alone));
         continue;
       }
-      const double cycles = other->stage.cycles_per_vector + alone.stage.cycles_per_vector;
+      const auto added = filtered(alone.nodes, [&](NodeId node) { return !contains(other->nodes, node); });
+      const double cycles = other->stage.cycles_per_vector + plan_.cycles(added, sink.node, alone.stage.vector_axis);
       if (other->reduced.empty()) {
         other->stage = alone.stage;
         other->reduced = alone.reduced;
       }
       other->stage.cycles_per_vector = cycles;
       other->sinks.push_back(sink.node);
-      for (const NodeId node : alone.nodes) add_unique(other->nodes, node);
+      append(other->nodes, added);
     }
     std::stable_sort(bundles_.begin(), bundles_.end(),
                      [](const Bundle& a, const Bundle& b) { return a.level < b.level; });
@@ -89,7 +91,7 @@ class StageBuilder {
     const bool same_loops = a.stage.kind == Stage::Kind::Loops && b.stage.kind == Stage::Kind::Loops &&
                             a.level == b.level && a.axes == b.axes && a.stage.vector_axis == b.stage.vector_axis;
     return same_loops && (a.reduced.empty() || b.reduced.empty() || a.reduced == b.reduced) &&
-           a.sinks.size() < kMostSinksInStage &&
+           a.sinks.size() < (a.reduced.empty() && b.reduced.empty() ? kMostSinks : kMostSinksWithSums) &&
            any_of(
                b.nodes,
                [&](NodeId node) {
@@ -134,7 +136,9 @@ class StageBuilder {
     if (stage.kind != Stage::Kind::Loops || stage.loops.empty()) return inputs;
     for (const NodeId id : bundle.nodes) {
       const auto* load = graph_[id].as<loop::Load>();
-      if (load == nullptr || !load->conditions.empty() || graph_[id].inputs.size() > 1 || plan_.varying(id) != bundle.axes) continue;
+      if (load == nullptr || !load->conditions.empty() || graph_[id].inputs.size() > 1 ||
+          plan_.varying(id) != bundle.axes)
+        continue;
       if (sym::coefficient_of(load->offset, {sym::SymbolKind::Axis, stage.vector_axis}) == Expr(1)) {
         inputs.push_back({graph_[graph_[id].inputs[0]], load->offset});
       }
@@ -145,13 +149,16 @@ class StageBuilder {
   /// Memory would stand idle while the later stages work from the cache, so the busiest of them fetches the next tile.
   void plan_prefetches() {
     if (group_.grid.empty() || !group_.style.keep_rows) return;
-    const auto first = std::find_if(bundles_.begin(), bundles_.end(), [&](const Bundle& bundle) { return !streamed_inputs(bundle).empty(); });
-    if (first == bundles_.end() ) return;
+    const auto first = std::find_if(bundles_.begin(), bundles_.end(),
+                                    [&](const Bundle& bundle) { return !streamed_inputs(bundle).empty(); });
+    if (first == bundles_.end()) return;
     Bundle* busiest = nullptr;
     for (auto later = first + 1; later != bundles_.end(); ++later) {
       const Stage& stage = later->stage;
       const bool same_walk = later->axes == first->axes && stage.vector_axis == first->stage.vector_axis;
-      if (later->level == first->level || stage.kind != Stage::Kind::Loops || (!same_walk && streamed_inputs(*later).empty())) continue;
+      if (later->level == first->level || stage.kind != Stage::Kind::Loops ||
+          (!same_walk && streamed_inputs(*later).empty()))
+        continue;
       if (busiest == nullptr || stage.cycles_per_vector > busiest->stage.cycles_per_vector) busiest = &*later;
     }
     if (busiest == nullptr) return;
@@ -204,11 +211,11 @@ class StageBuilder {
       if (in_full && graph_[node].is<loop::Store>()) stage.bytes_written += static_cast<double>(element_size(dtype));
     }
     copier.finish();
-    const auto consumers = loop::consumers_of(graph_);
+
     for (const NodeId node : written) {
       Edge store = copier[{node, 0}];
       if (graph_[node].is<loop::Store>()) {
-        result_.add(graph_[consumers[node].front()].operation, graph_[node].dtype, {store});
+        result_.add(graph_[consumers_[node].front()].operation, graph_[node].dtype, {store});
       } else {
         store = result_.add(loop::Store{scratch_.at(node).offset, scratch_.at(node).axes}, graph_[node].dtype, {store});
         scratch_array(node, {store});
@@ -259,6 +266,7 @@ class StageBuilder {
   const Target& target_;
   TilePlan plan_;
   const Graph& graph_;
+  const std::vector<std::vector<NodeId>> consumers_ = loop::consumers_of(graph_);
   Graph result_;
   std::map<NodeId, ScratchLayout> scratch_;
   std::map<NodeId, int> buffers_;

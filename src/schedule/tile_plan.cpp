@@ -52,7 +52,8 @@ TilePlan::TilePlan(Group& group, const Target& target)
     : group_(group), graph_(group.impl), target_(target), varying_(loop::varying_axes(graph_)) {
   multiplies_ = any_of(graph_.nodes, [](const Node& node) { return node.is<loop::Contraction>(); });
   if (multiplies_) copy_operands();
-  for (NodeId id = 0; id < graph_.size(); ++id) largest_volume_ = std::max(largest_volume_, loop::nominal_volume(graph_, loops_of(id)));
+  for (NodeId id = 0; id < graph_.size(); ++id)
+    largest_volume_ = std::max(largest_volume_, loop::nominal_volume(graph_, loops_of(id)));
   for (NodeId id = 0; id < graph_.size(); ++id) {
     if (graph_[id].is<loop::Contraction>()) plan_product(id);
     if (graph_[id].is<loop::Reduce, loop::Store>()) plan_loops(id);
@@ -362,7 +363,8 @@ void TilePlan::plan_loops(NodeId id, AxisId forced_vector_axis) {
   }
   const bool across_rows = group_.style.vector_across_rows;
   // A stage that only finishes each row is too small to shape the tiles.
-  if (4 * loop::nominal_volume(graph_, stage.loops) >= largest_volume_) prefer_tile(vector_axis, across_rows ? 64 : 1024, target_.float_lanes());
+  if (4 * loop::nominal_volume(graph_, stage.loops) >= largest_volume_)
+    prefer_tile(vector_axis, across_rows ? 64 : 1024, target_.float_lanes());
   stage.cycles_per_vector = cycles(cone(id), id, vector_axis) + (reduced.empty() ? 0 : 1);
   stage.cycles_per_row = contains(reduced, vector_axis) ? kHorizontalCycles + 2 * kLoopCycles : 2 * kLoopCycles;
   sinks_.push_back({id, std::move(stage)});

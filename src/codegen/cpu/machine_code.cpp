@@ -83,8 +83,8 @@ void set_attributes(llvm::Module& module, const Target& target) {
   }
 }
 
-/// Kernels arrive vectorized, unrolled and rotated, so they need only tidying and hoisting. The legacy pass manager is the one
-/// that the back end runs in.
+/// Kernels arrive vectorized, unrolled and rotated, so they need only tidying and hoisting. The legacy pass manager is
+/// the one that the back end runs in.
 void add_optimizations(llvm::legacy::PassManager& passes, const llvm::Module& module,
                        const llvm::TargetMachine& machine) {
   llvm::TargetLibraryInfoImpl library(machine.getTargetTriple());

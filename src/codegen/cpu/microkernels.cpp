@@ -14,8 +14,6 @@ namespace {
 
 using llvm::Value;
 
-
-
 void emit_block(llvm::Module& module, const Target& target, int rows, int vectors) {
   llvm::Type* count = llvm::Type::getInt64Ty(module.getContext());
   llvm::Type* pointer = llvm::PointerType::get(module.getContext(), 0);
