@@ -51,6 +51,21 @@ std::vector<Edge> expand(Graph& graph, const Node& node, const loop::Reduce& pai
   return {best, compute(ScalarOp::Min, {first, integer(count)})};
 }
 
+/// A store that already loops over a part's axis cannot take that axis in place of the joined one.
+bool stores_parts_directly(const Node& consumer, const loop::Concat& concat) {
+  const auto* store = consumer.as<loop::Store>();
+  return store != nullptr &&
+         all_of(concat.parts, [&](loop::AxisId part) { return part == concat.axis || !contains(store->axes, part); });
+}
+
+bool is_narrow_arithmetic(const Graph& graph, const Node& node) {
+  const auto* compute = node.as<loop::Compute>();
+  const bool only_moves = compute != nullptr && (is_conversion(compute->op) || compute->op == ScalarOp::Select);
+  if (only_moves || !node.is<loop::Compute, loop::Reduce, loop::Contraction>()) return false;
+  const DType operand = graph.type_of(node.inputs.back());
+  return compute_type(operand) != operand;
+}
+
 }  // namespace
 
 void push_down_sched(Graph& graph) {
@@ -66,7 +81,8 @@ Graph lower_concats(const Graph& graph) {
   std::vector<Cut> cuts;
   for (loop::NodeId id = 0; id < graph.size(); ++id) {
     for (const Edge input : graph[id].inputs) {
-      if (graph[input].is<loop::Concat>() && !graph[id].is<loop::Store>()) cuts.push_back({input, id});
+      if (graph[input].is<loop::Concat>() && !stores_parts_directly(graph[id], *graph[input].as<loop::Concat>()))
+        cuts.push_back({input, id});
     }
   }
   const Graph source = cut_edges(graph, cuts);
@@ -100,6 +116,29 @@ Graph lower_concats(const Graph& graph) {
   return result;
 }
 
+Graph widen_narrow_arithmetic(Graph graph) {
+  if (!any_of(graph.nodes, [&](const Node& node) { return is_narrow_arithmetic(graph, node); })) return graph;
+  Graph result = loop::empty_like(graph);
+  loop::Copier copier(graph, result);
+  const auto cast = [&](Edge value, DType dtype) {
+    return result.type_of(value) == dtype ? value : result.add(loop::Compute{ScalarOp::Cast}, dtype, {value});
+  };
+  for (loop::NodeId id = 0; id < graph.size(); ++id) {
+    if (!is_narrow_arithmetic(graph, graph[id])) {
+      copier.copy(id);
+      continue;
+    }
+    Node node = copier.relinked(id);
+    for (Edge& input : node.inputs) input = cast(input, compute_type(result.type_of(input)));
+    node.dtype = compute_type(node.dtype);
+    const loop::NodeId wide = result.add(std::move(node)).node;
+    copier.replace(id, mapped(iota_range(0, graph[id].output_count()),
+                              [&](int output) { return cast({wide, output}, graph[id].output_type(output)); }));
+  }
+  copier.finish();
+  return result;
+}
+
 Graph expand_paired_reductions(const Graph& graph) {
   Graph result = loop::empty_like(graph);
   loop::Copier copier(graph, result);
@@ -116,7 +155,7 @@ Graph expand_paired_reductions(const Graph& graph) {
 
 Graph prepare(Graph graph) {
   push_down_sched(graph);
-  return loop::simplify_loops(expand_paired_reductions(lower_concats(graph)));
+  return loop::simplify_loops(expand_paired_reductions(lower_concats(widen_narrow_arithmetic(std::move(graph)))));
 }
 
 }  // namespace symfuse::schedule

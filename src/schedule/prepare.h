@@ -10,6 +10,9 @@ void push_down_sched(loop::Graph& graph);
 /// Turns each Concat into stores at offsets: into the arrays that it is stored in, or else into a workspace.
 loop::Graph lower_concats(const loop::Graph& graph);
 
+/// Does arithmetic on narrow types, as graphs built by hand may have, in their compute type, and rounds the result.
+loop::Graph widen_narrow_arithmetic(loop::Graph graph);
+
 /// Writes each reduction with two outputs as two plain ones.
 loop::Graph expand_paired_reductions(const loop::Graph& graph);
 
