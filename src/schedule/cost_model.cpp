@@ -67,7 +67,8 @@ Plan CostModel::plan(std::span<const int64_t> sizes, int threads, Candidate cand
   Plan best = plan_case(std::max(candidate.case_index, 0), sizes, threads, candidate.tile_shift);
   for (int index = 1; candidate.case_index < 0 && index < count_of(cases_); ++index) {
     Plan other = plan_case(index, sizes, threads, candidate.tile_shift);
-    if (other.cycles < best.cycles) best = std::move(other);
+    // The first case is the simplest, so another has to promise a clear gain.
+    if (other.cycles * (best.case_index == 0 ? 1.03 : 1) < best.cycles) best = std::move(other);
   }
   return best;
 }

@@ -71,6 +71,7 @@ struct Stage {
   double cycles_per_row = 0;
   double bytes_read = 0;  // for each element, scratch and broadcasts aside
   double bytes_written = 0;
+  double scratch_bytes = 0;  // read and written
 };
 
 struct GridAxis {

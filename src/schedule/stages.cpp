@@ -197,6 +197,8 @@ class StageBuilder {
     loop::Copier copier(graph_, result_);
     for (const NodeId node : nodes) {
       const DType dtype = graph_[node].dtype;
+      const bool in_full = plan_.varying(node) == bundle.axes;
+      if (in_full && scratch_.contains(node)) stage.scratch_bytes += static_cast<double>(element_size(dtype));
       if (is_read(node)) {
         copier.replace(node, result_.add(loop::Load{scratch_.at(node).offset, {}}, dtype, {scratch_array(node, {})}));
         continue;
@@ -206,7 +208,6 @@ class StageBuilder {
       } else {
         copier.copy(node);
       }
-      const bool in_full = plan_.varying(node) == bundle.axes;
       if (in_full && graph_[node].is<loop::Load>()) stage.bytes_read += static_cast<double>(element_size(dtype));
       if (in_full && graph_[node].is<loop::Store>()) stage.bytes_written += static_cast<double>(element_size(dtype));
     }

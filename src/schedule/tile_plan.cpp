@@ -52,8 +52,10 @@ TilePlan::TilePlan(Group& group, const Target& target)
     : group_(group), graph_(group.impl), target_(target), varying_(loop::varying_axes(graph_)) {
   multiplies_ = any_of(graph_.nodes, [](const Node& node) { return node.is<loop::Contraction>(); });
   if (multiplies_) copy_operands();
-  for (NodeId id = 0; id < graph_.size(); ++id)
-    largest_volume_ = std::max(largest_volume_, loop::nominal_volume(graph_, loops_of(id)));
+  for (NodeId id = 0; id < graph_.size(); ++id) {
+    volume_.push_back(loop::nominal_volume(graph_, loops_of(id)));
+    largest_volume_ = std::max(largest_volume_, volume_.back());
+  }
   for (NodeId id = 0; id < graph_.size(); ++id) {
     if (graph_[id].is<loop::Contraction>()) plan_product(id);
     if (graph_[id].is<loop::Reduce, loop::Store>()) plan_loops(id);
@@ -244,23 +246,25 @@ std::optional<AxisId> TilePlan::transposable_along(NodeId node, NodeId sink, Axi
   return std::nullopt;
 }
 
+double TilePlan::node_cycles(NodeId node, NodeId sink, AxisId vector_axis) const {
+  const bool computed = node == sink || !scratch_.contains(node);
+  const auto* compute = graph_[node].as<loop::Compute>();
+  const double arithmetic = compute != nullptr && computed ? info(compute->op).cost : 0;
+  if (!offset_of(node, sink)) return arithmetic;
+  if (is_dense(node, sink, vector_axis)) return arithmetic + 1;
+  if (computed && transposable_along(node, sink, vector_axis)) return arithmetic + kTransposeCycles;
+  return arithmetic + kGatherCyclesPerLane * target_.float_lanes() * (node == sink ? 2 : 1);
+}
+
 double TilePlan::cycles(const std::vector<NodeId>& nodes, NodeId sink, AxisId vector_axis) const {
+  // What has fewer loops than the rest will be computed outside the others.
   double total = 0;
+  double largest = 1;
   for (const NodeId node : nodes) {
-    if (!contains(varying_[node], vector_axis)) continue;
-    const auto* compute = graph_[node].as<loop::Compute>();
-    if (compute != nullptr && (node == sink || !scratch_.contains(node))) total += info(compute->op).cost;
-    if (!offset_of(node, sink)) continue;
-    const bool can_copy = !scratch_.contains(node) || node == sink;
-    if (is_dense(node, sink, vector_axis)) {
-      total += 1;
-    } else if (can_copy && transposable_along(node, sink, vector_axis)) {
-      total += kTransposeCycles;
-    } else {
-      total += kGatherCyclesPerLane * target_.float_lanes() * (node == sink ? 2 : 1);
-    }
+    largest = std::max(largest, volume_[node]);
+    if (contains(varying_[node], vector_axis)) total += node_cycles(node, sink, vector_axis) * volume_[node];
   }
-  return total;
+  return total / largest;
 }
 
 AxisId TilePlan::choose_vector_axis(NodeId sink, const std::vector<AxisId>& loops) const {
@@ -268,6 +272,7 @@ AxisId TilePlan::choose_vector_axis(NodeId sink, const std::vector<AxisId>& loop
     return group_.grid.back().inner;
   }
   const auto nodes = cone(sink);
+  const double volume = loop::nominal_volume(graph_, loops);
   AxisId best = kNoAxis;
   double least = HUGE_VAL;
   for (const AxisId axis : loops) {
@@ -275,9 +280,9 @@ AxisId TilePlan::choose_vector_axis(NodeId sink, const std::vector<AxisId>& loop
       continue;
     const double extent = loop::nominal_extent(graph_, axis);
     const double overhead = contains(graph_[sink].reduced_axes(), axis) ? kHorizontalCycles : kLoopCycles;
-    // What does not vary along the axis is done in scalars, and is no cheaper for that.
+    // What varies along all loops but this one is done in scalars.
     const auto scalars = std::count_if(nodes.begin(), nodes.end(), [&](NodeId node) {
-      return !varying_[node].empty() && !contains(varying_[node], axis);
+      return volume_[node] * extent >= volume && !contains(varying_[node], axis);
     });
     const double per_vector = cycles(nodes, sink, axis) + 1 + static_cast<double>(scalars) / 2;
     const double cost = (per_vector * std::ceil(extent / target_.float_lanes()) + overhead) / extent;

@@ -56,6 +56,7 @@ class TilePlan {
   std::optional<Expr> offset_of(NodeId node, NodeId sink) const;
   bool is_dense(NodeId node, NodeId sink, AxisId axis) const;
   std::optional<AxisId> transposable_along(NodeId node, NodeId sink, AxisId vector_axis) const;
+  double node_cycles(NodeId node, NodeId sink, AxisId vector_axis) const;
   AxisId choose_vector_axis(NodeId sink, const std::vector<AxisId>& loops) const;
   void plan_loops(NodeId id, AxisId forced_vector_axis = loop::kNoAxis);
   bool plan_transpose(NodeId id, const std::vector<AxisId>& loops);
@@ -69,6 +70,7 @@ class TilePlan {
   std::map<NodeId, ScratchLayout> scratch_;
   std::vector<Sink> sinks_;
   bool multiplies_ = false;
+  std::vector<double> volume_;  // by node: its nominal number of elements in a tile
   double largest_volume_ = 1;
 };
 

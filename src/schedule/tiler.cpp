@@ -116,7 +116,9 @@ class Tiler::Search {
   double bytes_per_cycle(double bytes) const {
     if (bytes <= static_cast<double>(target_.l1_bytes)) return 64;
     if (bytes <= static_cast<double>(target_.l2_bytes)) return 28;
-    return bytes <= static_cast<double>(target_.l3_bytes) ? 18 : 7;
+    // The last cache is shared, so it holds less the fuller it gets.
+    const double missed = std::clamp(bytes / static_cast<double>(target_.l3_bytes) - 0.25, 0.0, 1.0);
+    return 1 / ((1 - missed) / 18 + missed / 7);
   }
 
   double compute_cycles(const Stage& stage) const {
@@ -138,19 +140,29 @@ class Tiler::Search {
            (std::ceil(row / lanes) * stage.cycles_per_vector + (innermost ? stage.cycles_per_row + partial_vector : 1));
   }
 
+  /// How much slower memory is when a tile takes only a piece of each row.
+  double scatter_factor(const Stage& stage) const {
+    const int k = stage.vector_axis == loop::kNoAxis ? -1 : tiler_.grid_position_[stage.vector_axis];
+    if (k < 0 || tile_count(k) == 1 || tiler_.group_.style.vector_across_rows) return 1;
+    const double run = length(stage.vector_axis);
+    return volume(stage) > 16 * run ? 1.1 + 256 / run : 1;
+  }
+
   double serial_cycles() const {
     const double first_touch = bytes_per_cycle(footprint());
+    double tile_bytes = 0;
+    for (const Stage& stage : stages_) {
+      tile_bytes = std::max(tile_bytes, volume(stage) * (stage.bytes_read + stage.bytes_written + stage.scratch_bytes));
+    }
+    // A later stage finds what an earlier one read, and the scratch in between, wherever a tile fits.
+    const double again = bytes_per_cycle(tile_bytes);
     double cycles = kTaskCycles * static_cast<double>(task_count());
     bool has_read = false;
     for (const Stage& stage : stages_) {
-      const double elements = volume(stage);
-      // A later stage finds what an earlier one read, and the scratch in between, wherever a tile fits.
-      const double again = bytes_per_cycle(2 * 4 * elements);
-      const double scratch_traffic =
-          stages_.size() > 1 && stage.kind != Stage::Kind::Matmul && tiler_.group_.style.keep_rows ? 2 / again : 0;
-      double memory = elements * (stage.bytes_read / (has_read ? again : first_touch) +
-                                  stage.bytes_written / first_touch + scratch_traffic);
-      if (stage.kind == Stage::Kind::Matmul) memory = weight_cycles(stage);
+      const double arrays = stage.bytes_read / (has_read ? again : first_touch) + stage.bytes_written / first_touch;
+      const double memory = stage.kind == Stage::Kind::Matmul
+                                ? weight_cycles(stage)
+                                : volume(stage) * (arrays * scatter_factor(stage) + stage.scratch_bytes / again);
       has_read = has_read || stage.bytes_read > 0;
       const double compute = compute_cycles(stage);
       cycles += runs(stage) * (std::max(compute, memory) + 0.3 * std::min(compute, memory));
