@@ -160,6 +160,9 @@ Value Builder::bitcast(Value value, DType to) {
   if (info(value.dtype()).bits != info(to).bits) {
     fail(ErrorCode::InvalidGraph, "{} and {} differ in size", to_string(value.dtype()), to_string(to));
   }
+  // A bool is a byte only in memory.
+  if (value.dtype() == DType::Bool) return bitcast(cast(value, DType::UInt8), to);
+  if (to == DType::Bool) return cast(bitcast(value, DType::UInt8), to);
   return {this, add(Map{ScalarOp::Bitcast}, {to, value.shape()}, {stored(value)}), to};
 }
 

@@ -136,6 +136,12 @@ def test_floats_that_do_not_fit_four_bits_give_zero():
     assert_same(run(*model), [np.int8([0, -8, 7, 0, 0]).astype(ml_dtypes.int4)])
 
 
+def test_the_bits_of_a_bool_are_a_byte():
+    truths = random(19, dtype=bool)
+    assert_same(run(*node_model("BitCast", truths, to=TensorProto.INT8, opset=26)), [np.int8(truths)])
+    assert_same(run(*node_model("BitCast", np.int8(truths), to=TensorProto.BOOL, opset=26)), [truths])
+
+
 def test_old_opsets_take_attributes():
     check_node("Clip", random(9), min=-0.5, max=0.25, opset=7)
     check_node("Dropout", random(9), ratio=0.3, opset=7)
