@@ -15,14 +15,19 @@ from helpers import open_session, parse
 @np.errstate(all="ignore")
 def generate(seed):
     g = Graph(seed)
-    wanted = g.choose(2, 2, 3, 3, 4, 5, 6, 9)
+    wanted = g.choose(2, 3, 3, 4, 5, 6, 8, 10)
+    # Faults often need one kind of operator several times over, so each graph has favourites.
+    favourites = g.random.sample(list(rules.RULES), 3)
+    weights = [weight + (25 if rule in favourites else 0) for rule, weight in rules.RULES.items()]
     while sum(value.node is not None for value in g.values) < wanted:
-        chosen = g.random.choices(list(rules.RULES), rules.RULES.values())[0] if g.values else rules.new_input
+        chosen = g.random.choices(list(rules.RULES), weights)[0] if g.values else rules.new_input
         with contextlib.suppress(Unsuitable):
             added = chosen(g)
             added = added if isinstance(added, list) else [added]
             # A value that is always empty would leave nothing to check.
-            g.values += [value for value in added if any(run.value.size for run in value.runs)]
+            g.values += [
+                value for value in added if value not in g.values and any(run.value.size for run in value.runs)
+            ]
     runs = tuple(range(g.run_count))
     computed = [value for value in g.values if value.node]
     used = {each for value in computed for each in Case((value,), runs).values() if each is not value}
@@ -45,6 +50,9 @@ def settings_for(seed):
     """Compiling is nearly all of the cost, so each graph gets one instruction set, and one in five is also unfused."""
     names = [instruction_sets()[0], *instruction_sets()]
     fused = {"instruction_set": names[seed % len(names)]}
+    limits = [{"max_fusion_size": "3"}, {"autofuse_disable_pass": "reduce,slice"}, {"autofuse_enable_pgo": "true"}]
+    if seed % 7 == 0:
+        fused |= limits[seed // 7 % len(limits)]
     return [fused, {**fused, "enable_autofuse": "false"}] if seed % 5 == 0 else [fused]
 
 

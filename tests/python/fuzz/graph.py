@@ -22,6 +22,8 @@ SCALES = [
     ([1, 2, 3, 6, 12, 16, 29, 32, 37, 63, 64, 65, 67, 96, 128, 131], 80_000),
     ([1, 2, 3, 8, 32, 49, 64, 127, 128, 256, 257, 384, 521, 1024, 1543, 4099], 400_000),
 ]
+# The last run of a few graphs has one such size, for reductions in chunks and outputs that bypass the cache.
+LONG_SIZES, MOST_LONG_ELEMENTS = [8200, 20_011, 65_536, 300_007, 1_200_001], 5_000_000
 
 
 class Unsuitable(Exception):
@@ -68,8 +70,11 @@ class Graph:
         self.random = random.Random(seed)
         self._numbers = np.random.default_rng(seed)
         self._sizes, self.most_elements = self.random.choices(SCALES, [8, 8, 3, 1])[0]
-        self.run_count = 3
+        self.run_count = 4
         self._symbols = [self._symbol() for _ in range(4)]
+        if self.chance(0.04):
+            self._symbols[:2] = [(*self._symbols[0][:-1], self.random.choice(LONG_SIZES))] * 2
+            self.most_elements = MOST_LONG_ELEMENTS
         self._has_specials = self.chance(0.05)
         self._names = 0
         self.values = []  # those that rules may build on

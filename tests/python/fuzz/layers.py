@@ -103,6 +103,29 @@ def integer_matmul(g):
     )
 
 
+@rule(2)
+def computed_weights(g):
+    """Weights that are dequantized, by columns or by blocks, and perhaps transposed."""
+    x = g.pick("f")
+    need(x.rank > 0 and x.dtype == FLOAT and is_fixed(x.shape[-1]) and x.shape[-1][0] > 0)
+    step, axis, block = g.choose(1, -1), g.choose(0, 1), g.choose(0, 0, 2, 16)
+    shape = [x.shape[-1], g.fixed_size()][::step]
+    blocks = [g.fixed(-(-size[0] // block)) if k == axis and block else size for k, size in enumerate(shape)]
+    dtype = g.choose(np.int8, np.uint8)
+    codes = g.source(shape, dtype, 1)
+    scale, zero = (g.source(blocks if block else [shape[axis]], each, 1) for each in (FLOAT, dtype))
+
+    def stretch(array):
+        array = array.repeat(block, axis) if block else np.expand_dims(array, 1 - axis)
+        return array[: shape[0][0], : shape[1][0]]
+
+    def reference(codes, scale, zero):
+        return pointwise(lambda s, c, z: (c * 1.0 - z) * s, move(stretch, scale), codes, move(stretch, zero))
+
+    weights = g.add("DequantizeLinear", [codes, scale, zero], reference, axis=axis, block_size=block)
+    return multiply(g, x, weights if step == 1 else _swap_last(g, weights))
+
+
 @rule(4)
 def attention(g):
     queries = g.pick("f")
@@ -142,13 +165,16 @@ def _image(g):
 
 
 class Window:
-    def __init__(self, g, x):
+    def __init__(self, g, x, plain=False):
         count = x.rank - 2
-        same = g.chance(0.5)
+        same = g.chance(0.5) or plain
         self.kernel = [g.choose(1, 3, 3)] * count if same else [g.choose(1, 2, 3, 3, 5) for _ in range(count)]
         self.strides = [g.choose(1, 1, 2)] * count if same else [g.choose(1, 1, 2, 3) for _ in range(count)]
         self.dilations = [1 if same else g.choose(1, 1, 1, 2) for _ in range(count)]
         self.pads = [[size // 2 if same else g.random.randrange(size) for _ in range(2)] for size in self.kernel]
+        if plain:
+            self.kernel, self.strides = [3] * count, [1] * count
+            self.pads = [[g.choose(1, 1, 1, 0, 2) for _ in range(2)] for _ in range(count)]
         self.spans = [(size - 1) * gap + 1 for size, gap in zip(self.kernel, self.dilations, strict=True)]
         for size, pads, span in zip(x.shape[2:], self.pads, self.spans, strict=True):
             need(min(size) > 0 and min(size) + sum(pads) >= span)
@@ -176,6 +202,23 @@ def convolution(g):
     window, channels = Window(g, x), x.shape[1][0]
     groups = g.choose(1, 1, 1, channels, math.gcd(channels, 2))
     filters = groups * (g.choose(1, 1, 2) if groups == channels > 1 else g.fixed_size()[0])
+    return convolve_with(g, x, window, groups, filters)
+
+
+@rule(1)
+def wide_convolution(g):
+    """With enough channels and pixels for Winograd's method."""
+    g.most_elements = max(g.most_elements, 200_000)
+    widths = (128, 130) if g.chance(0.2) else (32, 33, 48)
+    sides = [tuple(g.random.randint(3, 18) for _ in range(g.run_count)), g.fixed(g.random.randint(6, 18))]
+    shape = [g.choose(g.fixed(1), (1, 2, 3, 0)), g.fixed(g.choose(*widths)), g.choose(*sides), g.choose(*sides)]
+    x = next((x for x in reversed(g.values) if x.rank == 4 and x.shape[1] in map(g.fixed, widths)), None)
+    x = x if x and x.kind == "f" else g.source(shape, FLOAT, 0)
+    return [x, convolve_with(g, x, Window(g, x, plain=True), 1, g.choose(*widths))]
+
+
+def convolve_with(g, x, window, groups, filters):
+    channels = x.shape[1][0]
     g.check_size([x.shape[0], g.fixed(filters), *x.shape[2:]])
     weights = g.source([g.fixed(size) for size in (filters, channels // groups, *window.kernel)], x.dtype, 0.9)
     terms = channels // groups * window.size
@@ -194,6 +237,30 @@ def convolution(g):
 
     bias = [g.source([g.fixed(filters)], x.dtype, 0.9)] * g.choose(0, 1)
     return g.add("Conv", [x, weights, *bias], reference, group=groups, **window.attributes())
+
+
+@rule(1)
+def transposed_convolution(g):
+    x = _image(g)
+    need(all(min(size) > 0 for size in x.shape[2:]))
+    kernel, strides = ([g.choose(1, 2, 2, 3) for _ in x.shape[2:]] for _ in range(2))
+    weights = g.source([x.shape[1], g.fixed_size(), *map(g.fixed, kernel)], x.dtype, 0.9)
+    g.check_size([x.shape[0], weights.shape[1], *x.shape[2:]])
+
+    def spread(image, weights):
+        reach = [(size - 1) * stride + 1 for size, stride in zip(image.shape[2:], strides, strict=True)]
+        result = np.zeros((len(image), weights.shape[1], *(np.add(reach, kernel) - 1)))
+        for tap in itertools.product(*map(range, kernel)):
+            where = map(slice, tap, np.add(tap, reach), strides)
+            result[(..., *where)] += np.moveaxis(np.moveaxis(image, 1, -1) @ weights[(..., *tap)], -1, 1)
+        return result
+
+    def reference(image, weights):
+        # The gaps between pixels may be multiplied as zeros, which an infinite weight turns into NaN.
+        result = bounded.bilinear(spread, image, weights, x.shape[1][0] * math.prod(kernel))
+        return bounded.widened(result, 0 * weights.wide().sum())
+
+    return g.add("ConvTranspose", [x, weights], reference, strides=strides)
 
 
 def _along_channels(vector, image):
