@@ -30,6 +30,7 @@ struct Bundle {
   std::vector<AxisId> axes;   // all that it varies along or reduces, ascending
   std::vector<AxisId> reduced;
   std::vector<NodeId> kept;  // values that it also leaves in scratch for later stages
+  std::vector<NodeId> in_place;
 };
 
 class StageBuilder {
@@ -65,6 +66,7 @@ class StageBuilder {
                    plan_.cone(sink.node),
                    plan_.varying(sink.node),
                    graph_[sink.node].reduced_axes()};
+      alone.in_place = sink.in_place;
       append(alone.axes, alone.reduced);
       std::sort(alone.axes.begin(), alone.axes.end());
       const auto other = std::find_if(bundles_.begin(), bundles_.end(),
@@ -186,7 +188,9 @@ class StageBuilder {
     Stage& stage = bundle.stage;
     std::vector<NodeId> written = bundle.kept;
     append(written, bundle.sinks);
-    const auto is_read = [&](NodeId node) { return scratch_.contains(node) && !contains(written, node); };
+    const auto is_read = [&](NodeId node) {
+      return scratch_.contains(node) && !contains(written, node) && !contains(bundle.in_place, node);
+    };
     std::vector<NodeId> nodes;
     for (const NodeId root : written) {
       for (const NodeId node : loop::cone_of(graph_, root, is_read)) add_unique(nodes, node);

@@ -177,7 +177,12 @@ void TilePlan::plan_product(NodeId id) {
         lay_out(joined(without(loops_of(source), copy->axes), copy->axes), pads_rows ? copy->axes.back() : kNoAxis);
     plan_loops(source);
   }
-  const auto operand_offset = [&](int operand) { return offset_of(product.inputs[operand].node, id).value_or(0); };
+  const auto operand_offset = [&](int operand) {
+    const auto* load = graph_[product.inputs[operand]].as<loop::Load>();
+    return load != nullptr ? load->offset : scratch_.at(product.inputs[operand].node).offset;
+  };
+  const auto in_place = filtered(std::vector{product.inputs[0].node, product.inputs[1].node},
+                                 [&](NodeId operand) { return graph_[operand].is<loop::Load>(); });
   const auto last_stride = [](const Expr& offset, const std::vector<AxisId>& run) {
     return run.empty() ? Expr(0) : stride_along(offset, run.back()).value_or(0);
   };
@@ -201,7 +206,8 @@ void TilePlan::plan_product(NodeId id) {
                      .inner_axes = joined(joined(axes.rows, depth), {axes.column}),
                      .vector_axis = axes.column,
                      .matmul = shape,
-                     .cycles_per_vector = target_.vector_bytes >= 64 ? 1.0 : 0.5}});
+                     .cycles_per_vector = target_.vector_bytes >= 64 ? 1.0 : 0.5},
+                    in_place});
 }
 
 // Loops
@@ -313,7 +319,8 @@ bool TilePlan::plan_transpose(NodeId id, const std::vector<AxisId>& loops) {
                      .loops = without(loops, {*row, *column}),
                      .inner_axes = {*row, *column},
                      .vector_axis = *column,
-                     .cycles_per_vector = kTransposeCycles}});
+                     .cycles_per_vector = kTransposeCycles},
+                    scratch_.contains(source) ? std::vector<NodeId>() : std::vector{source}});
   return true;
 }
 

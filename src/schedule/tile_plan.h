@@ -19,6 +19,8 @@ struct ScratchLayout {
 struct Sink {
   NodeId node = 0;
   Stage stage;  // without its stores
+  /// Loads that its microkernel reads from their arrays, even if another stage lays them out in scratch.
+  std::vector<NodeId> in_place;
 };
 
 /// Decides which values of a tile pass through scratch, and how the loops that compute each are ordered and vectorized.

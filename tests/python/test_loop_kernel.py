@@ -219,6 +219,23 @@ def test_a_kernel_follows_a_constant_array_that_is_replaced():
         assert_same(kernel(array, w, n=9, m=24)[0], array @ w)
 
 
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("microkernel", ["transpose", "product"])
+def test_a_microkernel_reads_a_load_that_another_stage_keeps_in_scratch(microkernel, order):
+    graph, i, j, x = matrix_graph()
+    column = graph.create_axis("column", 24)
+    weights, other = (graph.load(graph.data("z", "float32"), axes) for axes in ([j, column], [j, i]))
+    steps = [
+        lambda: emit(graph, x, j, i) if microkernel == "transpose" else None,
+        lambda: emit(graph, graph.contract(x, weights, [j]), i, column) if microkernel == "product" else None,
+        lambda: emit(graph, graph.apply("add", x, other), j, i),
+    ]
+    for step in steps[::order]:
+        step()
+    arrays, sizes = [random_array(19, 21), random_array(21, 24), random_array(21, 19)], {"n": 19, "m": 21}
+    check_every_case(loop.compile(graph), arrays, sizes, interpret(graph, arrays, sizes))
+
+
 def test_a_long_chain():
     graph, i, j, x = matrix_graph()
     for _ in range(3001):
