@@ -107,7 +107,8 @@ def test_t5_small(tmp_path):
 def test_whisper_tiny():
     encode = Comparison(download("Xenova/whisper-tiny", "onnx/encoder_model.onnx"))
     decode = Comparison(download("Xenova/whisper-tiny", "onnx/decoder_model_merged.onnx"))
-    cache_names = [value.name for value in decode.oracle.get_inputs() if value.name.startswith("past")]
+    outputs = [value.name.replace("present", "past_key_values") for value in decode.oracle.get_outputs()]
+    cache_names = [name for name in outputs if name.startswith("past")]
     for batch, length in [(1, 4), (2, 2)]:
         heard = encode({"input_features": random(batch, 80, 3000) / 2})[0]
         feed = {
@@ -117,10 +118,10 @@ def test_whisper_tiny():
         }
         feed |= dict.fromkeys(cache_names, random(batch, 6, 0, 64))
         for _ in range(3):
-            logits, *cache = decode(feed)
+            results = dict(zip(outputs, decode(feed), strict=True))
             # Only the first step computes the keys and values of the sound.
-            feed |= {name: part for name, part in zip(cache_names, cache, strict=True) if part.size}
-            feed |= {"input_ids": logits[:, -1:].argmax(2), "use_cache_branch": np.array([True])}
+            feed |= {name: results[name] for name in cache_names if results[name].size}
+            feed |= {"input_ids": results["logits"][:, -1:].argmax(2), "use_cache_branch": np.array([True])}
     assert encode.compilations == 1
     assert decode.compilations <= 2  # One for each branch.
 
