@@ -249,6 +249,12 @@ class StageBuilder {
     } else if (stage.cycles_per_vector <= 64) {
       stage.unroll = 2;
     }
+    // Packed weights are dense only within a panel.
+    const auto is_packed = [&](NodeId node) {
+      const auto* array = graph_[node].as<loop::Data>();
+      return array != nullptr && array->constant;
+    };
+    if (any_of(bundle.nodes, is_packed)) stage.unroll = std::min(stage.unroll, register_block(target_).vectors);
 
     const auto varying = loop::varying_axes(result_);
     for (NodeId id = first_node; id < result_.size(); ++id) {
