@@ -96,13 +96,21 @@ def _show(figures: dict[str, Any]) -> None:
         ratio = engines["onnxruntime"]["p50_seconds"] / engines["symfuse"]["p50_seconds"]
         say()
         say(f"At the median, symfuse has {ratio:.2f} times the speed of ONNX Runtime.")
-    kernels = sorted(figures["kernels"], key=lambda kernel: -kernel["seconds"])
+    by_name: dict[tuple[str, str], dict[str, Any]] = {}  # Equal layers share a kernel; execution points reuse names.
+    for step in figures["kernels"]:
+        kernel = by_name.setdefault((step["name"], step["operators"]), step | {"seconds": 0, "calls": 0})
+        kernel.update(seconds=kernel["seconds"] + step["seconds"], calls=kernel["calls"] + step["calls"])
+    kernels = sorted(by_name.values(), key=lambda kernel: -kernel["seconds"])
     total = sum(kernel["seconds"] for kernel in kernels) or 1
-    rows = [(kernel["name"], kernel["seconds"], kernel["operators"]) for kernel in kernels[:_KERNELS_SHOWN]]
-    if rest := kernels[_KERNELS_SHOWN:]:
-        rows.append((f"{len(rest)} more", sum(kernel["seconds"] for kernel in rest), ""))
+    shown, rest = kernels[:_KERNELS_SHOWN], kernels[_KERNELS_SHOWN:]
+    if rest:
+        sums = {key: sum(kernel[key] for kernel in rest) for key in ("seconds", "calls")}
+        shown.append({"name": f"{len(rest)} more", "operators": "", **sums})
     say()
     table(
-        ["kernel", ">time", ">share", "operators"],
-        [(name, duration(seconds), f"{seconds / total:.1%}", text) for name, seconds, text in rows],
+        ["kernel", ">calls", ">time", ">share", "operators"],
+        [
+            (row["name"], row["calls"], duration(row["seconds"]), f"{row['seconds'] / total:.1%}", row["operators"])
+            for row in shown
+        ],
     )

@@ -54,9 +54,9 @@ def _sources(nodes: list[dict[str, Any]], groups: list[list[str]]) -> list[list[
         read = {step for value in node["inputs"] for step in writers.get(value, ())}
         own = steps_of[node["name"]]
         for step in own:
-            # A node in several steps is either split over them or computed again in each.
-            earlier = {other for other in read if other < step}
-            sources[step] |= set() if step in read and len(read) > len(node["inputs"]) else earlier
+            # Of an input that is computed again in this very step, the other copies are not read.
+            outside = [found for value in node["inputs"] if step not in (found := writers.get(value, set()))]
+            sources[step].update(other for found in outside for other in found if other < step)
         written = set() if node["op_type"] in _SHAPE_READERS else set(own) or read
         writers.update(dict.fromkeys(node["outputs"], written))
     return [sorted(found) for found in sources]
@@ -124,11 +124,12 @@ def _show(report: dict[str, Any]) -> None:
         ],
     )
     say()
+    steps = list(enumerate(report["kernels"], 1))
     table(
-        ["kernel", ">time", "operators"],
-        [(kernel["name"], duration(kernel["seconds"]), kernel["operators"]) for kernel in report["kernels"]],
+        [">step", "kernel", ">time", "operators"],
+        [(number, kernel["name"], duration(kernel["seconds"]), kernel["operators"]) for number, kernel in steps],
     )
-    refusals = [f"{kernel['name']}: {reason}" for kernel in report["kernels"] for reason in kernel["refusals"]]
+    refusals = [f"step {number}: {reason}" for number, kernel in steps for reason in kernel["refusals"]]
     for heading, lines in ("Guards", report["summary"]["guards"]), ("Refused fusions", refusals):
         say()
         say(f"{heading}:" if lines else f"{heading}: none")
