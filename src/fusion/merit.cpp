@@ -74,6 +74,7 @@ Merit assess(const LoweredGroup& group) {
     merit.reduces = merit.reduces || node.is<loop::Reduce, loop::Contraction>();
     if (node.is<loop::Store>()) add_unique(store_shapes, varying[id]);
     if (!node.is<loop::Contraction>()) continue;
+    merit.dot_products += own_axes(node, 0, varying).empty() || own_axes(node, 1, varying).empty() ? 1 : 0;
     for (const int operand : {0, 1}) {
       if (!constant[node.inputs[operand].node]) continue;
       has_weights = true;
@@ -91,6 +92,8 @@ const char* reason_against(const Merit& merged, const Merit& first, const Merit&
   if (merged.split_columns > first.split_columns + second.split_columns) {
     return "the columns of a product with weights would be split";
   }
+  if (merged.dot_products > first.dot_products + second.dot_products)
+    return "a matrix product would become dot products";
   if (!merged.reduces && merged.store_shapes > std::max(first.store_shapes, second.store_shapes)) {
     return "their outputs need different loops";
   }

@@ -11,6 +11,7 @@ struct Merit {
   int divisions = 0;      // in offsets
   int store_shapes = 0;   // distinct sets of axes among the stores
   int split_columns = 0;  // products with weights whose columns are more than one axis
+  int dot_products = 0;   // contractions that lack rows or columns
   int operators = 0;
   bool reduces = false;
   /// Why its loops would run badly, or null.

@@ -96,6 +96,60 @@ bool merge_one_pair(Graph& graph) {
   return false;
 }
 
+/// The nodes of a reduction's operand that have to be repeated for each of its elements; nothing if it is too long or
+/// too large to be written out.
+std::optional<std::vector<NodeId>> unrollable_part(const Graph& graph, const Node& reduction) {
+  constexpr int64_t kLongestAxis = 4;
+  constexpr int64_t kMostElements = 9;
+  constexpr int kMostNodes = 24;
+  const auto& over = reduction.reduced_axes();
+  int64_t elements = 1;
+  for (const AxisId axis : over) {
+    const int64_t size = graph.axis(axis).size.constant().value_or(0);
+    elements *= size;
+    if (size < 1 || size > kLongestAxis || elements > kMostElements) return std::nullopt;
+  }
+  const auto varying = varying_axes(graph);
+  const auto is_invariant = [&](NodeId id) {
+    return !any_of(over, [&](AxisId axis) { return contains(varying[id], axis); });
+  };
+  auto part = cone_of(graph, reduction.inputs[0].node, is_invariant);
+  std::erase_if(part, is_invariant);
+  const bool fits =
+      count_of(part) <= kMostNodes && !any_of(part, [&](NodeId id) { return graph[id].is<Reduce, Contraction>(); });
+  return fits ? std::optional(part) : std::nullopt;
+}
+
+Edge unroll(Graph& graph, const Node& reduction, const std::vector<NodeId>& part) {
+  const auto& over = reduction.reduced_axes();
+  const int64_t elements =
+      sym::product(mapped(over, [&](AxisId axis) { return graph.axis(axis).size; })).constant_term();
+  Edge total;
+  for (int64_t element = 0; element < elements; ++element) {
+    const auto first = graph.size();
+    const auto moved = [&](Edge edge) {
+      return contains(part, edge.node) ? Edge{first + index_of(part, edge.node), 0} : edge;
+    };
+    for (const NodeId id : part) {
+      Node node = graph[id];
+      node.inputs = mapped(node.inputs, moved);
+      int64_t rest = element;
+      for (auto axis = over.rbegin(); axis != over.rend(); ++axis) {
+        const int64_t size = graph.axis(*axis).size.constant_term();
+        transform_exprs(node, [&](const Expr& expr) { return sym::substitute(expr, symbol_of(*axis), rest % size); });
+        rest /= size;
+      }
+      if (auto* load = node.as<Load>()) std::erase_if(load->conditions, sym::provably_nonnegative);
+      graph.add(std::move(node));
+    }
+    const Edge term = moved(reduction.inputs[0]);
+    total = element == 0
+                ? term
+                : graph.add(Compute{combiner_of(reduction.as<Reduce>()->kind)}, reduction.dtype, {total, term});
+  }
+  return total;
+}
+
 /// The input that a node merely passes on, if any.
 std::optional<Edge> passed_on(const Node& node) {
   const bool reduces_nothing = node.is<Reduce>() && node.output_count() == 1 && node.reduced_axes().empty();
@@ -181,6 +235,32 @@ Graph deduplicate(const Graph& graph) {
   return result;
 }
 
+ScalarOp combiner_of(Reduction kind) {
+  switch (kind) {
+    case Reduction::Product: return ScalarOp::Mul;
+    case Reduction::Min: return ScalarOp::Min;
+    case Reduction::Max: return ScalarOp::Max;
+    case Reduction::All: return ScalarOp::And;
+    case Reduction::Any: return ScalarOp::Or;
+    default: return ScalarOp::Add;
+  }
+}
+
+Graph unroll_short_reductions(const Graph& graph) {
+  if (!any_of(graph.nodes, [](const Node& node) { return node.is<Reduce>(); })) return graph;
+  Graph result = empty_like(graph);
+  Copier copier(graph, result);
+  bool changed = false;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    Node node = copier.relinked(id);
+    const auto part = node.is<Reduce>() && node.output_count() == 1 ? unrollable_part(result, node) : std::nullopt;
+    copier.replace(id, part ? unroll(result, node, *part) : result.add(std::move(node)));
+    changed = changed || part;
+  }
+  copier.finish();
+  return changed ? deduplicate(result) : graph;
+}
+
 Graph simplify_loops(Graph graph) {
   for (const Axis& axis : std::vector(graph.axes)) {
     if (axis.size != 1) continue;
@@ -189,7 +269,7 @@ Graph simplify_loops(Graph graph) {
   }
   constexpr int kMostSplits = 32;
   for (int splits = 0; splits < kMostSplits && split_one_axis(graph);) ++splits;
-  graph = deduplicate(graph);
+  graph = unroll_short_reductions(deduplicate(graph));
   while (merge_one_pair(graph)) {
   }
   return graph;

@@ -18,8 +18,15 @@ Expr capacity_of(const Axis& axis);
 /// Shares equal nodes, and drops those that no Store needs.
 Graph deduplicate(const Graph& graph);
 
-/// Gives the loops their simplest form: drops axes of size 1, splits axes where that removes a division, and merges
-/// axes that every access treats as one. The graph has no Concat, ArgMin or ArgMax, and no tiles.
+/// The function that a reduction with one output folds with.
+ScalarOp combiner_of(Reduction kind);
+
+/// Writes out reductions of a few elements, so that they fuse as elementwise functions do.
+Graph unroll_short_reductions(const Graph& graph);
+
+/// Gives the loops their simplest form: drops axes of size 1, unrolls short reductions, splits axes where that removes
+/// a division, and merges axes that every access treats as one. The graph has no Concat, ArgMin or ArgMax, and no
+/// tiles.
 Graph simplify_loops(Graph graph);
 
 /// Renumbers the axes densely, in the order of `Graph::axes`, wherever they are named.

@@ -86,8 +86,28 @@ Value for_rows(Value parameter) {
   return parameter.rank() == 1 && parameter.size(0) != 1 ? unsqueeze(parameter, 1) : parameter;
 }
 
+/// Products of centred bytes sum exactly in float32 over short runs, which lets them use the matrix microkernels.
 Value integer_matmul(Value a, Value a_zero, Value b, Value b_zero) {
-  return matmul(centred(a, a_zero, for_rows), centred(b, b_zero, std::identity()));
+  constexpr int64_t kExactRun = (1 << 24) / (255 * 255);
+  constexpr int64_t kMostRuns = 32;
+  const Value left = centred(a, a_zero, for_rows);
+  const Value right = centred(b, b_zero, std::identity());
+  const bool are_bytes =
+      all_of(std::vector{a, a_zero, b, b_zero}, [](Value x) { return !x || element_size(x.dtype()) == 1; }) &&
+      (!a_zero || a_zero.dtype() == a.dtype()) && (!b_zero || b_zero.dtype() == b.dtype());
+  const int64_t depth = are_bytes && a.rank() > 1 && b.rank() > 1 ? b.size(-2).constant().value_or(0) : 0;
+  if (depth == 0 || depth > kMostRuns * kExactRun) return matmul(left, right);
+  a.builder().env().require(sym::equal(a.size(-1), depth), "the inner sizes must agree");
+  const int64_t run = ceil_div(depth, ceil_div(depth, kExactRun));
+  Value total;
+  for (int64_t start = 0; start < depth; start += run) {
+    const auto piece = [&](Value x, int axis) {
+      return slice(cast(x, DType::Float32), axis, start, std::min(run, depth - start));
+    };
+    const Value sums = cast(matmul(piece(left, -1), piece(right, -2)), DType::Int32);
+    total = total ? total + sums : sums;
+  }
+  return total;
 }
 
 Value integer_convolution(const Context& c, Value x, Value x_zero, Value weights, Value weight_zero) {

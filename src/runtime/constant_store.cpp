@@ -1,5 +1,6 @@
 #include "runtime/constant_store.h"
 
+#include <cstring>
 #include <set>
 
 #include "base/algorithm.h"
@@ -91,6 +92,7 @@ class ConstantStore::Loader {
     for (const KernelStep* step : to_compute) compute(*step);
     for (const int step : missing) pack(step_at(step), result_.packed[step]);
     for (auto& [id, array] : result_.values) array.memory = find_value(id);
+    move_tables();
     for (const auto& [identity, memory] : made_) store_.arrays_[identity] = memory;
     return std::move(result_);
   }
@@ -132,12 +134,54 @@ class ConstantStore::Loader {
     return memory;
   }
 
+  /// Gives memory to arrays that the store lacks, in one block so that small ones get huge pages too.
+  void allocate(const std::vector<std::pair<Array*, Identity>>& arrays) {
+    std::map<Identity, size_t> offsets;
+    size_t total = 0;
+    for (const auto& [array, identity] : arrays) {
+      if (offsets.try_emplace(identity, total).second)
+        total += round_up(static_cast<int64_t>(array->bytes), kBufferAlignment);
+    }
+    const auto block = allocate_buffer(total);
+    for (const auto& [array, identity] : arrays) {
+      array->memory = std::shared_ptr<const void>(block, static_cast<char*>(block.get()) + offsets[identity]);
+      made_[identity] = array->memory;
+    }
+  }
+
+  /// Copies gathered tables out of the model's file, whose small pages cost each row a miss of the TLB.
+  void move_tables() {
+    constexpr size_t kMostTableBytes = size_t{1} << 30;
+    std::set<Id> tables;
+    for (const Step& step : program_.steps) {
+      const auto* call = std::get_if<KernelStep>(&step);
+      if (call == nullptr) continue;
+      for (const int input : kernel_of(*call).schedule().tables) tables.insert(call->inputs[input]);
+    }
+    std::vector<std::pair<Array*, Identity>> missing;
+    std::vector<Id> to_copy;
+    for (const Id id : tables) {
+      if (!graph_[id].is<prim::Constant>() || !result_.values.contains(id) || literal(id).byte_size() > kMostTableBytes)
+        continue;
+      const Identity identity = store_.identify(format("table {}", identity_of(id)));
+      Array& array = result_.values[id];
+      array.memory = find(identity);
+      if (array.memory) continue;
+      missing.emplace_back(&array, identity);
+      to_copy.push_back(id);
+    }
+    allocate(missing);
+    for (const Id id : to_copy) {
+      std::memcpy(result_.values[id].data(), literal(id).data(), literal(id).byte_size());
+      release_mapped_pages(literal(id));
+    }
+  }
+
   /// Gives memory to every packed array, and returns the steps that still have to fill theirs.
   std::vector<int> find_packed() {
     std::vector<int> missing;
     std::vector<std::pair<Array*, Identity>> arrays;
-    std::map<Identity, size_t> offsets;
-    size_t total = 0;
+    std::set<Identity> claimed;
     for (int step = 0; step < count_of(program_.steps); ++step) {
       if (result_.packed[step].empty()) continue;
       const KernelStep& call = step_at(step);
@@ -148,17 +192,10 @@ class ConstantStore::Loader {
         array.memory = find(identity);
         if (array.memory) continue;
         arrays.emplace_back(&array, identity);
-        if (!offsets.try_emplace(identity, total).second) continue;
-        total += round_up(static_cast<int64_t>(array.bytes), kBufferAlignment);
-        add_unique(missing, step);
+        if (claimed.insert(identity).second) add_unique(missing, step);
       }
     }
-    // One block for all, so that small matrices get huge pages too.
-    const auto block = allocate_buffer(total);
-    for (const auto& [array, identity] : arrays) {
-      array->memory = std::shared_ptr<const void>(block, static_cast<char*>(block.get()) + offsets[identity]);
-      made_[identity] = array->memory;
-    }
+    allocate(arrays);
     return missing;
   }
 

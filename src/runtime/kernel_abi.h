@@ -22,6 +22,7 @@ struct MatmulCall {
   int64_t columns;
   int64_t depth;
   int64_t a_row_stride;
+  int64_t a_depth_stride;
   int64_t b_depth_stride;
   int64_t b_panel_stride;
   int64_t c_row_stride;
@@ -34,7 +35,8 @@ struct Microkernels {
 
   /// One register block of a product. At each step it also prefetches from `ahead`, which moves on by `ahead_step`.
   using Block = void (*)(int64_t depth, const float* a, int64_t a_row_stride, const float* b, int64_t b_depth_stride,
-                         float* c, int64_t c_row_stride, int64_t accumulate, const char* ahead, int64_t ahead_step);
+                         float* c, int64_t c_row_stride, int64_t accumulate, const char* ahead, int64_t ahead_step,
+                         int64_t a_depth_stride);
   /// target[row * target_stride + column] = source[column * source_stride + row], for elements of four bytes.
   using Transpose = void (*)(const void* source, int64_t source_stride, void* target, int64_t target_stride,
                              int64_t rows, int64_t columns);

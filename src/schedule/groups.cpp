@@ -20,7 +20,7 @@ Group extract_group(Graph part, WorkspaceList& workspaces, WorkspaceList& consta
     if (!node.is_array()) continue;
     ArrayRef array;
     if (const auto* workspace = node.as<loop::Workspace>()) {
-      const bool packed = workspace->scope == loop::Scope::Constant && workspace->buffer < 0;
+      const bool packed = holds_packed_constants(node);
       WorkspaceList& list = packed ? constants : workspaces;
       array = {packed ? ArrayRef::Kind::Constant : ArrayRef::Kind::Workspace,
                add_unique(list.buffers, workspace->buffer)};

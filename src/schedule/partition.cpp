@@ -7,6 +7,7 @@
 #include "base/algorithm.h"
 #include "base/error.h"
 #include "loop/rewrite.h"
+#include "schedule/workspace.h"
 
 namespace symfuse::schedule {
 namespace {
@@ -19,7 +20,13 @@ using loop::NodeId;
 
 /// For each node, how many kernels must have finished, one after the other, before it can run.
 std::vector<int> find_phases(const Graph& graph) {
+  // Packing runs long before all else, so it has the first phase to itself.
   std::vector<int> phase(graph.size());
+  for (const Node& node : graph.nodes) {
+    if (node.is<loop::Output, loop::Workspace>() && !holds_packed_constants(node)) {
+      for (const Edge store : node.inputs) phase[store.node] = 1;
+    }
+  }
   std::map<int, int> written_in;
   for (int round = 0; round <= graph.size(); ++round) {
     bool changed = false;

@@ -114,7 +114,7 @@ class WeightPacker {
   std::vector<bool> constant_;
   Graph result_;
   loop::Copier copier_;
-  int next_buffer_ = -(1 << 30);  // apart from the ids that a user or a cut gives
+  int next_buffer_ = kFirstPackedBuffer;
 };
 
 }  // namespace
@@ -149,7 +149,53 @@ Graph orient_products(const Graph& graph) {
     copier.replace(id, result.add(std::move(node)));
   }
   copier.finish();
-  return loop::deduplicate(result);
+  return loop::unroll_short_reductions(loop::deduplicate(result));
+}
+
+Graph reorder_constants(const Graph& graph) {
+  const auto varying = loop::varying_axes(graph);
+  const auto constant = loop::find_constant_nodes(graph);
+  const auto order = loop::order_axes(graph);
+  Graph result = loop::empty_like(graph);
+  loop::Copier copier(graph, result);
+  std::map<NodeId, std::vector<std::pair<NodeId, DenseLayout>>> by_array;
+  double largest = 0;
+  for (NodeId id = 0; id < graph.size(); ++id) largest = std::max(largest, loop::nominal_volume(graph, varying[id]));
+  const auto used = filtered(
+      order, [&](AxisId axis) { return any_of(varying, [&](const auto& axes) { return contains(axes, axis); }); });
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const auto* load = graph[id].as<loop::Load>();
+    const bool is_fixed = all_of(varying[id], [&](AxisId axis) { return graph.axis(axis).size.is_constant(); });
+    if (load == nullptr || !constant[id] || !is_fixed || graph[id].inputs.size() > 1 || varying[id].empty() ||
+        !contains(varying[id], used.back()) ||
+        sym::coefficient_of(load->offset, {sym::SymbolKind::Axis, used.back()}) == Expr(1) ||
+        2 * loop::nominal_volume(graph, varying[id]) > largest) {
+      continue;
+    }
+    auto& loads = by_array[graph[id].inputs[0].node];
+    loads.emplace_back(id, dense_layout(graph, loop::in_order(varying[id], order)));
+  }
+  int buffer = kFirstPackedBuffer;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (!copier.has(id)) copier.copy(id);
+    if (!by_array.contains(id)) continue;
+    // All loads of one array share a packed copy, one after the other.
+    const DType dtype = graph[id].dtype;
+    std::vector<Edge> stores;
+    Expr count;
+    for (auto& [load, layout] : by_array[id]) {
+      layout.offset += std::exchange(count, count + layout.element_count);
+      stores.push_back(
+          result.add(loop::Store{layout.offset, varying[load]}, dtype, {result.add(copier.relinked(load))}));
+    }
+    const loop::Workspace workspace{buffer++, count, loop::Scope::Constant};
+    result.add(workspace, dtype, stores);
+    const Edge packed = result.add(workspace, dtype);
+    for (const auto& [load, layout] : by_array[id])
+      copier.replace(load, result.add(loop::Load{layout.offset, {}}, dtype, {packed}));
+  }
+  copier.finish();
+  return result;
 }
 
 Graph pack_weights(const Graph& graph, const Target& target) { return WeightPacker(graph, target).run(); }

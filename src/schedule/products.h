@@ -13,6 +13,10 @@ loop::Graph orient_products(const loop::Graph& graph);
 loop::AxisId column_axis(const loop::Node& product, const std::vector<std::vector<loop::AxisId>>& varying,
                          const std::vector<loop::AxisId>& order);
 
+/// For a graph without products: copies once, in the order of the loops, the small constants that are not
+/// dense along the innermost axis, such as the taps of a depthwise convolution.
+loop::Graph reorder_constants(const loop::Graph& graph);
+
 /// Moves the computation of each constant second operand out, into stores that lay it in panels in a workspace of
 /// Constant scope. Quantized weights are only rearranged, and are expanded tile by tile on each run.
 loop::Graph pack_weights(const loop::Graph& graph, const Target& target);

@@ -13,6 +13,7 @@
 #include "schedule/products.h"
 #include "schedule/stages.h"
 #include "schedule/winograd.h"
+#include "schedule/workspace.h"
 
 namespace symfuse::schedule {
 namespace {
@@ -30,10 +31,7 @@ int count_nodes(const Graph& graph) {
 }
 
 bool writes_packed_weights(const Graph& part) {
-  return any_of(part.nodes, [](const Node& node) {
-    const auto* workspace = node.as<loop::Workspace>();
-    return workspace != nullptr && workspace->buffer < 0 && !node.inputs.empty();
-  });
+  return any_of(part.nodes, [](const Node& node) { return holds_packed_constants(node) && !node.inputs.empty(); });
 }
 
 /// Whether the innermost axis is reduced, and can be so short that most lanes of a vector along it would be idle.
@@ -59,6 +57,23 @@ bool has_many_rows(const Graph& graph) {
   return loop::nominal_volume(graph, fixed) >= kManyRows;
 }
 
+std::vector<int> find_tables(const Graph& graph) {
+  const auto varying = loop::varying_axes(graph);
+  std::vector<int> tables;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (!graph[id].is<loop::Reduce>()) continue;
+    for (const NodeId node : loop::cone_of(graph, id)) {
+      const auto* data = graph[node].is<loop::Load>() ? graph[graph[node].inputs[0]].as<loop::Data>() : nullptr;
+      const auto picks_in_reduction = [&](loop::Edge index) {
+        return !loop::in_order(varying[index.node], graph[id].reduced_axes()).empty();
+      };
+      if (data != nullptr && data->constant && any_of(graph[node].inputs, picks_in_reduction))
+        add_unique(tables, data->index);
+    }
+  }
+  return tables;
+}
+
 class Scheduler {
  public:
   explicit Scheduler(const Target& target) : target_(target) {}
@@ -69,12 +84,13 @@ class Scheduler {
     if (count_nodes<loop::Contraction>(graph) > 0) {
       add_case({.name = "matmul"}, pack_weights(use_winograd(graph), target_));
     } else if (reductions == 0) {
-      add_case({.name = "pointwise"}, graph);
+      add_case({.name = "pointwise"}, reorder_constants(graph));
     } else {
-      add_case({.name = "resident"}, graph);
+      add_case({.name = "resident"}, reorder_constants(graph));
       if (reductions <= kMostReductionsWithCases) add_reduction_cases(graph);
     }
     schedule_.constant_bytes = mapped(constants_.bytes, [](const Expr& bytes) { return bytes.constant_term(); });
+    schedule_.tables = find_tables(graph);
     return std::move(schedule_);
   }
 

@@ -15,6 +15,9 @@ using loop::AxisId;
 using loop::NodeId;
 using sym::Expr;
 
+/// Up to this stride, moving whole vectors and shuffling their lanes beats a gather or a scatter.
+constexpr int64_t kMostShuffledStride = 4;
+
 /// The register block of the matrix microkernels. Packed weights lie in panels of `columns`.
 struct RegisterBlock {
   int rows;
@@ -27,13 +30,14 @@ inline RegisterBlock register_block(const Target& target) {
   return {6, vectors, vectors * target.float_lanes()};
 }
 
-/// C[rows, columns] = A[rows, depth] * B[depth, columns]. All rows are dense; those of B and C are padded to whole
+/// C[rows, columns] = A[rows, depth] * B[depth, columns]. Rows of B and C are dense, and padded to whole
 /// vectors.
 struct MatmulShape {
   Expr rows;
   Expr columns;
   Expr depth;
   Expr a_row_stride;
+  Expr a_depth_stride;
   Expr b_depth_stride;
   Expr b_panel_stride;  // from a column to the one that is a register block further
   Expr c_row_stride;
@@ -137,6 +141,8 @@ struct Schedule {
   std::vector<Group> packing;
   std::vector<int64_t> constant_bytes;
   std::vector<Case> cases;
+  /// Constant Data of which a reduction gathers many rows. They gain from aligned memory in huge pages.
+  std::vector<int> tables;
 };
 
 /// The graph must have passed `loop::verify`.

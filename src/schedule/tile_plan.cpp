@@ -132,7 +132,7 @@ bool TilePlan::readable_in_place(const Node& product, const ProductAxes& axes, i
   if (load == nullptr || !load->conditions.empty() || node.inputs.size() > 1) return false;
   const auto depth_stride = run_stride(load->offset, product.reduced_axes());
   if (!depth_stride) return false;
-  if (operand == 0) return *depth_stride == 1 && run_stride(load->offset, axes.rows);
+  if (operand == 0) return run_stride(load->offset, axes.rows).has_value();
   if (is_packed(graph_, node)) return true;
   // The microkernels read whole vectors, and long rows would share a few cache sets.
   constexpr int64_t kMostColumns = 128;
@@ -172,9 +172,12 @@ void TilePlan::plan_product(NodeId id) {
     const NodeId source = product.inputs[operand].node;
     const auto* copy = graph_[source].as<loop::Broadcast>();
     if (copy == nullptr || scratch_.contains(source)) continue;
-    const bool pads_rows = operand == 1 || depth.size() == 1;
-    scratch_[source] =
-        lay_out(joined(without(loops_of(source), copy->axes), copy->axes), pads_rows ? copy->axes.back() : kNoAxis);
+    // The first operand may lie either way, so a window over planes of pixels is copied along the pixels.
+    const bool by_columns =
+        operand == 0 && !axes.rows.empty() && choose_vector_axis(source, loops_of(source)) == axes.rows.back();
+    const auto& run = operand == 1 ? std::vector{axes.column} : by_columns ? axes.rows : depth;
+    const auto walked = joined(without(copy->axes, run), run);
+    scratch_[source] = lay_out(joined(without(loops_of(source), walked), walked), run.size() == 1 ? run[0] : kNoAxis);
     plan_loops(source);
   }
   const auto operand_offset = [&](int operand) {
@@ -197,6 +200,7 @@ void TilePlan::plan_product(NodeId id) {
                           .columns = graph_.axis(axes.column).size,
                           .depth = count(depth),
                           .a_row_stride = last_stride(operand_offset(0), axes.rows),
+                          .a_depth_stride = last_stride(operand_offset(0), depth),
                           .b_depth_stride = last_stride(operand_offset(1), depth),
                           .b_panel_stride = packed ? count(depth) * block : Expr(block),
                           .c_row_stride = last_stride(result.offset, axes.rows)};
@@ -239,6 +243,7 @@ std::optional<AxisId> TilePlan::transposable_along(NodeId node, NodeId sink, Axi
   if (load != nullptr && (!load->conditions.empty() || graph_[node].inputs.size() > 1)) return std::nullopt;
   const auto stride = stride_along(*offset, vector_axis);
   if (!stride || stride->uses(sym::SymbolKind::Axis) || *stride == 1) return std::nullopt;
+  if (target_.has_cheap_masks && stride->range().within({2, kMostShuffledStride})) return std::nullopt;
   for (const AxisId axis : loops_of(node)) {
     const bool worthwhile =
         group_.style.vector_across_rows || loop::nominal_extent(graph_, axis) >= kShortestTransposed;
@@ -258,6 +263,12 @@ double TilePlan::node_cycles(NodeId node, NodeId sink, AxisId vector_axis) const
   const double arithmetic = compute != nullptr && computed ? info(compute->op).cost : 0;
   if (!offset_of(node, sink)) return arithmetic;
   if (is_dense(node, sink, vector_axis)) return arithmetic + 1;
+  const auto stride = stride_along(offset_of(node, sink).value_or(0), vector_axis).value_or(0).constant().value_or(0);
+  const bool is_direct = scratch_.contains(node) || !graph_[node].is<loop::Load>() || graph_[node].inputs.size() == 1;
+  const bool shuffles = target_.has_cheap_masks || (node != sink && target_.vector_bytes >= 32);
+  if (is_direct && (stride == -1 ? node != sink : stride > 1 && stride <= kMostShuffledStride && shuffles)) {
+    return arithmetic + static_cast<double>(std::abs(stride)) + 1;
+  }
   if (computed && transposable_along(node, sink, vector_axis)) return arithmetic + kTransposeCycles;
   return arithmetic + kGatherCyclesPerLane * target_.float_lanes() * (node == sink ? 2 : 1);
 }
@@ -285,13 +296,19 @@ AxisId TilePlan::choose_vector_axis(NodeId sink, const std::vector<AxisId>& loop
     if (any_of(loops, [&](AxisId other) { return graph_.axis(other).size.uses({sym::SymbolKind::Axis, axis}); }))
       continue;
     const double extent = loop::nominal_extent(graph_, axis);
-    const double overhead = contains(graph_[sink].reduced_axes(), axis) ? kHorizontalCycles : kLoopCycles;
-    // What varies along all loops but this one is done in scalars.
-    const auto scalars = std::count_if(nodes.begin(), nodes.end(), [&](NodeId node) {
-      return volume_[node] * extent >= volume && !contains(varying_[node], axis);
-    });
-    const double per_vector = cycles(nodes, sink, axis) + 1 + static_cast<double>(scalars) / 2;
-    const double cost = (per_vector * std::ceil(extent / target_.float_lanes()) + overhead) / extent;
+    const auto& reduced = graph_[sink].reduced_axes();
+    double per_row = contains(reduced, axis) ? kHorizontalCycles : kLoopCycles;
+    double per_vector = cycles(nodes, sink, axis) + 1;
+    // What varies along all other loops is done in scalars: for each row, or inside a reduction for each vector.
+    for (const NodeId node : nodes) {
+      if (contains(varying_[node], axis) || volume_[node] * extent < volume) continue;
+      const auto* compute = graph_[node].as<loop::Compute>();
+      (reduced.empty() || contains(reduced, axis) ? per_row : per_vector) +=
+          compute != nullptr ? info(compute->op).cost : 0.5;
+    }
+    // A row of unknown length is seldom so short that what is done once for it matters.
+    if (!whole_size(graph_, axis).is_constant()) per_row /= 4;
+    const double cost = (per_vector * std::ceil(extent / target_.float_lanes()) + per_row) / extent;
     if (cost <= least) {
       best = axis;
       least = cost;
@@ -337,7 +354,7 @@ void TilePlan::set_apart(NodeId sink, const std::vector<AxisId>& loops, AxisId v
                           cycles(cone(*node), -1, vector_axis) >= kWorthHoisting;
       changed = hoists || transposable_along(*node, sink, vector_axis);
       if (!changed) continue;
-      for (const AxisId axis : repeats) prefer_tile(axis, 64);
+      if (!repeats.empty()) prefer_tile(repeats.back(), 64);
       scratch_[*node] = lay_out(loops_of(*node), vector_axis);
       plan_loops(*node, vector_axis);
     }

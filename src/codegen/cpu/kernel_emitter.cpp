@@ -43,8 +43,8 @@ void emit_matmul(KernelScope& scope, const Stage& stage) {
   // In the order of runtime::MatmulCall.
   std::vector fields{address_of(scope, product.inputs[0].node), address_of(scope, product.inputs[1].node),
                      address_of(scope, store)};
-  for (const sym::Expr& size : {shape.rows, shape.columns, shape.depth, shape.a_row_stride, shape.b_depth_stride,
-                                shape.b_panel_stride, shape.c_row_stride}) {
+  for (const sym::Expr& size : {shape.rows, shape.columns, shape.depth, shape.a_row_stride, shape.a_depth_stride,
+                                shape.b_depth_stride, shape.b_panel_stride, shape.c_row_stride}) {
     fields.push_back(scope.evaluate(size));
   }
   Value* call = f.slot(llvm::ArrayType::get(f.getInt64Ty(), fields.size()));

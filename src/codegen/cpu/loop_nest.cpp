@@ -21,16 +21,7 @@ using loop::NodeId;
 /// A fixed loop of up to this many vectors is written out if that turns its conditions into constants.
 constexpr int64_t kMostUnrolledVectors = 16;
 
-ScalarOp combiner_of(const Node& reduction) {
-  switch (reduction.as<loop::Reduce>()->kind) {
-    case loop::Reduction::Product: return ScalarOp::Mul;
-    case loop::Reduction::Min: return ScalarOp::Min;
-    case loop::Reduction::Max: return ScalarOp::Max;
-    case loop::Reduction::All: return ScalarOp::And;
-    case loop::Reduction::Any: return ScalarOp::Or;
-    default: return ScalarOp::Add;
-  }
-}
+ScalarOp combiner_of(const Node& reduction) { return loop::combiner_of(reduction.as<loop::Reduce>()->kind); }
 
 class LoopNest {
  public:

@@ -18,7 +18,7 @@ void emit_block(llvm::Module& module, const Target& target, int rows, int vector
   llvm::Type* count = llvm::Type::getInt64Ty(module.getContext());
   llvm::Type* pointer = llvm::PointerType::get(module.getContext(), 0);
   FunctionBuilder f(module, block_function(rows, vectors),
-                    {count, pointer, count, pointer, count, pointer, count, count, pointer, count});
+                    {count, pointer, count, pointer, count, pointer, count, count, pointer, count, count});
   Value* depth = f.argument(0);
   Value* a = f.argument(1);
   Value* a_row_stride = f.argument(2);
@@ -29,6 +29,7 @@ void emit_block(llvm::Module& module, const Target& target, int rows, int vector
   Value* accumulate = f.argument(7);
   llvm::AllocaInst* ahead = f.variable(f.argument(8));
   Value* ahead_step = f.argument(9);
+  Value* a_depth_stride = f.argument(10);
 
   const int lanes = target.float_lanes();
   llvm::Type* vector = llvm::FixedVectorType::get(f.getFloatTy(), lanes);
@@ -52,7 +53,8 @@ void emit_block(llvm::Module& module, const Target& target, int rows, int vector
     }
     f.CreateStore(f.CreateGEP(f.getInt8Ty(), f.get(ahead), ahead_step), ahead);
     for (int row = 0; row < rows; ++row) {
-      Value* x = f.spread(f.load_lanes(f.getFloatTy(), at(row_of(a, a_row_stride, row), k)), lanes);
+      Value* x = f.spread(
+          f.load_lanes(f.getFloatTy(), at(row_of(a, a_row_stride, row), f.CreateMul(k, a_depth_stride))), lanes);
       for (int v = 0; v < vectors; ++v) {
         llvm::AllocaInst* sum = sums[row * vectors + v];
         f.CreateStore(emit_fma(f, target, x, weights[v], f.get(sum)), sum);

@@ -1,5 +1,6 @@
 #include "codegen/cpu/node_emitter.h"
 
+#include <bit>
 #include <cstddef>
 
 #include "base/algorithm.h"
@@ -15,8 +16,6 @@ using loop::Node;
 using loop::NodeId;
 using sym::Expr;
 
-/// Up to this stride, loading everything and picking lanes beats a gather.
-constexpr int64_t kMostShuffledStride = 4;
 constexpr int64_t kMostNarrowStride = 1 << 20;
 
 bool is_vector_value(const Value* value) { return value->getType()->isVectorTy(); }
@@ -77,6 +76,15 @@ Value* NodeEmitter::lane_addresses(const Node& array, const Expr& offset, llvm::
                       f_.lane_numbers(f_.getInt32Ty(), lanes_.count, *stride));
 }
 
+/// The lanes at every stride-th place of a longer vector, with zeros between them.
+Value* NodeEmitter::spaced(Value* vector, int64_t stride) {
+  const int lanes = lanes_.count;
+  const auto places = mapped(iota_range(0, lanes * static_cast<int>(std::bit_ceil<uint64_t>(stride))), [&](int k) {
+    return k % stride == 0 && k / stride < lanes ? static_cast<int>(k / stride) : lanes;
+  });
+  return f_.CreateShuffleVector(vector, llvm::Constant::getNullValue(vector->getType()), places);
+}
+
 Value* NodeEmitter::load_vector(const Node& array, const Expr& offset, llvm::ArrayRef<Value*> indirect, Value* mask) {
   const int lanes = lanes_.count;
   llvm::Type* element = scope_.memory_type(array.dtype);
@@ -94,15 +102,12 @@ Value* NodeEmitter::load_vector(const Node& array, const Expr& offset, llvm::Arr
   if (mask == nullptr) mask = llvm::Constant::getAllOnesValue(flags);
   const bool has_masked_loads =
       scope_.target.has_cheap_masks || (scope_.target.vector_bytes >= 32 && element_size(array.dtype) >= 4);
-  if (stride < 2 || stride > kMostShuffledStride || stride == 3 || !has_masked_loads) {
+  if (stride < 2 || stride > schedule::kMostShuffledStride || !has_masked_loads) {
     return f_.CreateMaskedGather(vector, lane_addresses(array, offset, indirect), llvm::Align(1), mask,
                                  llvm::Constant::getNullValue(vector));
   }
-  const int span = lanes * static_cast<int>(stride);
-  const auto wanted =
-      mapped(iota_range(0, span), [&](int k) { return k % stride == 0 ? static_cast<int>(k / stride) : lanes; });
-  Value* all = f_.load_lanes(llvm::FixedVectorType::get(element, span), first(0),
-                             f_.CreateShuffleVector(mask, llvm::Constant::getNullValue(flags), wanted));
+  Value* spaced_mask = spaced(mask, stride);
+  Value* all = f_.load_lanes(spaced_mask->getType()->getWithNewType(element), first(0), spaced_mask);
   return f_.CreateShuffleVector(all, mapped(iota_range(0, lanes), [&](int k) { return static_cast<int>(k * stride); }));
 }
 
@@ -200,7 +205,13 @@ void NodeEmitter::store(NodeId id, Value* value) {
     return;
   }
   value = f_.spread(value, lanes_.count);
-  if (lane_stride(offset, {}) != 1) {
+  const int64_t stride = lane_stride(offset, {}).value_or(0);
+  if (stride > 1 && stride <= schedule::kMostShuffledStride && scope_.target.has_cheap_masks) {
+    Value* mask = lanes_.mask != nullptr ? lanes_.mask : f_.spread(f_.getTrue(), lanes_.count);
+    f_.store_lanes(spaced(value, stride), scope_.address(array, scope_.evaluate(offset)), spaced(mask, stride));
+    return;
+  }
+  if (stride != 1) {
     f_.CreateMaskedScatter(value, lane_addresses(array, offset, {}), llvm::Align(1), lanes_.mask);
     return;
   }

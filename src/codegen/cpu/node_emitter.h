@@ -38,6 +38,7 @@ class NodeEmitter {
   std::optional<int64_t> lane_stride(const sym::Expr& expr, llvm::ArrayRef<llvm::Value*> indirect) const;
   llvm::Value* all_hold(const std::vector<sym::Expr>& conditions, llvm::ArrayRef<llvm::Value*> indirect);
   llvm::Value* both(llvm::Value* a, llvm::Value* b);
+  llvm::Value* spaced(llvm::Value* vector, int64_t stride);
   llvm::Value* load(loop::NodeId id);
   llvm::Value* load_vector(const loop::Node& array, const sym::Expr& offset, llvm::ArrayRef<llvm::Value*> indirect,
                            llvm::Value* mask);
