@@ -372,6 +372,9 @@ class GroupLowering {
   }
 
   Edge contraction(const prim::Node& node, const Position& position) {
+    if (any_of(position.index, [](const Expr& index) { return index.uses(SymbolKind::Indirect); })) {
+      result_.objection = "a matrix product would be computed element by element, where they are gathered";
+    }
     std::vector<AxisId> over;
     const auto reduced = iota_range(count_of(node.shape()), count_of(graph_[node.inputs[0]].shape()));
     const Position inner = with_reduced_axes(node, reduced, position, over);

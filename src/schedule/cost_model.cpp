@@ -62,8 +62,6 @@ Plan CostModel::plan_case(int index, std::span<const int64_t> sizes, int threads
 }
 
 Plan CostModel::plan(std::span<const int64_t> sizes, int threads, Candidate candidate) const {
-  if (getenv("K_CASE")) candidate.case_index = std::min(atoi(getenv("K_CASE")), count_of(cases_) - 1);
-  if (getenv("K_SHIFT")) candidate.tile_shift = atoi(getenv("K_SHIFT"));
   Plan best = plan_case(std::max(candidate.case_index, 0), sizes, threads, candidate.tile_shift);
   for (int index = 1; candidate.case_index < 0 && index < count_of(cases_); ++index) {
     Plan other = plan_case(index, sizes, threads, candidate.tile_shift);

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 
 #include "base/algorithm.h"
 #include "loop/rewrite.h"
@@ -15,11 +14,6 @@ constexpr double kLaunchCycles = 60;
 constexpr double kTaskCycles = 40;
 /// Past this many additions into one lane a float32 sum starts to lose accuracy, so other cases are preferred.
 constexpr double kLongestAccurateSum = 16384;
-
-double knob(const char* name, double fallback) {
-  const char* v = std::getenv(name);
-  return v ? atof(v) : fallback;
-}
 
 }  // namespace
 
@@ -48,7 +42,7 @@ class Tiler::Search {
       launch.threads = static_cast<int>(std::min<int64_t>(launch.threads, launch.tasks));
       launch.cycles = parallel_cycles(launch.threads) * accuracy_penalty();
       launch.streams = tiler_.group_.may_stream && 8 * total_bytes(&Stage::bytes_written) > footprint() &&
-                       footprint() > knob("K_STREAM", 0.5) * static_cast<double>(target_.l3_bytes);
+                       footprint() > 0.5 * static_cast<double>(target_.l3_bytes);
     }
     for (size_t k = 0; k < grid_.size(); ++k) {
       if (grid_[k].tile_variable >= 0) launch.sizes[grid_[k].tile_variable] = tiles_[k];
@@ -260,15 +254,15 @@ class Tiler::Search {
     double columns = 0;
     for (size_t k = 0; k < grid_.size(); ++k) {
       if (grid_[k].role != GridAxis::Role::Column) continue;
-      set_tile(k, knob("K_COLS", std::clamp(32768 / depth, 64.0, 256.0)));
+      // Short products take more columns, so that a tile is worth its epilogue and writes long runs.
+      set_tile(k, std::clamp(32768 / depth, 64.0, 256.0));
       columns = static_cast<double>(tiles_[k]);
     }
     // Rows of the first operand stay in the second cache while the columns pass by. Without column tiles the product
     // feeds further stages, whose scratch should stay closer.
     const double bytes = static_cast<double>(columns > 0 ? target_.l2_bytes / 2 : target_.l1_bytes);
-    const double rows = columns > 0
-                            ? knob("K_ROWS", std::clamp(std::min(bytes / (4 * depth), 12288 / columns), 48.0, 192.0))
-                            : knob("K_AROWS", std::clamp(bytes / (4 * depth), 24.0, 96.0));
+    const double rows = columns > 0 ? std::clamp(std::min(bytes / (4 * depth), 12288 / columns), 48.0, 192.0)
+                                    : std::clamp(bytes / (4 * depth), 24.0, 96.0);
     set_rows(std::max(rows * scale, 1.0));
   }
 

@@ -121,9 +121,7 @@ class KernelCache::Batch {
     };
     const schedule::RegisterBlock block = schedule::register_block(target_);
     // A block of weights and the one being fetched share the second cache with the rows.
-    const int64_t depth_block = getenv("K_KC")
-                                    ? atoi(getenv("K_KC"))
-                                    : std::clamp<int64_t>(target_.l2_bytes / 8 / (block.columns * 4LL), 128, 512);
+    const int64_t depth_block = std::clamp<int64_t>(target_.l2_bytes / 8 / (block.columns * 4LL), 128, 512);
     code.microkernels = {runtime::multiply_tile, nullptr, target_.float_lanes(), block.vectors, depth_block};
     for (int width = 1; width <= count_of(blocks); ++width) {
       for (int rows = 1; rows <= block.rows; ++rows)

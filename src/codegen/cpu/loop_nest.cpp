@@ -151,6 +151,17 @@ class LoopNest {
     return nullptr;
   }
 
+  /// The lanes of each unmasked copy of the body. A fixed length is used up in halves.
+  std::vector<int> body_lengths(bool streams) const {
+    std::vector lengths{unroll_ * width_};
+    for (int vectors = unroll_ / 2; vectors >= 1; vectors /= 2) {
+      const bool needed = fixed_length_ && !streams ? (*fixed_length_ / width_ & vectors) != 0
+                                                    : vectors == 1 && (streams || !scope_.target.has_cheap_masks);
+      if (needed) lengths.push_back(vectors * width_);
+    }
+    return lengths;
+  }
+
   void emit_vector_loop(int level) {
     Value* length = scope_.extent(loops_[level]);
     if (is_written_out()) {
@@ -164,9 +175,8 @@ class LoopNest {
     }
     Value* head = streaming_head(level, length);
     const auto emit_middle = [&](Value* begin) {
-      Value* done = emit_whole_vectors(level, begin, length, unroll_ * width_);
-      const bool masks_suffice = scope_.target.has_cheap_masks && !fixed_length_ && head == nullptr;
-      return unroll_ == 1 || masks_suffice ? done : emit_whole_vectors(level, done, length, width_);
+      for (const int count : body_lengths(head != nullptr)) begin = emit_whole_vectors(level, begin, length, count);
+      return begin;
     };
     if (head == nullptr) {
       emit_masked_vectors(level, emit_middle(f_.integer(0)), length);
@@ -195,9 +205,9 @@ class LoopNest {
     // Where the vector loop is inside the reduction, each length of its body has sums of its own.
     std::set<int> lengths{nodes_.lanes().count};
     if (index_of(loops_, stage_.vector_axis) >= first_reduced_) {
-      lengths = {unroll_ * width_};
-      if (!fixed_length_ || *fixed_length_ % (int64_t{unroll_} * width_) != 0 || stage_.stores.size() > totals_.size())
-        lengths.insert(width_);
+      const auto whole = body_lengths(false);
+      lengths = {whole.begin(), whole.end()};
+      if (!fixed_length_ || *fixed_length_ % width_ != 0) lengths.insert(width_);
     }
     sums_.clear();
     for (const NodeId total : totals_) {
