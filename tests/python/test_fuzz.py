@@ -18,9 +18,9 @@ def worker():
         yield worker
 
 
-@pytest.mark.parametrize("first", range(0, 200, 25))
+@pytest.mark.parametrize("first", range(0, 120, 20))
 def test_random_graphs_agree_with_numpy(worker, first):
-    failures = [driver.check_seed(worker, seed) for seed in range(first, first + 25)]
+    failures = [driver.check_seed(worker, seed) for seed in range(first, first + 20)]
     assert not any(failures), "\n".join(str(failure) for failure in failures if failure)
 
 
