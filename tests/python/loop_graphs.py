@@ -229,7 +229,8 @@ class RandomGraph:
 
     def contract(self):
         axes = self.some_axes(2)
-        return self.graph.contract(self.graph.apply("tanh", self.pick()), self.load(axes), self.shuffled(axes)[:1])
+        left = self.random.choice([self.pool[0], self.graph.apply("tanh", self.pick())])
+        return self.graph.contract(left, self.load(axes), self.shuffled(axes)[:1])
 
     def pad(self):
         axes = self.some_axes()

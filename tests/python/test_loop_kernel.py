@@ -236,6 +236,44 @@ def test_a_microkernel_reads_a_load_that_another_stage_keeps_in_scratch(microker
     check_every_case(loop.compile(graph), arrays, sizes, interpret(graph, arrays, sizes))
 
 
+# Each gives a value, from a graph, the load of an n by m array and its axes.
+ODD_VALUES = {
+    "no load": lambda g, x, i, j: g.scalar(2.5, "float32"),
+    "no axis": lambda g, x, i, j: g.load(g.data("z", "float32"), offset=3),
+    "sum over nothing": lambda g, x, i, j: g.reduce("sum", x, []),
+    "argmax over nothing": lambda g, x, i, j: g.reduce("argmax", x, []).outputs[1],
+    "sum of a constant": lambda g, x, i, j: g.reduce("sum", g.scalar(2.0, "float32"), [j]),
+    "sum over an empty axis": lambda g, x, i, j: g.reduce("sum", x, [g.create_axis("e", 0), j]),
+    "product": lambda g, x, i, j: g.reduce("product", x, [i]),
+    "outer product": lambda g, x, i, j: g.contract(x, g.reduce("max", x, [j]), []),
+    "contraction with itself": lambda g, x, i, j: g.contract(x, x, [i, j]),
+    "contraction over a foreign axis": lambda g, x, i, j: g.contract(x, x, [g.create_axis("e", 3)]),
+    "sum twice over one axis": lambda g, x, i, j: g.reduce("sum", g.apply("mul", g.reduce("sum", x, [j]), x), [j]),
+    "load never inside": lambda g, x, i, j: g.load(x.inputs[0], [i], offset=999, conditions=[-1]),
+    "no conditions": lambda g, x, i, j: g.predicate([]),
+    "loop indices": lambda g, x, i, j: g.scalar(i * i - (j - 3) // 2 + (i - 4) % 3),
+    "index alone": lambda g, x, i, j: g.index(g.scalar(-1 - j), j.size),
+    "concat of one": lambda g, x, i, j: g.concat([x], g.create_axis("w", j.size), [j]),
+    "concat of concats": lambda g, x, i, j: g.concat(
+        [g.concat([x, x], (w := g.create_axis("w", 2 * j.size)), [j, j]), x], g.create_axis("u", 3 * j.size), [w, j]
+    ),
+    "concat with an empty part": lambda g, x, i, j: g.concat(
+        [g.scalar(1, "float32"), x], g.create_axis("w", j.size), [g.create_axis("e", 0), j]
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ODD_VALUES)
+def test_what_passes_verification_runs(name):
+    graph, i, j, x = matrix_graph()
+    value = ODD_VALUES[name](graph, x, i, j)
+    emit(graph, value, *value.axes)
+    kernel = loop.compile(graph)
+    for sizes in ({"n": 5, "m": 11}, {"n": 0, "m": 3}, {"n": 2, "m": 0}):
+        arrays = [random_array(60) for node in graph.nodes if node.kind == "data"]
+        check_every_case(kernel, arrays, sizes, interpret(graph, arrays, sizes))
+
+
 def test_a_long_chain():
     graph, i, j, x = matrix_graph()
     for _ in range(3001):
