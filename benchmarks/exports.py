@@ -1,0 +1,71 @@
+"""Each workload as an ONNX file, with inputs and eager PyTorch's results, made once and kept."""
+
+import hashlib
+import inspect
+import multiprocessing
+import os
+import pickle
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+STORE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "symfuse-benchmark"
+
+
+class Run(NamedTuple):
+    size: tuple[int, ...]
+    inputs: list[np.ndarray]
+    outputs: list[np.ndarray]
+
+
+def build(name: str) -> Any:
+    import torch
+
+    from benchmarks.workloads import WORKLOADS
+
+    torch.manual_seed(0)
+    return WORKLOADS[name].module().eval().requires_grad_(False)
+
+
+def export(name: str, folder: Path) -> None:
+    import torch
+
+    from benchmarks.workloads import WORKLOADS
+
+    workload, module = WORKLOADS[name], build(name)
+    example = workload.inputs(*workload.example)
+    axes: list[Any] = list(workload.dynamic)
+    kinds = [parameter.kind for parameter in inspect.signature(module.forward).parameters.values()]
+    if inspect.Parameter.VAR_POSITIONAL in kinds:
+        axes[len(kinds) - 1 :] = [tuple(axes[len(kinds) - 1 :])]
+    names = [f"x{k}" for k in range(len(example))]
+    program = torch.onnx.export(
+        module, example, dynamic_shapes=tuple(axes), opset_version=18, dynamo=True, verbose=False, input_names=names
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    program.save(folder / "model.onnx")
+    runs = []
+    for size in workload.sizes:
+        inputs = workload.inputs(*size)
+        outputs = module(*inputs)
+        outputs = outputs if isinstance(outputs, tuple) else (outputs,)
+        runs.append((size, [x.contiguous().numpy() for x in inputs], [y.numpy() for y in outputs]))
+    (folder / "runs.pickle").write_bytes(pickle.dumps(runs))
+
+
+def folder_of(name: str) -> Path:
+    """Exports in a process of its own, so that this one stays small."""
+    folder = STORE / hashlib.sha256(Path(__file__).with_name("workloads.py").read_bytes()).hexdigest()[:12] / name
+    if not (folder / "runs.pickle").exists():
+        process = multiprocessing.get_context("spawn").Process(target=export, args=(name, folder))
+        process.start()
+        process.join()
+        if process.exitcode:
+            raise SystemExit(f"{name}: the export failed")
+    return folder
+
+
+def load_runs(folder: Path) -> list[Run]:
+    with (folder / "runs.pickle").open("rb") as file:
+        return [Run(*run) for run in pickle.load(file)]
