@@ -46,12 +46,6 @@ std::bitset<8> parse_passes(std::string_view text) {
   return passes;
 }
 
-Target parse_target(std::string_view text) {
-  const Target target = target_named(trimmed(text));
-  if (!host_can_run(target.instruction_set)) fail(ErrorCode::Unsupported, "this machine cannot run '{}'", text);
-  return target;
-}
-
 struct Option {
   std::string_view key;
   void (*apply)(GraphSettings& s, std::string_view text);
@@ -73,7 +67,7 @@ constexpr std::array kOptions = {
     Option{kHintValueOption, [](auto& s, auto text) { s.hint_values = parse_hints(text); }},
     Option{kCacheOption, [](auto& s, auto text) { s.compile.cache_directory = text; }},
     Option{kDumpOption, [](auto& s, auto text) { s.dump_directory = text; }},
-    Option{"instruction_set", [](auto& s, auto text) { s.compile.target = parse_target(text); }},
+    Option{"instruction_set", [](auto& s, auto text) { s.compile.target = target_named(trimmed(text)); }},
     Option{"intra_op_num_threads", [](auto& s, auto text) { s.thread_count = parse_count(text, 0, 1024); }},
     Option{"guard_cache_size", [](auto& s, auto text) { s.most_variants = parse_count(text, 1, 4096); }},
 };

@@ -128,9 +128,6 @@ class Fuser {
     if (roles_.constant[candidate.first] != roles_.constant[candidate.second])
       return "one of them is computed only once";
     if (a.origin != b.origin && (roles_.is_isolated(a) || roles_.is_isolated(b))) return "the options keep them apart";
-    const bool is_weighted =
-        b.is<prim::Contraction>() && any_of(b.inputs, [&](Id input) { return roles_.constant[input]; });
-    if (!candidate.siblings && is_weighted) return "its operand would be computed again for each tile";
     if (groups_[first].members.size() + groups_[second].members.size() > kMostAnchors)
       return "the kernel would be too large";
     return dag_.can_merge(first, second) ? nullptr : "another step has to run between them";

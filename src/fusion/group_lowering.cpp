@@ -203,7 +203,7 @@ class GroupLowering {
 
   Edge value(Id id, const Position& position) {
     const bool member = is_member(id);
-    if (member && in_weighted_operand_) result_.objection = "its operand would be computed again for each tile";
+
     for (const Visit& visit : visits_[id]) {
       if (visit.position == position) return visit.edge;
     }
@@ -378,10 +378,7 @@ class GroupLowering {
     std::vector<AxisId> over;
     const auto reduced = iota_range(count_of(node.shape()), count_of(graph_[node.inputs[0]].shape()));
     const Position inner = with_reduced_axes(node, reduced, position, over);
-    const bool weighted = any_of(node.inputs, [&](Id input) { return roles_.constant[input]; });
-    const bool before = std::exchange(in_weighted_operand_, weighted);
     auto operands = mapped(node.inputs, [&](Id input) { return value(input, inner); });
-    in_weighted_operand_ = before;
     return add(loop::Contraction{over}, node.type.dtype, std::move(operands));
   }
 
@@ -396,7 +393,6 @@ class GroupLowering {
   std::unordered_map<int, std::vector<AxisId>> index_axes_;
   Shape first_sizes_;  // of the first store, in memory order
   Index first_index_;
-  bool in_weighted_operand_ = false;
 };
 
 }  // namespace

@@ -100,6 +100,9 @@ struct Session::State {
   void add(uint32_t graph_id, const Options& graph_options, const Read& read) {
     guarded([&] {
       GraphSettings settings = resolve_options(options, graph_options);
+      if (const InstructionSet wanted = settings.compile.target.instruction_set; !host_can_run(wanted)) {
+        fail(ErrorCode::Unsupported, "the option 'instruction_set': this machine cannot run '{}'", to_string(wanted));
+      }
       auto threads = pool_of(settings.thread_count);
       jit::Engine::Setup setup{read(), std::move(settings), device, graph_id, threads->thread_count()};
       auto entry = std::make_unique<Entry>();

@@ -85,7 +85,9 @@ def test_tuning_keeps_its_winners_in_the_cache(tmp_path):
     feeds = [{"x": random(*shape)} for shape in [(3, 20_000), (5000, 6), (0, 4)]]
 
     def entries_after(tune, *feeds):
-        session = check(model, *feeds, options={"autofuse_enable_pgo": tune, "ge.graph_compiler_cache_dir": str(tmp_path)})
+        session = check(
+            model, *feeds, options={"autofuse_enable_pgo": tune, "ge.graph_compiler_cache_dir": str(tmp_path)}
+        )
         schedules = [session.profile(feed)[0].schedule for feed in feeds]
         return len([path for path in tmp_path.rglob("*") if path.is_file()]), schedules
 

@@ -68,7 +68,9 @@ def test_attention_is_one_kernel_that_stores_no_scores():
             t = Transpose<perm = [0, 1, 3, 2]>(k) s = MatMul(q, t) p = Softmax(s) y = MatMul(p, v) }"""
     )
     sizes = [(2, 3, 9), (1, 1, 50), (1, 1500, 1500)]
-    feeds = [{"q": random(b, 4, n, 32), "k": random(b, 4, m, 32), "v": random(b, 4, m, 32, seed=1)} for b, n, m in sizes]
+    feeds = [
+        {"q": random(b, 4, n, 32), "k": random(b, 4, m, 32), "v": random(b, 4, m, 32, seed=1)} for b, n, m in sizes
+    ]
     summary = check(model, *feeds, options={"intra_op_num_threads": "2"}, atol=1e-4).summary()
     assert (summary["kernels"], summary["compilations"]) == (1, 1)
     assert summary["feature_memory_bytes"] < 1500 * 1500 * 4
@@ -101,7 +103,6 @@ def test_shape_arithmetic_is_no_kernel():
 @pytest.mark.parametrize(
     ("body", "reason"),
     [
-        ("a = Exp(x) y = MatMul(a, w)", "computed again for each tile"),
         ("a = MatMul(x, w) y = Softmax(a)", "split by columns"),
         ("a = ReduceMax(x, last) b = Sub(x, a) y = ReduceSum(b, first)", "parallel axes"),
     ],
