@@ -77,7 +77,8 @@ def main():
     parser.add_argument("--cache-dir", help="the shared kernel cache; default: a temporary folder")
     parser.add_argument("--workers", type=int, default=2)
     arguments = parser.parse_args()
-    texts = arguments.texts.read_text(encoding="utf-8-sig").splitlines()
+    with arguments.texts.open(encoding="utf-8-sig") as file:
+        texts = [line.rstrip("\n") for line in file]
     if not texts:
         parser.error(f"{arguments.texts} is empty")
     folder = os.path.abspath(arguments.model or download())
