@@ -244,9 +244,9 @@ class StageBuilder {
     const int registers = target_.vector_registers;
     const auto sums = std::count_if(bundle.sinks.begin(), bundle.sinks.end(),
                                     [&](NodeId sink) { return graph_[sink].is<loop::Reduce>(); });
-    if (stage.cycles_per_vector <= (registers >= 32 ? 20 : 8) && sums * 8 <= registers) {
+    if (stage.cycles_per_vector <= 48 && sums * 8 <= registers) {
       stage.unroll = 4;
-    } else if (stage.cycles_per_vector <= 64) {
+    } else if (stage.cycles_per_vector <= 96) {
       stage.unroll = 2;
     }
     // Packed weights are dense only within a panel.

@@ -1,5 +1,6 @@
 #include "codegen/cpu/microkernels.h"
 
+#include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/Module.h>
 
 #include <vector>
@@ -44,7 +45,13 @@ void emit_block(llvm::Module& module, const Target& target, int rows, int vector
       visit(sums[k], at(row_of(c, c_row_stride, k / vectors), f.integer(int64_t{k % vectors} * lanes)));
   };
 
-  const auto step = [&](Value* k) {
+  // One pointer serves three rows through scaled addressing. Hidden from LLVM, it is not derived from another
+  // at each step.
+  constexpr int kRowsPerPointer = 3;
+  auto* opaque = llvm::InlineAsm::get(llvm::FunctionType::get(pointer, {pointer}, false), "", "=r,0", false);
+  std::vector<llvm::AllocaInst*> row_pointers;
+  for (int row = 0; row < rows; row += kRowsPerPointer) row_pointers.push_back(f.variable(f.CreateCall(opaque, {row_of(a, a_row_stride, row)})));
+  const auto step = [&] {
     std::vector<Value*> weights(vectors);
     for (int v = 0; v < vectors; ++v) weights[v] = f.load_lanes(vector, at(f.get(b), f.integer(int64_t{v} * lanes)));
     f.CreateStore(at(f.get(b), b_depth_stride), b);
@@ -54,15 +61,23 @@ void emit_block(llvm::Module& module, const Target& target, int rows, int vector
     f.CreateStore(f.CreateGEP(f.getInt8Ty(), f.get(ahead), ahead_step), ahead);
     for (int row = 0; row < rows; ++row) {
       Value* x = f.spread(
-          f.load_lanes(f.getFloatTy(), at(row_of(a, a_row_stride, row), f.CreateMul(k, a_depth_stride))), lanes);
+          f.load_lanes(f.getFloatTy(), row_of(f.get(row_pointers[row / kRowsPerPointer]), a_row_stride, row % kRowsPerPointer)), lanes);
       for (int v = 0; v < vectors; ++v) {
         llvm::AllocaInst* sum = sums[row * vectors + v];
         f.CreateStore(emit_fma(f, target, x, weights[v], f.get(sum)), sum);
       }
     }
+    for (llvm::AllocaInst* rows_at : row_pointers) f.CreateStore(at(f.get(rows_at), a_depth_stride), rows_at);
   };
   // Unrolled, LLVM would move the loads of later steps up and run out of registers.
-  f.for_range(f.integer(0), depth, 1, step);
+  llvm::AllocaInst* left = f.variable(depth);
+  f.when(f.CreateIsNotNull(depth), [&] {
+    f.repeat([&] {
+      step();
+      f.CreateStore(f.CreateSub(f.get(left), f.integer(1)), left);
+      return f.CreateIsNotNull(f.get(left));
+    });
+  });
   // Adding at the end hides the wait for C, and sums long products in blocks, which is more accurate.
   f.when(f.CreateIsNotNull(accumulate), [&] {
     for_each_sum([&](llvm::AllocaInst* sum, Value* address) {
