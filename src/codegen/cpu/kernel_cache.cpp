@@ -179,6 +179,14 @@ std::string assembly_of(const schedule::Schedule& schedule, const Target& target
   };
   add(schedule.packing, "packing");
   for (const schedule::Case& each : schedule.cases) add(each.groups, "case " + each.name);
+  const bool multiplies = has_stage(schedule, Stage::Kind::Matmul);
+  const bool transposes = has_stage(schedule, Stage::Kind::Transpose);
+  if (multiplies || transposes) {
+    text += "# microkernels\n" + compile_assembly(target, [&](llvm::Module& module) {
+              if (multiplies) emit_matmul_blocks(module, target, schedule::register_block(target).vectors);
+              if (transposes) emit_transpose(module, target);
+            });
+  }
   return text;
 }
 

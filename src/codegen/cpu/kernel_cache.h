@@ -36,7 +36,7 @@ class KernelCache {
   std::atomic<int> from_disk_ = 0;
 };
 
-/// The assembly of every group of every case.
+/// The assembly of every group of every case, and of the widest microkernels that they call.
 std::string assembly_of(const schedule::Schedule& schedule, const Target& target);
 
 }  // namespace symfuse::codegen::cpu

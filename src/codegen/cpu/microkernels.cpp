@@ -50,7 +50,8 @@ void emit_block(llvm::Module& module, const Target& target, int rows, int vector
   constexpr int kRowsPerPointer = 3;
   auto* opaque = llvm::InlineAsm::get(llvm::FunctionType::get(pointer, {pointer}, false), "", "=r,0", false);
   std::vector<llvm::AllocaInst*> row_pointers;
-  for (int row = 0; row < rows; row += kRowsPerPointer) row_pointers.push_back(f.variable(f.CreateCall(opaque, {row_of(a, a_row_stride, row)})));
+  for (int row = 0; row < rows; row += kRowsPerPointer)
+    row_pointers.push_back(f.variable(f.CreateCall(opaque, {row_of(a, a_row_stride, row)})));
   const auto step = [&] {
     std::vector<Value*> weights(vectors);
     for (int v = 0; v < vectors; ++v) weights[v] = f.load_lanes(vector, at(f.get(b), f.integer(int64_t{v} * lanes)));
@@ -60,8 +61,9 @@ void emit_block(llvm::Module& module, const Target& target, int rows, int vector
     }
     f.CreateStore(f.CreateGEP(f.getInt8Ty(), f.get(ahead), ahead_step), ahead);
     for (int row = 0; row < rows; ++row) {
-      Value* x = f.spread(
-          f.load_lanes(f.getFloatTy(), row_of(f.get(row_pointers[row / kRowsPerPointer]), a_row_stride, row % kRowsPerPointer)), lanes);
+      Value* x = f.spread(f.load_lanes(f.getFloatTy(), row_of(f.get(row_pointers[row / kRowsPerPointer]), a_row_stride,
+                                                              row % kRowsPerPointer)),
+                          lanes);
       for (int v = 0; v < vectors; ++v) {
         llvm::AllocaInst* sum = sums[row * vectors + v];
         f.CreateStore(emit_fma(f, target, x, weights[v], f.get(sum)), sum);
