@@ -27,6 +27,7 @@ struct PanelProduct {
 template <int Rows, typename T>
 [[gnu::always_inline]] inline void multiply_block(const PanelProduct<T>& product, int64_t row, int64_t panel) {
   using Lanes [[gnu::vector_size(32), gnu::aligned(sizeof(T))]] = T;
+  static_assert(sizeof(Lanes) == 32 && alignof(Lanes) == sizeof(T), "the compiler heeds both attributes");
   constexpr int kVectors = kPanelWidth * sizeof(T) / 32;
   const auto* weights = reinterpret_cast<const Lanes*>(product.panels + panel * product.depth * kPanelWidth);
   const T* states = product.states + row * product.stride;
