@@ -142,9 +142,11 @@ Values local_response_norm(Context& c) {
   const int64_t size = c.attributes().get<int64_t>("size");
   check(size > 0, "the size must be positive, but is {}", size);
   Shape shape = x.shape();
-  shape.insert(shape.begin() + 2, size);
+  // A window need not reach further than there are channels.
+  const Expr before = sym::min((size - 1) / 2, shape[1]);
+  shape.insert(shape.begin() + 2, before + 1 + sym::min(size / 2, shape[1]));
   const auto neighbour = [&](Index at) {
-    at[1] += at[2] - (size - 1) / 2;
+    at[1] += at[2] - before;
     at.erase(at.begin() + 2);
     return at;
   };

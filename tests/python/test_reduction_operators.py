@@ -216,6 +216,12 @@ def test_one_compilation_agrees_with_onnxruntime_at_several_sizes(name):
     assert check(models[0], *feeds, atol=1e-4).summary()["compilations"] <= 1
 
 
+def test_a_response_window_may_be_far_wider_than_the_channels():
+    x = random(1, 5, 2, 2)
+    model = node_model("LRN", x, size=2**40, alpha=2.0**40, beta=0.5)
+    assert_same(run(*model), [x / np.sqrt(1 + np.sum(x * x, 1, keepdims=True))])
+
+
 def test_ignored_labels_add_nothing_to_a_loss():
     scores, labels = random(4, 5, 3), random(4, 3, dtype=np.int64) % 6 - 1
     check_node("SoftmaxCrossEntropyLoss", scores, labels, positive(5), ignore_index=-1, oracle=open_reference)
