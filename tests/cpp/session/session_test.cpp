@@ -129,7 +129,7 @@ TEST(Session, AStreamOutlivesACallbackThatThrows) {
   int calls = 0;
   const auto throwing = [&](auto, auto) {
     if (++calls == 1) throw std::runtime_error("on purpose");
-    throw calls;
+    throw std::monostate();
   };
   for (int k = 0; k < 3; ++k) session.run_graph_with_stream_async(1, stream, {counting({2})}, throwing);
   stream.synchronize();
