@@ -40,11 +40,23 @@ nb::object to_exception(const Error& error);
 /// Passes what the core has warned of since the last call on to Python's `warnings`.
 void issue_warnings();
 
+/// Releases the GIL for its lifetime. A daemon thread that wants it back after the interpreter has ended stays here.
+class ReleasedGil {
+ public:
+  ReleasedGil() : thread_(PyEval_SaveThread()) {}
+  ~ReleasedGil();
+  ReleasedGil(const ReleasedGil&) = delete;
+  ReleasedGil& operator=(const ReleasedGil&) = delete;
+
+ private:
+  PyThreadState* thread_;
+};
+
 /// Calls into the core, which may wait for threads that need the GIL.
 template <typename Function>
 auto without_gil(Function function) {
   const auto call = [&] {
-    const nb::gil_scoped_release released;
+    const ReleasedGil released;
     return function();
   };
   if constexpr (std::is_void_v<std::invoke_result_t<Function>>) {

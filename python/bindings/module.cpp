@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <new>
 #include <string>
 
@@ -39,6 +41,15 @@ nb::list list_operators() {
 }
 
 }  // namespace
+
+ReleasedGil::~ReleasedGil() {
+  try {
+    PyEval_RestoreThread(thread_);
+  } catch (...) {
+    // Python before 3.14 ends the thread by unwinding it, which would abort the process.
+    while (true) pause();
+  }
+}
 
 nb::str to_str(std::string_view text) {
   return nb::borrow<nb::str>(checked(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogateescape")));

@@ -21,7 +21,7 @@ struct SharedSession {
     without_gil([&] {
       session.reset(new Session(options, device_name), [](Session* ended) {
         if (PyGILState_Check() == 0) return delete ended;
-        const nb::gil_scoped_release released;
+        const ReleasedGil released;
         delete ended;
       });
     });
@@ -77,7 +77,7 @@ class PendingRun {
 
   /// The interpreter must not end while a callback is still to come.
   static void wait_for_all() {
-    const nb::gil_scoped_release released;
+    const ReleasedGil released;
     while (const int left = count) count.wait(left);
   }
   static void forget_all() { count = 0; }

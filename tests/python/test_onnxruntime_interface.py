@@ -129,6 +129,20 @@ symfuse.InferenceSession({str(path)!r}).run_async(["y"], {{"x": [[1, 2, 3, 4]]}}
     assert run_python("-c", script) == "14.0\n"
 
 
+def test_exit_with_runs_on_daemon_threads(path):
+    script = f"""
+import threading, symfuse
+session, started = symfuse.InferenceSession({str(path)!r}), threading.Semaphore(0)
+def serve():
+    while session.run(None, {{"x": [[1, 2, 3, 4]]}}):
+        started.release()
+for _ in range(3):
+    threading.Thread(target=serve, daemon=True).start()
+print(all(started.acquire() for _ in range(50)))
+"""
+    assert run_python("-c", script) == "True\n"
+
+
 class Tagged(symfuse.InferenceSession):
     def __init__(self, model, tag):
         super().__init__(model)
