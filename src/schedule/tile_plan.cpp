@@ -144,8 +144,8 @@ bool TilePlan::readable_in_place(const Node& product, const ProductAxes& axes, i
 void TilePlan::copy_operands() {
   loop::Graph result = loop::empty_like(graph_);
   loop::Copier copier(graph_, result);
-  // By the operand, its side, and the axes that decide the layout.
-  std::map<std::tuple<loop::Edge, int, std::vector<AxisId>>, loop::Edge> copies;
+  // By the operand, its side, and what decides the layout: the axes, and how many of them are the depth.
+  std::map<std::tuple<loop::Edge, int, std::vector<AxisId>, size_t>, loop::Edge> copies;
   for (NodeId id = 0; id < graph_.size(); ++id) {
     Node node = copier.relinked(id);
     for (int operand = 0; node.is<loop::Contraction>() && operand < 2; ++operand) {
@@ -153,7 +153,8 @@ void TilePlan::copy_operands() {
       if (readable_in_place(graph_[id], axes, operand)) continue;
       const auto walked =
           operand == 0 ? joined(axes.rows, node.reduced_axes()) : joined(node.reduced_axes(), {axes.column});
-      const auto [copy, is_new] = copies.try_emplace({node.inputs[operand], operand, walked});
+      const auto [copy, is_new] =
+          copies.try_emplace({node.inputs[operand], operand, walked, node.reduced_axes().size()});
       if (is_new) copy->second = result.add(loop::Broadcast{walked}, node.dtype, {node.inputs[operand]});
       node.inputs[operand] = copy->second;
     }
