@@ -91,7 +91,9 @@ std::optional<Convolution> recognize(const Graph& graph, const loop::Node& produ
   const auto& depth = product.reduced_axes();
   const auto filters = loop::own_axes(product, 1, varying);
   const NodeId weights = product.inputs[1].node;
-  if (depth.size() != 3 || filters.size() != 1 || varying[weights].size() != 4 || !constant[weights])
+  // Weights that vary along any other axis are those of a grouped convolution.
+  const auto is_plain = [&](AxisId axis) { return contains(depth, axis) || contains(filters, axis); };
+  if (depth.size() != 3 || filters.size() != 1 || !all_of(varying[weights], is_plain) || !constant[weights])
     return std::nullopt;
   Convolution found{.images = loop::in_order(loop::own_axes(product, 0, varying), loop::order_axes(graph)),
                     .channel = depth[2],
@@ -210,7 +212,10 @@ class Rewriter {
         const Expr inside = graph_.axis(convolution_.positions[k]).size + kTaps - 2 - position;
         if (!sym::provably_nonnegative(inside)) at.conditions.push_back(inside);
       }
-      return loop::instantiate(source_, product_.inputs[0], at, graph_);
+      const Edge value = loop::instantiate(source_, product_.inputs[0], at, graph_);
+      if (at.conditions.empty() || graph_[value].is<loop::Load>()) return value;
+      // Loads give 0 there, but a function of them may give anything, and it would be mixed into the whole patch.
+      return compute(ScalarOp::Select, {graph_.add(loop::Predicate{at.conditions}, DType::Bool), value, literal(0)});
     });
     const AxisId channel = convolution_.channel;
     return finish_workspace(patches_.element_count * patch_stride(channel),
