@@ -51,6 +51,7 @@ class Tiler {
   std::vector<int> extent_registers_;  // by axis id: the whole extent
   std::vector<int> grid_position_;     // by axis id: the grid axis that it is the inside of, or -1
   std::vector<int> grid_extent_registers_;
+  int stores_register_ = 0;  // how many of the stores write anything
   sym::Program scratch_program_;
   int scratch_register_ = 0;
 };

@@ -30,7 +30,8 @@ class Tiler::Search {
         tiles_(grid_.size(), 1) {}
 
   void run(int most_threads, int tile_shift, Launch& launch) {
-    const bool empty = any_of(extents_, [](int64_t extent) { return extent <= 0; });
+    const bool empty =
+        registers_[tiler_.stores_register_] == 0 || any_of(extents_, [](int64_t extent) { return extent <= 0; });
     if (!empty) {
       const bool multiplies = any_of(stages_, [](const Stage& stage) { return stage.kind == Stage::Kind::Matmul; });
       const double scale = std::ldexp(1, tile_shift);
@@ -295,6 +296,14 @@ Tiler::Tiler(const Group& group, const Target& target) : group_(group), target_(
     extent_registers_.push_back(extents_program_.add(loop::capacity_of(axis)));
   }
   for (const GridAxis& axis : group.grid) grid_extent_registers_.push_back(extents_program_.add(axis.extent));
+  Expr stores;
+  for (const loop::Node& node : group.hint.nodes) {
+    const auto* store = node.as<loop::Store>();
+    if (store == nullptr) continue;
+    stores += sym::product(
+        mapped(store->axes, [&](AxisId axis) { return sym::min(loop::capacity_of(group.hint.axis(axis)), 1); }));
+  }
+  stores_register_ = extents_program_.add(stores);
   scratch_register_ = scratch_program_.add(group.scratch_bytes);
 }
 
