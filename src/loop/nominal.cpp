@@ -94,6 +94,11 @@ std::vector<AxisId> order_axes(const Graph& graph) {
   std::vector<AxisId> order = graph.sched.axis;
   for (const Axis& axis : graph.axes) add_unique(order, axis.id);
   const auto stride = [&](AxisId axis) { return strides.contains(axis) ? strides[axis] : HUGE_VAL; };
+  // The inside of a tile takes its length from the axis that counts the tiles, whatever their strides seem to be.
+  for (const Axis& axis : graph.axes) {
+    for (const AxisId outer : axis.size.symbols(sym::SymbolKind::Axis))
+      strides[outer] = std::max(stride(outer), stride(axis.id));
+  }
   std::stable_sort(order.begin(), order.end(), [&](AxisId a, AxisId b) { return stride(a) > stride(b); });
   return order;
 }
