@@ -55,6 +55,31 @@ def test_winograd_convolution_stays_accurate(channels, size, pad):
         assert sum(step.schedule.count(" tasks") for step in session.profile(feed)) == 4
 
 
+def test_winograd_leaves_grouped_convolutions_alone():
+    constants = {"w": random(64, 32, 1, 3), "shape": np.array([64, 32, 3, 3])}
+    model = parse("(float[1, 64, 14, 14] x) => (y) { e = Expand(w, shape) y = Conv<group = 2>(x, e) }", constants)
+    check(model, {"x": random(1, 64, 14, 14)}, atol=1e-3)
+
+
+def test_winograd_computes_no_input_past_the_edge_of_the_image():
+    constants = {"w": random(32, 32, 3, 3), "mean": np.float32(1e6)}
+    model = parse("(float[1, 32, 15, 15] x) => (y) { centred = Sub(x, mean) y = Conv(centred, w) }", constants)
+    check(model, {"x": random(1, 32, 15, 15) + 1e6}, atol=1e-3)
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_products_of_one_operand_over_different_axes(step):
+    products = ['y = Einsum<equation = "mab,abn->mn">(r, u)', 'z = Einsum<equation = "mab,bn->man">(r, v)'][::step]
+    inputs = "float[m, 5, 7] x, float[5, 7, 24] u, float[7, 24] v"
+    model = parse(f"({inputs}) => (y, z) {{ r = Neg(x) {' '.join(products)} }}")
+    check(model, {"x": random(9, 5, 7), "u": random(5, 7, 24), "v": random(7, 24)}, atol=1e-4)
+
+
+def test_a_kernel_with_nothing_to_write_walks_no_rows():
+    session = open_session(parse("(float[n, m] x) => (y) { y = Softmax(x) }"))
+    assert session.run(None, {"x": np.empty((2**40, 0), np.float32)})[0].shape == (2**40, 0)
+
+
 @pytest.mark.parametrize("width", [1000, 1024])
 def test_streamed_outputs_are_whole(width):
     session = open_session(parse("(float[n, m] x, float[m] b) => (y, z) { y = Add(x, b) z = Softmax(y) }"))
@@ -108,3 +133,13 @@ def test_a_tensor_of_over_two_billion_elements():
     x[2, -1] = 8
     y, top = open_session(model).run(None, {"x": x})
     assert (y[2, -1], y[2, -2], y[1, 0], top.tolist()) == (9, 1, 1, [1, 1, 9])
+
+
+def test_chunks_of_an_axis_that_is_read_back_and_forth():
+    model = parse(
+        """(float[b, 1984, 1, 20] x, float[b, 1, 8] z) => (y) {
+            q = Pad<mode = "reflect">(x, pads) r = ReduceMax<keepdims = 0>(q, last) t = Mul(r, z)
+            y = ReduceSum(t, inner) }""",
+        {"pads": [0, 32, 0, 0, 0, 32, 0, 0], "last": [3], "inner": [1, 2]},
+    )
+    check(model, {"x": random(1, 1984, 1, 20), "z": random(1, 1, 8)}, rtol=1e-3)
