@@ -48,6 +48,19 @@ Index compose(const std::vector<Expr>& exprs, const Index& index) {
                 [&](const Expr& expr) { return sym::recombine(sym::substitute(expr, SymbolKind::Axis, index)); });
 }
 
+/// Takes one from the budget for each division, nested ones too, and says whether it has run out.
+bool exceeds(const std::vector<Expr>& exprs, int& budget) {
+  for (const Expr& expr : exprs) {
+    for (const sym::Term& term : expr.terms()) {
+      for (const sym::AtomPtr& factor : term.factors) {
+        if (factor->kind == sym::AtomKind::Symbol || !factor->uses_index()) continue;
+        if (--budget < 0 || exceeds(factor->operands, budget)) return true;
+      }
+    }
+  }
+  return false;
+}
+
 template <typename Item>
 std::vector<Item> permuted(const std::vector<Item>& items, const std::vector<int>& order) {
   return mapped(order, [&](int k) { return items[k]; });
@@ -211,6 +224,10 @@ class GroupLowering {
     if (member && visits_[id].size() >= kMostVisits) {
       // Stop here: repeated windows could make the graph exponentially large.
       result_.objection = "a value would be computed at too many positions";
+      return scalar(0, graph_[id].type.dtype);
+    }
+    if (int budget = kMostNestedDivisions; members_.size() > 1 && exceeds(position.index, budget)) {
+      result_.objection = "an index would have too many divisions";
       return scalar(0, graph_[id].type.dtype);
     }
     const bool computed = member || roles_.role[id] == Role::Inlined;

@@ -21,6 +21,30 @@ bool expands(const prim::Graph& graph, const Node& node) {
          loop::nominal_count(node.shape()) > 1.5 * loop::nominal_count(graph[node.inputs[0]].shape());
 }
 
+int count_uses(const std::vector<sym::Expr>& exprs, sym::Symbol axis) {
+  int uses = 0;
+  for (const sym::Expr& expr : exprs) {
+    for (const sym::Term& term : expr.terms()) {
+      for (const sym::AtomPtr& factor : term.factors) {
+        if (factor->uses(axis)) uses += factor->kind == sym::AtomKind::Symbol ? 1 : count_uses(factor->operands, axis);
+      }
+    }
+  }
+  return uses;
+}
+
+/// How often the index into the source of a view or reshape repeats an axis of its result.
+int index_growth(const prim::Graph& graph, const Node& node) {
+  const auto* view = node.as<prim::View>();
+  const prim::Index index = view != nullptr ? view->index
+                                            : sym::reshape_index(sym::identity_index(node.shape()), node.shape(),
+                                                                 graph[node.inputs[0]].shape());
+  int growth = 1;
+  for (int axis = 0; axis < count_of(node.shape()); ++axis)
+    growth = std::max(growth, count_uses(index, {sym::SymbolKind::Axis, axis}));
+  return growth;
+}
+
 std::optional<FusionKind> kind_of(const prim::Graph& graph, const Node& node) {
   const std::string& op_type = graph.origins[node.origin].op_type;
   if (node.is<prim::Reduce>()) return FusionKind::Reduce;
@@ -57,6 +81,7 @@ struct Reach {
   bool only_packed = true;     // every reader is a contraction, or gathers from a quantized table
   bool crosses_isolation = false;
   int depth = 0;
+  double index_growth = 1;
 
   void join(const Reach& other) {
     const auto meet = [](Id a, Id b) { return a == kNone || a == b ? b : kMany; };
@@ -67,6 +92,7 @@ struct Reach {
     only_packed = only_packed && other.only_packed;
     crosses_isolation = crosses_isolation || other.crosses_isolation;
     depth = std::max(depth, other.depth);
+    index_growth = std::max(index_growth, other.index_growth);
   }
 };
 
@@ -97,7 +123,8 @@ class RoleAssigner {
     // A broadcast can be far larger than anything that the model means to store.
     if (node.is<prim::Reshape>() || (node.is<prim::View>() && expands(graph_, node))) return Role::Inlined;
     if (reach.owner == Reach::kNone) return Role::Inlined;
-    if (reach.crosses_isolation || reach.depth > kMostDepth) return Role::Anchor;
+    if (reach.crosses_isolation || reach.depth > kMostDepth || reach.index_growth > kMostNestedDivisions)
+      return Role::Anchor;
     const bool is_free = moves_only(node) || node.is<prim::Iota>();
     if (!is_free && roles_.constant[id] && reach.from_variable) {
       // Weights are computed as they are packed, and quantized tables as they are read.
@@ -137,6 +164,7 @@ class RoleAssigner {
           node.origin != graph_[input].origin && (roles_.is_isolated(node) || roles_.is_isolated(graph_[input]));
       reach.crosses_isolation = crosses || (reach.crosses_isolation && moves_only(node) && !is_anchor);
       ++reach.depth;
+      if (k == 0 && moves_only(node)) reach.index_growth *= index_growth(graph_, node);
       reach_[input].join(reach);
     }
   }

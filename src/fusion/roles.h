@@ -13,6 +13,10 @@ enum class Role : uint8_t {
   Source,   // in memory already, or a call
 };
 
+/// A view that divides its index repeats it, so a chain of such views makes an index grow exponentially. Past this many
+/// divisions a value is stored, and its index starts afresh.
+constexpr int kMostNestedDivisions = 128;
+
 /// What fusion knows of each primitive before it forms groups.
 struct Roles {
   std::vector<Role> role;

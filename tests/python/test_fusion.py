@@ -124,3 +124,14 @@ def test_without_fusion_each_operator_has_its_kernel():
         "(float[n, 24] x) => (y) { p = MatMul(x, w) t = Transpose(p) r = Relu(t) y = Softmax(r) }", {"w": random(24, 9)}
     )
     assert groups_of(model, *rows(24), options={"enable_autofuse": "false"}) == [{"p"}, {"t"}, {"r"}, {"y"}]
+
+
+@pytest.mark.parametrize(
+    "link",
+    ["r{k} = Reshape(x{k}, s{turn}) x{next} = Transpose(r{k})", 'x{next} = Pad<mode = "reflect">(x{k}, pads)'],
+    ids=["shuffles", "reflections"],
+)
+def test_a_long_chain_of_dividing_views_compiles(link):
+    constants = {"s0": [6, 35], "s1": [10, 21], "s2": [14, 15], "pads": [1, 2]}
+    chain = " ".join(link.format(k=k, next=k + 1, turn=k % 3) for k in range(24))
+    check(parse(f"(float[n] x0) => (x24) {{ {chain} }}", constants), {"x0": random(210)})
