@@ -178,9 +178,12 @@ std::optional<Value> Builder::simplified_power(Value base, Value exponent) {
   if (power == 3) return times(times(base, base), base);
   if (power == 4) return times(times(base, base), times(base, base));
   if (power == -1) return inverse(base);
-  if (power == 0.5) return map(ScalarOp::Sqrt, {base});
-  if (power == -0.5) return inverse(map(ScalarOp::Sqrt, {base}));
-  return std::nullopt;
+  if (std::abs(power) != 0.5) return std::nullopt;
+  // Unlike a square root, a power drops the sign of -0 and of -infinity.
+  const Value is_lowest = map(ScalarOp::Equal, {base, scalar(-HUGE_VAL, base.dtype())});
+  const Value root = map(ScalarOp::Sqrt, {map(ScalarOp::Select, {is_lowest, scalar(HUGE_VAL, base.dtype()), base})});
+  const Value magnitude = map(ScalarOp::Abs, {root});
+  return power > 0 ? magnitude : inverse(magnitude);
 }
 
 Value Builder::map(ScalarOp op, std::vector<Value> operands) {

@@ -153,3 +153,9 @@ def test_old_opsets_take_attributes():
 )
 def test_onnxruntime_activations(name, count, attributes):
     check_node(name, *[random(2, 3, 11) * 3, random(11)][:count], domain="com.microsoft", **attributes)
+
+
+@pytest.mark.parametrize("power", [0.5, -0.5, -1, 3])
+def test_a_fixed_power_of_zeros_and_infinities(power):
+    base = np.array([-np.inf, -2, -0.0, 0, 2, np.inf, np.nan], np.float32)
+    check_node("Pow", base, np.float32(power), constant=[1])
