@@ -86,7 +86,8 @@ def test_a_gather_fuses_into_the_reduction_of_its_rows():
 
 def test_a_value_of_which_few_elements_are_picked_is_not_stored():
     model = parse(
-        "(float[n, m] x, int64[n, 1] i) => (y) { l = LogSoftmax(x) p = GatherElements<axis = 1>(l, i) y = ReduceMean(p) }"
+        """(float[n, m] x, int64[n, 1] i) => (y) {
+            l = LogSoftmax(x) p = GatherElements<axis = 1>(l, i) y = ReduceMean(p) }"""
     )
     session = check(model, {"x": random(300, 1000), "i": random(300, 1, dtype=np.int64)})
     assert session.summary()["feature_memory_bytes"] < 300 * 1000
