@@ -72,6 +72,7 @@ struct Summary {
   std::vector<std::string> recompile_reasons;  ///< Oldest first; only the latest 256 are kept.
   std::vector<int> host_inputs;                ///< Indices of the value-dependent inputs.
   int64_t host_to_device_bytes = 0;            ///< Bytes of inputs that the last run copied to the device.
+  int64_t host_step_bytes = 0;                 ///< Bytes that it copied, either way, for work that the host did.
   int64_t const_memory_bytes = 0;              ///< What the variants last used need for their constants,
   int64_t feature_memory_bytes = 0;            ///< and for their intermediates at the sizes last seen.
 };

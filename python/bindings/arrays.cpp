@@ -126,11 +126,32 @@ DType element_type(const DlpackArray& array, std::string_view name) {
        int{type.code}, int{type.bits});
 }
 
-Tensor borrow_dlpack(nb::handle value, std::string_view name, Lenders& lenders) {
+nb::capsule lender_of(DlpackArray array) {
+  return {new DlpackArray(std::move(array)), [](void* held) noexcept { delete static_cast<DlpackArray*>(held); }};
+}
+
+Tensor borrow_from_device(DlpackArray array, std::string_view name, Lenders& lenders) {
+  const bool is_cuda = array.device_type() == kDlpackCuda;
+  bool is_dense = is_cuda || array.byte_offset() == 0;
+  int64_t stride = 1;
+  for (size_t k = array.ndim(); k-- > 0 && array.size() > 0; stride *= array.shape_ptr()[k]) {
+    is_dense = is_dense && (array.shape(k) == 1 || array.stride(k) == stride);
+  }
+  if (!is_dense) fail(ErrorCode::InvalidArgument, "input '{}' is on a device, so it must be contiguous", name);
+  Tensor tensor(element_type(array, name), {array.shape_ptr(), array.shape_ptr() + array.ndim()},
+                const_cast<void*>(array.data()), nullptr, is_cuda ? Placement::Cuda : Placement::OpenCL);
+  lenders.push_back(lender_of(std::move(array)));
+  return tensor;
+}
+
+Tensor borrow_dlpack(nb::handle value, std::string_view name, Lenders& lenders, bool from_devices = false) {
   DlpackArray array;
   if (!nb::try_cast(value, array)) {
     fail(ErrorCode::InvalidArgument, "input '{}' is a {} that could not be read through DLPack", name,
          Py_TYPE(value.ptr())->tp_name);
+  }
+  if (from_devices && (array.device_type() == kDlpackCuda || array.device_type() == kDlpackOpenCl)) {
+    return borrow_from_device(std::move(array), name, lenders);
   }
   if (array.device_type() != nb::device::cpu::value && array.device_type() != nb::device::cuda_host::value) {
     fail(ErrorCode::InvalidArgument, "input '{}' is on DLPack device type {}; copy it to the CPU first", name,
@@ -141,8 +162,7 @@ Tensor borrow_dlpack(nb::handle value, std::string_view name, Lenders& lenders) 
   for (int64_t& stride : strides) stride *= static_cast<int64_t>(element_size(dtype));
   nb::object view = make_array(dtype, {array.shape_ptr(), array.ndim()}, array.size() > 0 ? strides.data() : nullptr,
                                const_cast<void*>(array.data()));
-  lenders.push_back(nb::capsule(new DlpackArray(std::move(array)),
-                                [](void* held) noexcept { delete static_cast<DlpackArray*>(held); }));
+  lenders.push_back(lender_of(std::move(array)));
   return borrow_array(std::move(view), name, lenders);
 }
 
@@ -159,7 +179,8 @@ nb::object to_string_array(const Tensor& tensor) {
 
 Tensor borrow_tensor(nb::handle value, DType expected, std::string_view name, Lenders& lenders) {
   if (PyArray_Check(value.ptr())) return borrow_array(nb::borrow(value), name, lenders);
-  if (nb::hasattr(value, "__dlpack__")) return borrow_dlpack(value, name, lenders);
+  if (const Tensor* tensor = device_tensor(value)) return *tensor;
+  if (nb::hasattr(value, "__dlpack__")) return borrow_dlpack(value, name, lenders, true);
   return borrow_array(helper("coerce")(value, to_str(to_string(expected)), to_str(name)), name, lenders);
 }
 
@@ -173,7 +194,15 @@ Sequence borrow_sequence(nb::handle value, DType expected, std::string_view name
   return sequence;
 }
 
+nb::dlpack::dtype dlpack_type(DType dtype) {
+  const auto* known = std::ranges::find(kElementTypes, dtype, &ElementType::dtype);
+  if (known == kElementTypes.end())
+    fail(ErrorCode::Unsupported, "{} cannot be passed through DLPack", to_string(dtype));
+  return {static_cast<uint8_t>(known->dlpack_code), static_cast<uint8_t>(info(dtype).bits), 1};
+}
+
 nb::object to_array(const Tensor& tensor) {
+  if (tensor.placement() != Placement::Host) return to_device_array(tensor);
   if (tensor.dtype() == DType::String) return to_string_array(tensor);
   if (tensor.element_count() == 0) return make_array(tensor.dtype(), tensor.shape(), nullptr, nullptr);
   if (!tensor.owner()) return to_array(tensor.owned());

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <nanobind/ndarray.h>
+
 #include <string_view>
 #include <vector>
 
@@ -19,7 +21,15 @@ Tensor borrow_tensor(nb::handle value, DType expected, std::string_view name, Le
 /// A list of tensors, each as above.
 Sequence borrow_sequence(nb::handle value, DType expected, std::string_view name, Lenders& lenders);
 
-/// A writable NumPy array that shares the tensor's elements and keeps them alive.
+constexpr int kDlpackCuda = 2;
+constexpr int kDlpackOpenCl = 4;
+nb::dlpack::dtype dlpack_type(DType dtype);
+
+nb::object to_device_array(const Tensor& tensor);
+/// Null unless the value is a DeviceArray.
+const Tensor* device_tensor(nb::handle value);
+
+/// A writable NumPy array, or a DeviceArray, that shares the tensor's elements and keeps them alive.
 nb::object to_array(const Tensor& tensor);
 
 /// An array, a list of arrays, or None.

@@ -15,6 +15,7 @@ namespace nb = nanobind;
 
 /// Each adds one part of `symfuse._native`.
 void bind_arrays(nb::module_& module);
+void bind_devices(nb::module_& module);
 void bind_graph_info(nb::module_& module);
 void bind_log(nb::module_& module);
 void bind_loop_graph(nb::module_& module);

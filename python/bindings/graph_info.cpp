@@ -82,6 +82,7 @@ nb::dict to_dict(const Summary& summary) {
   dict["recompile_reasons"] = to_strs(summary.recompile_reasons);
   dict["host_inputs"] = to_list(summary.host_inputs, std::identity());
   dict["host_to_device_bytes"] = summary.host_to_device_bytes;
+  dict["host_step_bytes"] = summary.host_step_bytes;
   dict["const_memory_bytes"] = summary.const_memory_bytes;
   dict["feature_memory_bytes"] = summary.feature_memory_bytes;
   return dict;

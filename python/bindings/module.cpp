@@ -81,6 +81,7 @@ NB_MODULE(_native, module) {
   module.attr("version") = SYMFUSE_VERSION;
   module.def("operators", list_operators);
   bind_arrays(module);
+  bind_devices(module);
   bind_graph_info(module);
   bind_log(module);
   bind_loop_graph(module);

@@ -3,7 +3,7 @@
 from symfuse import _native
 from symfuse._errors import Error
 from symfuse._inference import InferenceSession, ModelMetadata, NodeArg
-from symfuse._native import Step, Stream
+from symfuse._native import DeviceArray, Step, Stream
 from symfuse._options import (
     ExecutionMode,
     ExecutionOrder,
@@ -19,6 +19,7 @@ from symfuse._values import IOBinding, OrtValue
 
 __version__ = _native.version
 __all__ = [
+    "DeviceArray",
     "Error",
     "ExecutionMode",
     "ExecutionOrder",

@@ -1,10 +1,14 @@
 """ONNX Runtime's execution providers, as names for symfuse's devices."""
 
+import contextlib
+import functools
+import os
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from symfuse import _native
-from symfuse._errors import InvalidArgumentError, warn
+from symfuse._errors import Error, InvalidArgumentError, warn
 
 Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
 ProviderOptions = Sequence[Mapping[str, Any]]
@@ -20,24 +24,63 @@ def get_all_providers() -> list[str]:
 
 
 def get_available_providers() -> list[str]:
-    """The providers that work on this machine, best first."""
+    """The providers that work on this machine, best first. An OpenCL driver for the CPU has to be asked for by name."""
+    prepare_device("cuda")
     devices = _native.available_devices()
-    return [provider for provider, device in DEVICES.items() if device in devices]
+    return [provider for provider, device in DEVICES.items() if device in devices[: devices.index("cpu") + 1]]
 
 
 def get_device() -> str:
     """Gives "GPU" where CUDA is available, and otherwise "CPU"."""
-    return "GPU" if "cuda" in _native.available_devices() else "CPU"
+    return "CPU" if refusal("CUDAExecutionProvider") else "GPU"
+
+
+def refusal(provider: str) -> str:
+    """Why a provider cannot be used, or "" if it can. Opens no other provider's driver."""
+    if provider not in DEVICES:
+        return "symfuse has no such provider"
+    try:
+        prepare_device(DEVICES[provider])
+        _native.check_device(DEVICES[provider])
+    except Error as cause:
+        return str(cause)
+    return ""
+
+
+def prepare_device(device: str) -> None:
+    """Call it before the core opens a device."""
+    if device == "cuda":
+        import ctypes
+
+        with contextlib.suppress(OSError):  # The core says what is missing.
+            ctypes.CDLL("libcuda.so.1")
+            load_nvrtc()
+
+
+@functools.cache
+def load_nvrtc() -> None:
+    """Loads NVRTC from NVIDIA's wheel, if that is installed, since the system's loader does not look there."""
+    import ctypes
+    import glob
+
+    for folder in sys.path:
+        for package in ("cu13", "cuda_nvrtc"):
+            libraries = glob.escape(os.path.join(folder, "nvidia", package, "lib"))
+            if found := glob.glob(f"{libraries}/libnvrtc-builtins.so.*") + glob.glob(f"{libraries}/libnvrtc.so.*"):
+                for path in found:
+                    ctypes.CDLL(path)
+                return
 
 
 def choose_provider(providers: Providers | None, options: ProviderOptions | None) -> dict[str, dict[str, str]]:
     """The first available provider, followed by the CPU's, each with its options."""
     requested = _requested(providers, options)
-    chosen = next((name for name in requested if name == CPU or name in get_available_providers()), None)
+    chosen = next((name for name in requested if name == CPU or not refusal(name)), None)
     names = list(requested)
     passed_over = names[: names.index(chosen)] if chosen else names
     if passed_over and _native.log_severity() <= _WARNING:
-        warn(f"using {chosen or CPU}, since these providers are not available: {', '.join(passed_over)}")
+        reasons = ", ".join(f"{name} ({refusal(name)})" for name in passed_over)
+        warn(f"using {chosen or CPU}, since these providers are not available: {reasons}")
     return {name: requested.get(name, {}) for name in (chosen or CPU, CPU)}
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from symfuse import _native
 from symfuse._errors import InvalidArgumentError, error
 from symfuse._options import option_texts
+from symfuse._providers import prepare_device
 
 Model = str | bytes | bytearray | memoryview | os.PathLike[str]
 Inputs = Sequence[Any] | Mapping[str, Any]
@@ -61,6 +62,7 @@ class Session:
     """
 
     def __init__(self, options: Mapping[str, Any] | None = None, device: str = "cpu") -> None:
+        prepare_device(str(device))
         self._session = _native.Session(option_texts(options), str(device))
         self._graphs: dict[int, _native.Graph] = {}
 

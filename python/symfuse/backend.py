@@ -7,8 +7,9 @@ import numpy as np
 import onnx
 from onnx.backend import base
 
-from symfuse import InferenceSession, SessionOptions, get_available_providers
+from symfuse import InferenceSession, SessionOptions
 from symfuse._errors import InvalidArgumentError, error
+from symfuse._providers import refusal
 
 _PROVIDERS = {"CPU": "CPUExecutionProvider", "CUDA": "CUDAExecutionProvider"}
 
@@ -43,7 +44,7 @@ class BackendRep(base.BackendRep):  # type: ignore[misc]
 class Backend(base.Backend):  # type: ignore[misc]
     @classmethod
     def supports_device(cls, device: str) -> bool:
-        return _provider(device) in get_available_providers()
+        return not refusal(_provider(device) or "")
 
     @classmethod
     def prepare(

@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "codegen/cpu/kernel_cache.h"
+#include "compiler/gpu_back_end.h"
 #include "compiler/make_program.h"
 #include "runtime/cpu_executable.h"
 
@@ -37,12 +38,15 @@ struct Compiler::State {
 
   CompileSettings settings;
   codegen::cpu::KernelCache kernels;
+  std::optional<codegen::gpu::KernelCache> device_kernels;
   std::shared_ptr<runtime::ConstantStore> constants = std::make_shared<runtime::ConstantStore>();
   std::shared_ptr<runtime::Tuner> tuner = make_tuner(settings);
 };
 
-Compiler::Compiler(CompileSettings settings, int thread_count)
-    : state_(std::make_unique<State>(std::move(settings), thread_count)) {}
+Compiler::Compiler(CompileSettings settings, int thread_count, runtime::gpu::Device* device)
+    : state_(std::make_unique<State>(std::move(settings), thread_count)) {
+  if (device != nullptr) state_->device_kernels.emplace(*device, codegen::DiskCache(state_->settings.cache_directory));
+}
 
 Compiler::~Compiler() = default;
 
@@ -53,6 +57,11 @@ std::shared_ptr<runtime::Executable> Compiler::compile(prim::Graph graph, std::s
   runtime::Program program =
       timed("fusion", [&] { return make_program(std::move(graph), state_->settings.fusion, nested_graphs); });
   dump_program(program, dumper, names);
+  if (state_->device_kernels) {
+    return timed("scheduling and code generation", [&] {
+      return build_for_device(std::move(program), *state_->device_kernels, state_->kernels, state_->constants, dumper);
+    });
+  }
   runtime::CpuKernels kernels =
       timed("scheduling and code generation", [&] { return state_->kernels.get(program.kernels); });
   for (size_t at = 0; at < program.steps.size(); ++at) {
@@ -67,6 +76,10 @@ std::shared_ptr<runtime::Executable> Compiler::compile(prim::Graph graph, std::s
   });
 }
 
-KernelCounts Compiler::kernel_counts() const { return {state_->kernels.built(), state_->kernels.from_disk()}; }
+KernelCounts Compiler::kernel_counts() const {
+  const auto& device = state_->device_kernels;
+  return {state_->kernels.built() + (device ? device->built() : 0),
+          state_->kernels.from_disk() + (device ? device->from_disk() : 0)};
+}
 
 }  // namespace symfuse::compiler

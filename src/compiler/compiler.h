@@ -7,6 +7,10 @@
 #include "primitives/graph.h"
 #include "runtime/executable.h"
 
+namespace symfuse::runtime::gpu {
+class Device;
+}
+
 namespace symfuse::compiler {
 
 struct KernelCounts {
@@ -18,8 +22,8 @@ struct KernelCounts {
 /// and packed constants. Thread-safe; executables may outlive it.
 class Compiler {
  public:
-  /// `thread_count` bounds how many kernels are built at once.
-  Compiler(CompileSettings settings, int thread_count);
+  /// `thread_count` bounds how many kernels are built at once. Without a device, kernels are for the CPU.
+  Compiler(CompileSettings settings, int thread_count, runtime::gpu::Device* device = nullptr);
   ~Compiler();
   Compiler(const Compiler&) = delete;
   Compiler& operator=(const Compiler&) = delete;

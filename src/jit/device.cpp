@@ -1,22 +1,38 @@
 #include "jit/device.h"
 
-#include "base/algorithm.h"
+#include <array>
+
 #include "base/error.h"
 
 namespace symfuse::jit {
+namespace {
 
-std::vector<std::string> available_devices() { return {"cpu"}; }
+using runtime::gpu::name_of;
 
-void check_device(std::string_view device) {
-  const auto available = available_devices();
-  if (contains(available, device)) return;
-  fail(ErrorCode::Unsupported, "the device '{}' is not available; the choices are: {}", device, join(available));
+constexpr std::array kGpus = {Placement::Cuda, Placement::OpenCL};
+
+}  // namespace
+
+std::vector<std::string> available_devices() {
+  std::vector<std::string> names{"cpu"};
+  for (const Placement gpu : kGpus) {
+    try {
+      // A driver that runs kernels on the CPU is slower than our own code for it.
+      const bool is_slower = runtime::gpu::device_for(gpu).properties().is_processor;
+      names.emplace(is_slower ? names.end() : names.end() - 1, name_of(gpu));
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::Unsupported) throw;
+    }
+  }
+  return names;
 }
 
-std::unique_ptr<compiler::Compiler> make_compiler(std::string_view device, const CompileSettings& settings,
-                                                  int thread_count) {
-  check_device(device);
-  return std::make_unique<compiler::Compiler>(settings, thread_count);
+runtime::gpu::Device* find_device(std::string_view device) {
+  if (device == "cpu") return nullptr;
+  for (const Placement gpu : kGpus) {
+    if (device == name_of(gpu)) return &runtime::gpu::device_for(gpu);
+  }
+  fail(ErrorCode::Unsupported, "the device '{}' is not available; the choices are: cpu, cuda, opencl", device);
 }
 
 }  // namespace symfuse::jit

@@ -1,22 +1,18 @@
 #pragma once
 
-#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "compiler/compiler.h"
+#include "runtime/gpu/device.h"
 
 /// The one place where a device's name chooses a back end.
 namespace symfuse::jit {
 
-/// Best first.
+/// Best first. This opens the GPUs' drivers.
 std::vector<std::string> available_devices();
 
-/// Refuses a device that is not available.
-void check_device(std::string_view device);
-
-std::unique_ptr<compiler::Compiler> make_compiler(std::string_view device, const CompileSettings& settings,
-                                                  int thread_count);
+/// Null for "cpu", which opens no driver. Refuses a device that is not available, and says why.
+runtime::gpu::Device* find_device(std::string_view device);
 
 }  // namespace symfuse::jit

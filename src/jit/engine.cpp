@@ -49,7 +49,9 @@ std::shared_ptr<ExecutionPoint> Engine::point_for(ops::Part part, Role role) {
 
 compiler::Compiler& Engine::compiler() {
   const std::lock_guard lock(mutex_);
-  if (!compiler_) compiler_ = make_compiler(setup_.device, settings().compile, setup_.thread_count);
+  if (!compiler_)
+    compiler_ =
+        std::make_unique<compiler::Compiler>(settings().compile, setup_.thread_count, find_device(setup_.device));
   return *compiler_;
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/algorithm.h"
 #include "jit/engine.h"
+#include "runtime/gpu/run.h"
 
 namespace symfuse::jit {
 namespace {
@@ -25,15 +26,37 @@ std::string part_text(const graph::Model& model, const ops::Part& part) {
 
 ExecutionPoint::ExecutionPoint(Engine& engine, ops::Part part, Role role)
     : engine_(engine), part_(std::move(part)), role_(role) {
-  if (role == Role::First) needs_ = ops::find_needs(engine.model(), part_, {});
+  if (role == Role::First) find_needs({});
+}
+
+void ExecutionPoint::find_needs(std::span<const Datum> examples) {
+  std::call_once(has_needs_, [&] { needs_ = ops::find_needs(engine_.model(), part_, examples); });
+}
+
+std::vector<Datum> ExecutionPoint::placed(std::span<const Datum> inputs, const runtime::RunContext& context) {
+  find_needs(inputs);
+  std::vector<Datum> result(inputs.begin(), inputs.end());
+  for (size_t k = 0; k < result.size(); ++k) {
+    if (needs_[k] != ops::Need::Nothing) context.device->move_to_host(result[k], context);
+  }
+  return result;
 }
 
 std::vector<Datum> ExecutionPoint::run(std::span<const Datum> inputs, const runtime::RunContext& context) {
-  return follow(inputs, context, false);
+  if (context.device == nullptr) return follow(inputs, context, false);
+  std::vector<Datum> outputs = follow(placed(inputs, context), context, false);
+  if (role_ == Role::Nested) {
+    for (Datum& output : outputs) context.device->move_to_host(output, context);
+  }
+  return outputs;
 }
 
 void ExecutionPoint::compile_all(std::span<const Datum> inputs, const runtime::RunContext& context) {
-  follow(inputs, context, true);
+  if (context.device == nullptr) {
+    follow(inputs, context, true);
+  } else {
+    follow(placed(inputs, context), context, true);
+  }
 }
 
 std::vector<Datum> ExecutionPoint::follow(std::span<const Datum> inputs, const runtime::RunContext& context,
@@ -62,6 +85,7 @@ std::vector<Datum> ExecutionPoint::follow(std::span<const Datum> inputs, const r
     }
     unfinished.resize(unfinished.size() - finished);
     if (!variant->next()) break;
+    if (context.device != nullptr) inputs = handed_over = variant->next()->placed(inputs, context);
     variant = variant->next()->variant_for(inputs, symbols);
   }
   return outputs;
@@ -96,7 +120,7 @@ std::shared_ptr<const Variant> ExecutionPoint::variant_for(std::span<const Datum
 
 std::shared_ptr<const Variant> ExecutionPoint::compile(std::span<const Datum> inputs) {
   const graph::Model& model = engine_.model();
-  if (needs_.size() != part_.inputs.size()) needs_ = ops::find_needs(model, part_, inputs);
+  find_needs(inputs);
   sym::ShapeEnv env;
   ops::Lowered lowered = ops::lower(model, part_, needs_, inputs, env, engine_.lowering_options());
 

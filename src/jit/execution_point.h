@@ -43,15 +43,19 @@ class ExecutionPoint final : public runtime::NestedGraph {
   std::shared_ptr<const Variant> find(std::span<const Datum> inputs, SymbolValues& symbols);
   std::shared_ptr<const Variant> compile(std::span<const Datum> inputs);
   void publish(std::shared_ptr<const Variant> variant);
+  void find_needs(std::span<const Datum> examples);
+  /// The inputs, with those whose elements decide sizes on the host.
+  std::vector<Datum> placed(std::span<const Datum> inputs, const runtime::RunContext& context);
   std::vector<Datum> follow(std::span<const Datum> inputs, const runtime::RunContext& context, bool compile_only);
 
   Engine& engine_;
   const ops::Part part_;
   const Role role_;
+  std::once_flag has_needs_;
+  std::vector<ops::Need> needs_;
 
   /// Held while compiling, so that runs which miss together compile once. Runs that hit never take it.
   std::mutex compiling_;
-  std::vector<ops::Need> needs_;
   std::optional<int> number_;
 
   /// Held only to copy or replace the pointer. The list itself never changes.

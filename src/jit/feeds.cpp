@@ -31,7 +31,17 @@ bool shape_fits(const DeclaredType& type, const Sizes& sizes) {
   return !type.shape || std::ranges::equal(*type.shape, sizes, fits);
 }
 
-void check_feed(const graph::Value& input, const Datum& feed, bool need_data) {
+void check_device_tensor(const Tensor& tensor, runtime::gpu::Device* device) {
+  if (device == nullptr || device->properties().placement != tensor.placement() || !is_numeric(tensor.dtype())) {
+    fail(ErrorCode::InvalidArgument,
+         "it is on the device '{}', where this call cannot take it; copy it to the CPU first",
+         runtime::gpu::name_of(tensor.placement()));
+  }
+  device->check_process();
+  if (tensor.data() != nullptr && tensor.element_count() > 0) device->check_tensor(tensor);
+}
+
+void check_feed(const graph::Value& input, const Datum& feed, bool need_data, runtime::gpu::Device* device) {
   const DeclaredType& type = input.type;
   const auto check = [&](bool holds) {
     if (holds) return;
@@ -41,7 +51,8 @@ void check_feed(const graph::Value& input, const Datum& feed, bool need_data) {
   const auto check_elements = [&](const Tensor& tensor) {
     check(tensor.dtype() != DType::Undefined && (type.element == DType::Undefined || tensor.dtype() == type.element));
     if (tensor.placement() != Placement::Host) {
-      fail(ErrorCode::InvalidArgument, "input '{}' is on a device, but the session runs on the CPU", input.name);
+      with_context([&] { return format("input '{}'", input.name); },
+                   [&] { check_device_tensor(tensor, type.sequence ? nullptr : device); });
     }
     if (need_data && tensor.data() == nullptr && tensor.element_count() > 0) {
       fail(ErrorCode::InvalidArgument, "input '{}' has no data", input.name);
@@ -190,12 +201,13 @@ bool lacks_data(const Datum& feed) {
   return tensor != nullptr && tensor->data() == nullptr && tensor->element_count() > 0;
 }
 
-void check_feeds(const graph::Model& model, const ops::Part& part, std::span<const Datum> feeds, bool need_data) {
+void check_feeds(const graph::Model& model, const ops::Part& part, std::span<const Datum> feeds, bool need_data,
+                 runtime::gpu::Device* device) {
   if (feeds.size() > part.inputs.size()) {
     fail(ErrorCode::InvalidArgument, "expected at most {} inputs, but got {}", part.inputs.size(), feeds.size());
   }
   for (size_t k = 0; k < part.inputs.size(); ++k) {
-    check_feed(model.values[part.inputs[k].value], ops::input_at(feeds, k), need_data);
+    check_feed(model.values[part.inputs[k].value], ops::input_at(feeds, k), need_data, device);
   }
 }
 

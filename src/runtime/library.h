@@ -14,12 +14,16 @@
 namespace symfuse::runtime {
 
 class Profile;
+namespace gpu {
+class Run;
+}
 
 /// What a run may use. Nested graphs get that of their caller.
 struct RunContext {
   ThreadPool& threads;
   const BufferPool& buffers;
   Profile* profile = nullptr;
+  gpu::Run* device = nullptr;  // null on the CPU
 
   /// An uninitialized tensor in pooled memory.
   Tensor allocate(DType dtype, std::vector<int64_t> shape) const;

@@ -6,8 +6,10 @@
 
 #include "base/algorithm.h"
 #include "base/log.h"
+#include "jit/device.h"
 #include "jit/feeds.h"
 #include "jit/report.h"
+#include "runtime/gpu/run.h"
 
 namespace symfuse {
 namespace {
@@ -51,7 +53,10 @@ StepProfile public_form(const runtime::Profile::Event& event) {
 }  // namespace
 
 AddedGraph::AddedGraph(jit::Engine::Setup setup, std::shared_ptr<ThreadPool> threads)
-    : threads_(std::move(threads)), buffers_(kMostIdleBytes), engine_(std::move(setup)) {
+    : threads_(std::move(threads)),
+      buffers_(kMostIdleBytes),
+      engine_(std::move(setup)),
+      device_(jit::find_device(engine_.setup().device)) {
   jit::check_hints(engine_.model(), engine_.main().part(), engine_.settings());
 }
 
@@ -76,14 +81,18 @@ void AddedGraph::compile_first_point(std::span<const Datum> given) {
 }
 
 void AddedGraph::compile(std::span<const Datum> inputs) {
-  jit::check_feeds(engine_.model(), engine_.main().part(), inputs, false);
   const auto lacks_data = [](const Datum& input) {
     const auto* sequence = std::get_if<Sequence>(&input);
     return sequence != nullptr ? any_of(*sequence, jit::lacks_data) : jit::lacks_data(input);
   };
-  if (any_of(inputs, lacks_data)) return compile_first_point(inputs);
+  const bool is_partial = any_of(inputs, lacks_data);
+  jit::check_feeds(engine_.model(), engine_.main().part(), inputs, false, is_partial ? nullptr : device_);
+  if (is_partial) return compile_first_point(inputs);
   const std::shared_lock lock(memory_mutex_);
-  engine_.main().compile_all(inputs, context());
+  runtime::RunContext compiling = context();
+  std::optional<runtime::gpu::Run> run;
+  if (device_ != nullptr) compiling.device = &run.emplace(*device_, inputs);
+  engine_.main().compile_all(inputs, compiling);
 }
 
 void AddedGraph::load() {
@@ -97,14 +106,34 @@ void AddedGraph::load() {
 }
 
 Outputs AddedGraph::run(std::span<const Datum> inputs, const RunOptions& options) {
-  jit::check_feeds(engine_.model(), engine_.main().part(), inputs);
+  jit::check_feeds(engine_.model(), engine_.main().part(), inputs, true, device_);
   std::shared_lock lock(memory_mutex_, std::defer_lock);
   if (!engine_.settings().autofuse) lock.lock();
   runtime::Profile profile;
-  Outputs outputs = fetch(inputs, options.outputs, context(options.profile != nullptr ? &profile : nullptr));
+  const runtime::RunContext running = context(options.profile != nullptr ? &profile : nullptr);
+  Outputs outputs =
+      device_ == nullptr ? fetch(inputs, options.outputs, running) : fetch_on_device(inputs, options.outputs, running);
   if (options.profile != nullptr) *options.profile = mapped(profile.events, public_form);
   for (Datum& output : outputs) unshare(output);
   return outputs;
+}
+
+Outputs AddedGraph::fetch_on_device(std::span<const Datum> inputs, const std::vector<std::string>& names,
+                                    runtime::RunContext context) {
+  runtime::gpu::Run run(*device_, inputs);
+  context.device = &run;
+  Outputs outputs = fetch(inputs, names, context);
+  run.deliver(outputs, context);
+  host_to_device_bytes_ = run.feed_bytes();
+  host_step_bytes_ = run.host_step_bytes();
+  return outputs;
+}
+
+Summary AddedGraph::summary() const {
+  Summary result = jit::summarize(engine_);
+  result.host_to_device_bytes = host_to_device_bytes_;
+  result.host_step_bytes = host_step_bytes_;
+  return result;
 }
 
 Outputs AddedGraph::fetch(std::span<const Datum> inputs, const std::vector<std::string>& names,

@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "jit/engine.h"
+#include "runtime/gpu/device.h"
 #include "symfuse/session.h"
 
 namespace symfuse {
@@ -27,6 +28,8 @@ class AddedGraph {
   Outputs run(std::span<const Datum> inputs, const RunOptions& options);
   Outputs run_reference(std::span<const Datum> inputs);
 
+  Summary summary() const;
+
   RunGraphMode mode() const { return mode_; }
   void set_mode(RunGraphMode mode) { mode_ = mode; }
   /// Fixes the mode if it is unset, and refuses another.
@@ -37,6 +40,8 @@ class AddedGraph {
 
  private:
   runtime::RunContext context(runtime::Profile* profile = nullptr) const { return {*threads_, buffers_, profile}; }
+  Outputs fetch_on_device(std::span<const Datum> inputs, const std::vector<std::string>& names,
+                          runtime::RunContext context);
   Outputs fetch(std::span<const Datum> inputs, const std::vector<std::string>& names,
                 const runtime::RunContext& context);
   graph::ValueId value_named(const std::string& name);
@@ -46,6 +51,9 @@ class AddedGraph {
   std::shared_ptr<ThreadPool> threads_;
   BufferPool buffers_;
   jit::Engine engine_;
+  runtime::gpu::Device* device_;  // null on the CPU
+  std::atomic<int64_t> host_to_device_bytes_ = 0;
+  std::atomic<int64_t> host_step_bytes_ = 0;
   std::atomic<RunGraphMode> mode_ = RunGraphMode::Unset;
   /// Runs share it where the caller may replace the graph's memory, which is only without AutoFuse.
   std::shared_mutex memory_mutex_;

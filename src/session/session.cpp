@@ -161,7 +161,7 @@ void Stream::synchronize() const {
 }
 
 Session::Session(const Options& options, std::string_view device) : state_(std::make_unique<State>()) {
-  jit::check_device(device);
+  guarded([&] { jit::find_device(device); });
   state_->options = options;
   state_->device = device;
 }
@@ -176,7 +176,7 @@ Session::~Session() {
   state_->graphs.clear();
 }
 
-std::vector<std::string> Session::available_devices() { return jit::available_devices(); }
+std::vector<std::string> Session::available_devices() { return guarded(jit::available_devices); }
 
 void Session::add_graph(uint32_t graph_id, const std::string& path, const Options& options) {
   state_->add(graph_id, options, [&] { return graph::read_model_file(path); });
@@ -270,7 +270,7 @@ std::vector<NodeInfo> Session::graph_nodes(uint32_t graph_id) const {
 }
 
 Summary Session::summary(uint32_t graph_id) const {
-  return state_->with_graph(graph_id, [](const auto& graph) { return jit::summarize(graph->engine()); });
+  return state_->with_graph(graph_id, [](const auto& graph) { return graph->summary(); });
 }
 
 Outputs Session::internal_run_reference(uint32_t graph_id, std::span<const Datum> inputs) {

@@ -5,7 +5,7 @@
     check_node("Softmax", random(2, 5), axis=0)
 
 With SYMFUSE_TEST_EVALUATOR=1 these checks run on the primitives' evaluator instead of kernels, which tells a fault
-in an operator from one in the compiler.
+in an operator from one in the compiler. SYMFUSE_TEST_PROVIDER names another provider to run them on.
 """
 
 import os
@@ -66,13 +66,16 @@ def make_model(nodes, feed, outputs, constants=None, opset=OPSET, dynamic=True):
     return _with_header(helper.make_graph(nodes, "test", inputs, results, _initializers(constants)), opset)
 
 
-def open_session(model, options=None, threads=0):
+def open_session(model, options=None, threads=0, provider=None):
     """An InferenceSession for a ModelProto or a path, with symfuse's options from a dict."""
     session_options = symfuse.SessionOptions()
     session_options.intra_op_num_threads = threads
     for key, value in (options or {}).items():
         session_options.add_session_config_entry(key, value)
-    return symfuse.InferenceSession(_source(model), session_options)
+    provider = provider or os.environ.get("SYMFUSE_TEST_PROVIDER", "CPUExecutionProvider")
+    session = symfuse.InferenceSession(_source(model), session_options, [provider])
+    assert session.get_providers()[0] == provider
+    return session
 
 
 def _source(model):

@@ -1,0 +1,168 @@
+#include "runtime/gpu/device.h"
+
+#include <dlfcn.h>
+
+#include <array>
+#include <bit>
+#include <utility>
+
+#include "base/algorithm.h"
+#include "base/dtype.h"
+#include "base/error.h"
+#include "base/system.h"
+#include "runtime/gpu/drivers.h"
+
+namespace symfuse::runtime::gpu {
+namespace {
+
+constexpr size_t kMostIdleBytes = size_t{1} << 30;
+
+/// Eight sizes to each doubling, so that buffers serve again when shapes change a little.
+size_t size_class(size_t bytes) {
+  const size_t step = std::max<size_t>(std::bit_floor(bytes) / 8, 256);
+  return (std::max<size_t>(bytes, 1) + step - 1) / step * step;
+}
+
+/// The device is never destroyed: at exit its driver may be gone before the last tensor is.
+struct Opened {
+  explicit Opened(std::unique_ptr<Device> (*open)()) {
+    try {
+      device = open().release();
+    } catch (const Error& error) {
+      problem = error.what();
+    }
+  }
+  Device* device = nullptr;
+  std::string problem;
+};
+
+template <std::unique_ptr<Device> (*kOpen)()>
+const Opened& opened() {
+  static const Opened once(kOpen);
+  return once;
+}
+
+}  // namespace
+
+void* open_library(std::initializer_list<std::string> files, std::string_view what) {
+  for (const std::string& file : files) {
+    if (void* library = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL)) return library;
+  }
+  fail(ErrorCode::Unsupported, "{} could not be loaded from {}", what, *files.begin());
+}
+
+void* find_symbol(void* library, const char* name) {
+  void* symbol = dlsym(library, name);
+  if (symbol == nullptr) fail(ErrorCode::Unsupported, "the driver is too old: it lacks {}", name);
+  return symbol;
+}
+
+void fail_in_driver(const char* function, int status, bool out_of_memory) {
+  if (out_of_memory) fail(ErrorCode::OutOfMemory, "the device is out of memory ({} gave {})", function, status);
+  fail(ErrorCode::DeviceError, "the device's driver failed: {} gave {}", function, status);
+}
+
+Device::Device() : generation_(fork_generation()) {}
+
+bool Device::is_inherited() const { return fork_generation() != generation_; }
+
+void Device::check_process() const {
+  if (!is_inherited()) return;
+  fail(ErrorCode::Unsupported, "the device '{}' was opened before this process was forked; spawn the process instead",
+       name_of(properties_.placement));
+}
+
+void Device::trim(size_t most_idle_bytes) {
+  const std::lock_guard lock(mutex_);
+  while (idle_bytes_ > most_idle_bytes) {
+    const auto largest = idle_buffers_.extract(std::prev(idle_buffers_.end()));
+    idle_bytes_ -= largest.key();
+    destroy_buffer(largest.mapped());
+  }
+}
+
+Buffer Device::allocate(size_t bytes) {
+  const size_t capacity = size_class(bytes);
+  void* buffer = nullptr;
+  {
+    const std::lock_guard lock(mutex_);
+    if (const auto idle = idle_buffers_.find(capacity); idle != idle_buffers_.end()) {
+      buffer = idle_buffers_.extract(idle).mapped();
+      idle_bytes_ -= capacity;
+    }
+  }
+  if (buffer == nullptr) buffer = create_buffer(capacity);
+  if (buffer == nullptr) {
+    trim(0);
+    buffer = create_buffer(capacity);
+  }
+  if (buffer == nullptr) fail(ErrorCode::OutOfMemory, "the device has no room for {} bytes", bytes);
+  return {buffer, [this, capacity](void* done) {
+            if (is_inherited()) return;
+            {
+              const std::lock_guard lock(mutex_);
+              // Last in, first out, so that a repeated run tends to get the same buffers.
+              idle_buffers_.emplace_hint(idle_buffers_.lower_bound(capacity), capacity, done);
+              idle_bytes_ += capacity;
+            }
+            trim(kMostIdleBytes);
+          }};
+}
+
+Buffer Device::constant(const std::shared_ptr<const void>& host, size_t bytes, Queue& queue) {
+  const std::lock_guard lock(constants_mutex_);
+  std::erase_if(constants_, [](const auto& entry) { return entry.second.expired(); });
+  std::weak_ptr<void>& known = constants_[{host.get(), bytes}];
+  if (Buffer buffer = known.lock()) return buffer;
+  // The copy keeps the original alive, since that one's address is its key.
+  const auto both = std::make_shared<std::pair<Buffer, std::shared_ptr<const void>>>(allocate(bytes), host);
+  if (bytes > 0) queue.upload(both->first.get(), host.get(), bytes);
+  Buffer buffer(both, both->first.get());
+  known = buffer;
+  return buffer;
+}
+
+std::shared_ptr<Queue> Device::lease_queue() {
+  check_process();
+  std::unique_lock lock(mutex_);
+  if (idle_queues_.empty()) idle_queues_.push_back(create_queue());
+  Queue* queue = idle_queues_.back().release();
+  idle_queues_.pop_back();
+  lock.unlock();
+  return {queue, [this](Queue* done) {
+            const std::lock_guard returning(mutex_);
+            idle_queues_.emplace_back(done);
+          }};
+}
+
+std::string_view name_of(Placement placement) {
+  constexpr std::array kNames = {"cpu", "cuda", "opencl"};
+  return kNames.at(static_cast<size_t>(placement));
+}
+
+Device& device_for(Placement placement) {
+  ensure(placement != Placement::Host, "the host is no device");
+  const Opened& result = placement == Placement::Cuda ? opened<open_cuda>() : opened<open_opencl>();
+  if (result.device == nullptr) {
+    fail(ErrorCode::Unsupported, "the device '{}' is not available: {}", name_of(placement), result.problem);
+  }
+  result.device->check_process();
+  return *result.device;
+}
+
+Tensor copy_to_device(const Tensor& tensor, Placement placement) {
+  if (!is_numeric(tensor.dtype())) fail(ErrorCode::Unsupported, "a device cannot hold {}", to_string(tensor.dtype()));
+  Device& device = device_for(placement);
+  const Buffer buffer = device.allocate(tensor.byte_size());
+  if (tensor.byte_size() > 0) device.lease_queue()->upload(buffer.get(), tensor.data(), tensor.byte_size());
+  return {tensor.dtype(), tensor.shape(), buffer.get(), buffer, placement};
+}
+
+Tensor copy_to_host(const Tensor& tensor) {
+  Tensor copy(tensor.dtype(), tensor.shape());
+  const auto queue = device_for(tensor.placement()).lease_queue();
+  if (copy.byte_size() > 0) queue->download(copy.data(), tensor.data(), copy.byte_size());
+  return copy;
+}
+
+}  // namespace symfuse::runtime::gpu

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "symfuse/tensor.h"
+
+namespace symfuse::runtime::gpu {
+
+/// A cl_mem or a CUDA address. Either way it is opaque, so a buffer cannot be divided.
+using Buffer = std::shared_ptr<void>;
+/// A kernel, which keeps its program loaded.
+using Function = std::shared_ptr<void>;
+
+/// Work that the device does in order. One thread uses a queue at a time.
+class Queue {
+ public:
+  virtual ~Queue() = default;
+  /// These two return when the host's memory is free again, or filled.
+  virtual void upload(void* buffer, const void* host, size_t bytes) = 0;
+  virtual void download(void* host, void* buffer, size_t bytes) = 0;
+  virtual void copy(void* to, void* from, size_t bytes) = 0;
+  /// The kernel's parameters are the buffers and then the numbers.
+  virtual void launch(const Function& function, int64_t blocks, std::span<void* const> buffers,
+                      std::span<const int64_t> numbers) = 0;
+  virtual void finish() = 0;
+};
+
+/// A GPU. It is opened once and serves the whole process, so that sessions can pass each other tensors. Thread-safe.
+class Device {
+ public:
+  struct Properties {
+    Placement placement = Placement::Host;
+    std::string identity;  // all that compiled code depends on
+    bool is_processor = false;
+    bool has_double = true;
+    size_t most_parameters = 0;
+  };
+  struct Program {
+    std::vector<Function> functions;
+    std::string binary;  // to keep for next time; empty if there is nothing new to keep
+    bool from_binary = false;
+  };
+
+  virtual ~Device() = default;
+  const Properties& properties() const { return properties_; }
+
+  /// Loads the binary if there is one that the driver takes, and otherwise compiles the source.
+  virtual Program build(const std::string& source, const std::optional<std::string>& binary,
+                        std::span<const std::string> names) = 0;
+  /// Refuses a caller's tensor that kernels could not read.
+  virtual void check_tensor(const Tensor& tensor) = 0;
+
+  /// From a pool. Let go of a buffer only once no queue has work left on it.
+  Buffer allocate(size_t bytes);
+  /// A copy of host memory that never changes. It is made once for all who ask while any of them holds it.
+  Buffer constant(const std::shared_ptr<const void>& host, size_t bytes, Queue& queue);
+  /// An idle queue, which goes back when it is let go.
+  std::shared_ptr<Queue> lease_queue();
+
+  /// Drivers do not survive a fork.
+  bool is_inherited() const;
+  void check_process() const;
+
+ protected:
+  Device();
+  /// Null if there is no room.
+  virtual void* create_buffer(size_t bytes) = 0;
+  virtual void destroy_buffer(void* buffer) = 0;
+  virtual std::unique_ptr<Queue> create_queue() = 0;
+
+  Properties properties_;
+
+ private:
+  void trim(size_t most_idle_bytes);
+
+  const uint64_t generation_;
+  std::mutex mutex_;
+  std::multimap<size_t, void*> idle_buffers_;
+  size_t idle_bytes_ = 0;
+  std::vector<std::unique_ptr<Queue>> idle_queues_;
+  std::mutex constants_mutex_;
+  std::map<std::pair<const void*, size_t>, std::weak_ptr<void>> constants_;
+};
+
+/// Opens the device at the first call. If there is none, the UNSUPPORTED error says why.
+Device& device_for(Placement placement);
+std::string_view name_of(Placement placement);
+
+/// Copies between the host and a tensor's device, outside any run.
+Tensor copy_to_device(const Tensor& tensor, Placement placement);
+Tensor copy_to_host(const Tensor& tensor);
+
+}  // namespace symfuse::runtime::gpu

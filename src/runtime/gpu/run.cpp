@@ -1,0 +1,51 @@
+#include "runtime/gpu/run.h"
+
+#include "base/dtype.h"
+
+namespace symfuse::runtime::gpu {
+
+Run::Run(Device& device, std::span<const Datum> feeds) : device_(device), queue_(device.lease_queue()) {
+  for (const Datum& feed : feeds) {
+    const auto* tensor = std::get_if<Tensor>(&feed);
+    if (tensor == nullptr) continue;
+    if (tensor->placement() == Placement::Host) {
+      feeds_.try_emplace({tensor->data(), tensor->byte_size()});
+    } else {
+      fed_on_device_ = true;
+    }
+  }
+}
+
+Buffer Run::upload(const void* host, size_t bytes) {
+  const auto feed = feeds_.find({host, bytes});
+  if (feed != feeds_.end() && feed->second) return feed->second;
+  Buffer buffer = device_.allocate(bytes);
+  if (bytes > 0) queue_->upload(buffer.get(), host, bytes);
+  (feed != feeds_.end() ? feed_bytes_ : host_step_bytes_) += static_cast<int64_t>(bytes);
+  if (feed != feeds_.end()) feed->second = buffer;
+  return buffer;
+}
+
+void Run::move_to_host(Datum& datum, const RunContext& context) {
+  auto* tensor = std::get_if<Tensor>(&datum);
+  if (tensor == nullptr || tensor->placement() == Placement::Host) return;
+  Tensor copy = context.allocate(tensor->dtype(), tensor->shape());
+  if (copy.byte_size() > 0) queue_->download(copy.data(), tensor->data(), copy.byte_size());
+  host_step_bytes_ += static_cast<int64_t>(copy.byte_size());
+  *tensor = std::move(copy);
+}
+
+void Run::deliver(std::span<Datum> outputs, const RunContext& context) {
+  const int64_t before = host_step_bytes_;
+  for (Datum& output : outputs) {
+    auto* tensor = std::get_if<Tensor>(&output);
+    if (!fed_on_device_) {
+      move_to_host(output, context);
+    } else if (tensor != nullptr && tensor->placement() == Placement::Host && is_numeric(tensor->dtype())) {
+      *tensor = copy_to_device(*tensor, device_.properties().placement);
+    }
+  }
+  host_step_bytes_ = before;
+}
+
+}  // namespace symfuse::runtime::gpu

@@ -1,0 +1,204 @@
+"""The GPU back ends, against the CPU's. They run on OpenCL unless SYMFUSE_TEST_PROVIDER names CUDA's provider.
+
+PoCL takes a good part of a second for each kernel, so each model here covers much. Whichever device runs them, NVRTC
+compiles them too.
+"""
+
+import contextlib
+import os
+
+import ml_dtypes
+import numpy as np
+import pytest
+from onnx import helper
+
+import symfuse
+from fuzz.driver import check_seed
+from fuzz.worker import Worker
+from helpers import assert_same, make_model, open_session, parse, random
+from symfuse import _native, _providers
+
+PROVIDER = os.environ.get("SYMFUSE_TEST_PROVIDER", "OpenCLExecutionProvider")
+DEVICE = _providers.DEVICES[PROVIDER]
+RELU = parse("(float[n] x) => (float[n] y) { y = Relu(x) }")
+RESHAPE = parse("(float[n] x, int64[2] shape) => (float[a, b] y) { r = Reshape(x, shape) y = Relu(r) }")
+
+
+@pytest.fixture(autouse=True)
+def nvrtc_compiles_every_kernel(tmp_path, monkeypatch):
+    monkeypatch.setenv("SYMFUSE_DUMP_DIR", os.fspath(tmp_path))
+    yield
+    kernels = {text for path in tmp_path.glob("*.c") for text in path.read_text().split("KERNEL")[1:]}
+    _providers.load_nvrtc()
+    for architecture in (80, 90) if kernels else ():
+        binary = _native.compile_cuda("".join("KERNEL" + text for text in sorted(kernels)), architecture)
+        assert binary.startswith(b"\x7fELF")
+
+
+def on_device(model):
+    return open_session(model, provider=PROVIDER)
+
+
+def check(model, *cases, **tolerance):
+    """A case is a feed, and a text that the schedules of its run must contain."""
+    session, oracle = on_device(model), open_session(model, provider=_providers.CPU)
+    for feed, schedule in cases:
+        assert_same(session.run(None, feed), oracle.run(None, feed), **tolerance)
+        assert schedule in "; ".join(step.schedule for step in session.profile(feed))
+    return session
+
+
+def test_pointwise_kernels_and_transposes():
+    model = parse("(float[a, b] x, float[b, a] z) => (float[b, a] y) { t = Transpose(x) s = Add(t, z) y = Tanh(s) }")
+    sizes = {(70, 33): "transpose", (8, 3): "vector", (3, 5): "lane", (0, 5): "0 blocks"}
+    check(model, *(({"x": random(a, b), "z": random(b, a)}, form) for (a, b), form in sizes.items()))
+
+
+def test_rows_by_lane_by_warp_by_block_and_in_two_phases():
+    model = parse("(float[a, b] x) => (float[a, b] y) { y = Softmax(x) }")
+    sizes = {(300, 5): "lane", (19, 130): "team of 32", (3, 2049): "team of 256", (2, 20011): "split"}
+    check(model, *(({"x": random(*shape)}, form) for shape, form in sizes.items()), atol=1e-9)
+
+
+def test_columns_are_reduced_by_teams_across_rows():
+    model = parse("(int32[a, b] x) => (int64[b] y) { y = ArgMax<axis=0, keepdims=0>(x) }")
+    check(model, ({"x": random(333, 37, dtype=np.int32)}, "team"))
+
+
+def test_attention_and_convolution_use_tiled_products():
+    attention = parse("""(float[h, n, 24] q, float[h, 24, n] k, float[h, n, 24] v) => (float[h, n, 24] y) {
+        s = MatMul(q, k) p = Softmax(s) y = MatMul(p, v) }""")
+    check(attention, ({"q": random(2, 70, 24), "k": random(2, 24, 70), "v": random(2, 70, 24, seed=1)}, "product"))
+    convolution = parse(
+        "(float[2, 3, h, w] x) => (float[2, 9, h, w] y) { c = Conv<pads=[1, 1, 1, 1]>(x, k, b) y = Relu(c) }",
+        {"k": random(9, 3, 3, 3), "b": random(9)},
+    )
+    check(convolution, ({"x": random(2, 3, 9, 11)}, "product"))
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_casts_round_as_on_the_cpu():
+    names = "bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float4_e2m1fn int4 uint4"
+    types = [*(getattr(ml_dtypes, name) for name in names.split()), np.float16, np.int8, np.uint64, np.int64, bool]
+    halves = np.arange(0, 1 << 16, 8, dtype=np.uint16).view(np.float16).astype(np.float64)
+    x = np.concatenate([halves, halves * (1 + 2.0**-11), halves * (1 + 2.0**-11 + 2.0**-40), halves * 2.0**50])
+    nodes = []
+    for k, dtype in enumerate(types):
+        saturate = {"saturate": 0} if "float8" in dtype.__name__ else {}
+        to = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        nodes.append(helper.make_node("Cast", ["x"], [f"narrow{k}"], to=to, **saturate))
+        nodes.append(helper.make_node("Cast", [f"narrow{k}"], [f"wide{k}"], to=1))
+    model = make_model(nodes, {"x": x}, [node.output[0] for node in nodes], opset=24, dynamic=False)
+    check(model, ({"x": x}, ""), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int64])
+def test_integers_wrap_and_never_trap(dtype):
+    edges = np.array([np.iinfo(dtype).min, -7, -1, 0, 1, 2, 7, np.iinfo(dtype).max], dtype)
+    feed = {"a": np.repeat(edges, 8), "b": np.tile(edges, 8)}
+    nodes = [helper.make_node(op, ["a", "b"], [op]) for op in ("Add", "Mul", "Div", "Mod", "Max", "Less")]
+    nodes += [helper.make_node("Mod", ["a", "b"], ["Rem"], fmod=1), helper.make_node("Abs", ["a"], ["Abs"])]
+    check(make_model(nodes, feed, [node.output[0] for node in nodes], dynamic=False), (feed, ""))
+
+
+def test_an_index_out_of_range_is_an_error_that_the_session_survives():
+    session = on_device(parse("(float[n] x, int64[3] i) => (float[3] y) { y = Gather(x, i) }"))
+    for size, index in (5, 1 << 40), (5, -6):
+        with pytest.raises(symfuse.Error, match=f"'y'.*index {index} is out of range for a size of {size}"):
+            session.run(None, {"x": random(size), "i": np.array([0, index, 0])})
+    assert_same(session.run(None, {"x": random(5), "i": np.array([4, -5, 2])}), [random(5)[[4, 0, 2]]])
+
+
+def test_exhausted_memory_is_an_error_that_the_session_survives():
+    session = on_device(parse("(float[1] x, int64[1] shape) => (float[n] y) { y = Expand(x, shape) }"))
+    with pytest.raises(symfuse.Error) as caught:
+        session.run(None, {"x": random(1), "shape": np.array([1 << 38])})
+    assert caught.value.code == "OUT_OF_MEMORY"
+    assert_same(session.run(None, {"x": random(1), "shape": np.array([8])}), [random(1).repeat(8)])
+
+
+def test_a_fed_target_stays_on_the_host():
+    x, shape = random(12), np.array([3, 4])
+    session = check(RESHAPE, ({"x": x, "shape": shape}, ""))
+    assert (session.summary()["device"], session.summary()["host_to_device_bytes"]) == (DEVICE, x.nbytes)
+    (y,) = session.run(None, {"x": symfuse.DeviceArray(x, DEVICE), "shape": symfuse.DeviceArray(shape, DEVICE)})
+    assert_same(y.numpy(), np.maximum(x, 0).reshape(3, 4))
+    assert (session.summary()["host_to_device_bytes"], session.summary()["host_step_bytes"]) == (0, shape.nbytes)
+
+
+def test_library_steps_run_on_the_host_and_their_copies_are_counted(tmp_path):
+    model = parse(
+        """(float[n] x) => (float[3] y, float[n] z) {
+        r = Relu(x) top, where = TopK(r, k) y = Relu(top) z = Identity(r) }""",
+        {"k": np.array([3])},
+    )
+    summary = check(model, ({"x": random(40)}, "on the host")).summary()
+    assert (summary["host_to_device_bytes"], summary["host_step_bytes"]) == (40 * 4, 40 * 4 + 3 * 4)
+    assert any("top_k: on the host" in path.read_text() for path in tmp_path.glob("*placement.txt"))
+
+
+def test_a_feed_is_copied_once_across_cuts_and_branches():
+    model = parse("""(float[n] x, bool c) => (float[n] y, int64[1, m] where) {
+        r = Relu(x) where = NonZero(r)
+        y = If<then_branch=t() => (float[n] a) { a = Relu(x) },
+               else_branch=e() => (float[n] b) { b = Identity(x) }>(c) }""")
+    session = check(model, ({"x": random(40), "c": np.array(True)}, ""))
+    assert session.summary()["host_to_device_bytes"] == 40 * 4
+
+
+def test_device_tensors_pass_through_dlpack_without_a_copy():
+    class Foreign:
+        def __dlpack__(self, **arguments):
+            return first.__dlpack__(**arguments)
+
+        def __dlpack_device__(self):
+            return first.__dlpack_device__()
+
+    session, x = on_device(RELU), random(40)
+    (first,) = session.run(None, {"x": symfuse.DeviceArray(x, DEVICE)})
+    (second,) = session.run(None, {"x": Foreign()})
+    assert (second.device, second.shape, second.dtype) == (DEVICE, (40,), np.float32)
+    assert session.summary()["host_to_device_bytes"] == 0
+    assert_same(second.numpy(), np.maximum(x, 0))
+    with pytest.raises(symfuse.Error, match=f"input 'x'.*on the device '{DEVICE}'"):
+        open_session(RELU, provider=_providers.CPU).run(None, {"x": first})
+
+
+def test_streams_keep_their_order_and_do_not_disturb_each_other():
+    session = symfuse.Session(device=DEVICE)
+    session.add_graph(1, RELU.SerializeToString())
+    streams = [session.create_stream(), session.create_stream()]
+    feeds = [random(4 << (12 - k // 2), seed=k) for k in range(24)]
+    futures = [session.run_graph_with_stream_async(1, streams[k % 2], [x]) for k, x in enumerate(feeds)]
+    for k in reversed(range(len(feeds))):
+        assert_same(futures[k].result(), [np.maximum(feeds[k], 0)])
+        assert all(earlier.done() for earlier in futures[k % 2 : k : 2])
+
+
+def test_a_forked_child_is_told_that_it_cannot_use_the_device():
+    session = on_device(RELU)
+    session.run(None, {"x": random(4)})
+    if (child := os.fork()) == 0:
+        try:
+            session.run(None, {"x": random(4)})
+        except symfuse.Error as error:
+            os._exit(0 if "forked" in str(error) else 1)
+        finally:
+            os._exit(2)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.skipif(symfuse.get_device() == "GPU", reason="CUDA is available")
+def test_a_missing_driver_is_passed_over_with_its_reason():
+    with pytest.warns(UserWarning, match="using OpenCLExecutionProvider.*CUDAExecutionProvider.*NVIDIA's driver"):
+        session = symfuse.InferenceSession(RELU.SerializeToString(), providers=["CUDAExecutionProvider", PROVIDER])
+    assert session.get_providers() == [PROVIDER, _providers.CPU]
+    with pytest.raises(symfuse.Error, match="'cuda' is not available"):
+        symfuse.Session(device="cuda")
+
+
+def test_random_graphs(monkeypatch):
+    monkeypatch.setenv("SYMFUSE_TEST_PROVIDER", PROVIDER)
+    with contextlib.closing(Worker()) as worker:
+        for seed in range(2):
+            assert not (failure := check_seed(worker, seed)), str(failure)
