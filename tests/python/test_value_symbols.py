@@ -189,3 +189,9 @@ def test_an_overridden_initializer_lasts_one_run():
     x = random(12)
     session = check(model, {"x": x}, {"x": x, "target": ints(2, 6)}, {"x": x})
     assert counts(session) == (2, 1)
+
+
+def test_a_stale_declared_output_shape_does_not_bind():
+    session = open_session(parse("(float[n, 3] x) => (float[1, 3] y) { y = Neg(x) }"))
+    for count in 1, 4:
+        assert_same(session.run(None, {"x": random(count, 3)}), [-random(count, 3)])
