@@ -56,7 +56,7 @@ Preference through_views(const prim::Graph& graph, const Roles& roles, Id id, co
   return through_index(node, index, known[id]);
 }
 
-Preference follow_inputs(const prim::Graph& graph, const Node& node, const std::vector<Preference>& known) {
+Preference follow_inputs(const Node& node, const std::vector<Preference>& known) {
   const double count = loop::nominal_count(node.shape());
   if (const auto* gather = node.as<prim::Gather>(); gather != nullptr && !known[node.inputs[0]].is_row_major()) {
     return {through_index(node, gather->index, known[node.inputs[0]]).layout, count};
@@ -105,7 +105,7 @@ std::vector<Layout> choose_layouts(const prim::Graph& graph, const Roles& roles)
   for (Id id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     if (!node.is<prim::View, prim::Reshape>()) {
-      known[id] = follow_inputs(graph, node, known);
+      known[id] = follow_inputs(node, known);
     } else if (roles.role[id] == Role::Anchor || node.is<prim::View>() || !known[node.inputs[0]].is_row_major()) {
       // A contraction has a layout of its own, so its operands need none.
       const bool is_operand = all_of(consumers[id], [&](Id reader) { return graph[reader].is<prim::Contraction>(); });
