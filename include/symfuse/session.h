@@ -77,7 +77,7 @@ class SYMFUSE_API Stream {
 /// once, and in the child after a fork. Every failure is an `Error`, after which the session still works.
 class SYMFUSE_API Session {
  public:
-  /// The device is "cpu"; one that is not available is UNSUPPORTED.
+  /// The device is "cpu", "cuda" or "opencl"; one that is not available is UNSUPPORTED.
   explicit Session(const Options& options = {}, std::string_view device = "cpu");
   /// Waits for all runs and their callbacks.
   ~Session();
