@@ -228,7 +228,7 @@ class Script {
       return format("{}{}", "siv"[static_cast<int>(atom->symbol.kind)], atom -> symbol.id);
     const Expr whole(atom);
     if (const auto known = variables_.find(whole); known != variables_.end()) return known->second;
-    const std::string text = function_text(*atom, whole);
+    std::string text = function_text(*atom, whole);
     if (text.size() <= kLongestInline) return text;
     const std::string variable = format("e{}", variables_.size());
     assign(variable, text);
