@@ -24,10 +24,16 @@ def get_all_providers() -> list[str]:
 
 
 def get_available_providers() -> list[str]:
-    """The providers that work on this machine, best first. An OpenCL driver for the CPU has to be asked for by name."""
+    """The providers that work on this machine. An OpenCL driver for the CPU has to be asked for by name.
+
+    Libraries pass this list on unread, so the CPU comes first for as long as the others have not been run on a GPU.
+    """
     prepare_device("cuda")
     devices = _native.available_devices()
-    return [provider for provider, device in DEVICES.items() if device in devices[: devices.index("cpu") + 1]]
+    usable = devices[: devices.index("cpu") + 1]
+    return sorted(
+        (name for name, device in DEVICES.items() if device in usable), key=lambda name: DEVICES[name] != "cpu"
+    )
 
 
 def get_device() -> str:
