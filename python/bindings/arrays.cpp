@@ -17,7 +17,6 @@ namespace {
 
 static_assert(std::is_same_v<npy_intp, int64_t>);
 
-using DlpackArray = nb::ndarray<nb::ro>;
 using DlpackCode = nb::dlpack::dtype_code;
 constexpr int kInMlDtypes = -1;
 
@@ -145,8 +144,8 @@ Tensor borrow_from_device(DlpackArray array, std::string_view name, Lenders& len
 }
 
 Tensor borrow_dlpack(nb::handle value, std::string_view name, Lenders& lenders, bool from_devices = false) {
-  DlpackArray array;
-  if (!nb::try_cast(value, array)) {
+  DlpackArray array = import_dlpack(value);
+  if (!array.is_valid()) {
     fail(ErrorCode::InvalidArgument, "input '{}' is a {} that could not be read through DLPack", name,
          Py_TYPE(value.ptr())->tp_name);
   }

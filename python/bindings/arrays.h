@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "bindings.h"
+#include "dlpack.h"
 #include "symfuse/tensor.h"
 
 namespace symfuse::python {
@@ -21,8 +21,6 @@ Tensor borrow_tensor(nb::handle value, DType expected, std::string_view name, Le
 /// A list of tensors, each as above.
 Sequence borrow_sequence(nb::handle value, DType expected, std::string_view name, Lenders& lenders);
 
-constexpr int kDlpackCuda = 2;
-constexpr int kDlpackOpenCl = 4;
 nb::dlpack::dtype dlpack_type(DType dtype);
 
 nb::object to_device_array(const Tensor& tensor);

@@ -2,10 +2,13 @@
 #include <nanobind/ndarray.h>
 
 #include "arrays.h"
+#include "base/algorithm.h"
 #include "base/error.h"
 #include "codegen/gpu/dialect.h"
+#include "codegen/gpu/kernel_source.h"
 #include "jit/device.h"
-#include "runtime/gpu/drivers.h"
+#include "loop/verify.h"
+#include "runtime/gpu/nvrtc.h"
 
 namespace symfuse::python {
 namespace {
@@ -43,6 +46,14 @@ nb::object export_dlpack(const DeviceArray& self, nb::kwargs arguments) {
   return array.cast().attr("__dlpack__")(**arguments);
 }
 
+/// All the kernels that the largest card of this architecture would get.
+std::string compile_for(const loop::Graph& graph, int architecture) {
+  const schedule::gpu::Capabilities card{true, architecture >= 90 ? schedule::gpu::kMostClusterBlocks : 1};
+  std::vector<std::string> kernels;
+  for (const auto& source : codegen::gpu::sources_of(make_schedule(graph, card))) add_unique(kernels, source.text);
+  return gpu::compile_cuda(codegen::gpu::in_dialect(Placement::Cuda, join(kernels, "")), architecture);
+}
+
 }  // namespace
 
 nb::object to_device_array(const Tensor& tensor) { return nb::cast(DeviceArray{tensor}); }
@@ -67,9 +78,9 @@ void bind_devices(nb::module_& module) {
 
   module.def("check_device",
              [](const nb::str& device) { without_gil([name = from_str(device)] { jit::find_device(name); }); });
-  module.def("compile_cuda", [](const nb::str& kernels, int architecture) {
-    const std::string source = codegen::gpu::in_dialect(Placement::Cuda, from_str(kernels));
-    const std::string binary = without_gil([&] { return gpu::compile_cuda(source, architecture); });
+  module.def("compile_cuda", [](const loop::Graph& graph, int architecture) {
+    loop::verify(graph);
+    const std::string binary = without_gil([&] { return compile_for(graph, architecture); });
     return nb::bytes(binary.data(), binary.size());
   });
 }

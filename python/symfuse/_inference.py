@@ -193,8 +193,10 @@ class InferenceSession:
         self.__source = os.path.join(os.getcwd(), source) if source and isinstance(source, str) else source
 
     def __open(self, providers: dict[str, dict[str, str]]) -> None:
-        session = _native.Session(self._sess_options._core_options(), DEVICES[next(iter(providers))])
-        self._graph = _native.Graph(session, 0, self.__source, {})
+        provider, settings = next(iter(providers.items()))
+        session = _native.Session(self._sess_options._core_options(), DEVICES[provider])
+        options = {"allow_tf32": settings["use_tf32"]} if "use_tf32" in settings else {}
+        self._graph = _native.Graph(session, 0, self.__source, options)
         self._provider_options = providers
         info = self._graph.info()
         self.__inputs = [_node_arg(value) for value in info["inputs"]]

@@ -67,6 +67,7 @@ constexpr std::array kOptions = {
     Option{kHintValueOption, [](auto& s, auto text) { s.hint_values = parse_hints(text); }},
     Option{kCacheOption, [](auto& s, auto text) { s.compile.cache_directory = text; }},
     Option{kDumpOption, [](auto& s, auto text) { s.dump_directory = text; }},
+    Option{"allow_tf32", [](auto& s, auto text) { s.compile.allow_tf32 = parse_switch(text); }},
     Option{"instruction_set", [](auto& s, auto text) { s.compile.target = target_named(trimmed(text)); }},
     Option{"intra_op_num_threads", [](auto& s, auto text) { s.thread_count = parse_count(text, 0, 1024); }},
     Option{"guard_cache_size", [](auto& s, auto text) { s.most_variants = parse_count(text, 1, 4096); }},

@@ -25,7 +25,8 @@ struct FusionSettings {
 struct CompileSettings {
   FusionSettings fusion;
   Target target = host_target();
-  bool tune = false;            // autofuse_enable_pgo
+  bool tune = false;  // autofuse_enable_pgo
+  bool allow_tf32 = false;
   std::string cache_directory;  // empty for no disk cache
 };
 

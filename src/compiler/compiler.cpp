@@ -45,14 +45,14 @@ struct Compiler::State {
 
 Compiler::Compiler(CompileSettings settings, int thread_count, runtime::gpu::Device* device)
     : state_(std::make_unique<State>(std::move(settings), thread_count)) {
-  if (device != nullptr) state_->device_kernels.emplace(*device, codegen::DiskCache(state_->settings.cache_directory));
+  if (device == nullptr) return;
+  state_->device_kernels.emplace(*device, codegen::DiskCache(state_->settings.cache_directory), thread_count);
 }
 
 Compiler::~Compiler() = default;
 
-std::shared_ptr<runtime::Executable> Compiler::compile(prim::Graph graph, std::span<const int64_t> /*hints*/,
-                                                       const runtime::NestedGraphs& nested_graphs, const Dumper& dumper,
-                                                       const sym::SymbolNames& names) {
+std::shared_ptr<runtime::Executable> Compiler::compile(prim::Graph graph, const runtime::NestedGraphs& nested_graphs,
+                                                       const Dumper& dumper, const sym::SymbolNames& names) {
   dumper.write("primitives.txt", [&] { return prim::to_string(graph, names); });
   runtime::Program program =
       timed("fusion", [&] { return make_program(std::move(graph), state_->settings.fusion, nested_graphs); });

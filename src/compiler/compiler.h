@@ -28,10 +28,8 @@ class Compiler {
   Compiler(const Compiler&) = delete;
   Compiler& operator=(const Compiler&) = delete;
 
-  /// `hints` holds a typical value for each Size symbol. Hints change speed, never results.
-  std::shared_ptr<runtime::Executable> compile(prim::Graph graph, std::span<const int64_t> hints,
-                                               const runtime::NestedGraphs& nested_graphs, const Dumper& dumper = {},
-                                               const sym::SymbolNames& names = {});
+  std::shared_ptr<runtime::Executable> compile(prim::Graph graph, const runtime::NestedGraphs& nested_graphs,
+                                               const Dumper& dumper = {}, const sym::SymbolNames& names = {});
   KernelCounts kernel_counts() const;
 
  private:

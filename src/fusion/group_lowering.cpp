@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/overloaded.h"
 #include "fusion/layout.h"
+#include "loop/queries.h"
 #include "loop/rewrite.h"
 
 namespace symfuse::fusion {
@@ -275,7 +276,7 @@ class GroupLowering {
     }
     const auto stays_inside = [&](int k) {
       const Expr& index = position.index[k];
-      return loop::count_divisions(index) == 0 && !index.uses(SymbolKind::Indirect) &&
+      return loop::count_nonlinear_factors(index) == 0 && !index.uses(SymbolKind::Indirect) &&
              sym::provably_nonnegative(index) && sym::provably_less_equal(index + 1, node.shape()[k]);
     };
     const bool needs_conditions =

@@ -2,7 +2,7 @@
 
 #include "base/algorithm.h"
 #include "loop/nominal.h"
-#include "loop/rewrite.h"
+#include "loop/queries.h"
 
 namespace symfuse::fusion {
 namespace {
@@ -70,7 +70,7 @@ Merit assess(const LoweredGroup& group) {
     merit.work +=
         cost_of(node) * loop::nominal_volume(graph, varying[id]) * loop::nominal_volume(graph, node.reduced_axes());
     merit.loads += node.is<loop::Load>() && !varying[id].empty() ? 1 : 0;
-    loop::for_each_expr(node, [&](const sym::Expr& expr) { merit.divisions += loop::count_divisions(expr); });
+    loop::for_each_expr(node, [&](const sym::Expr& expr) { merit.divisions += loop::count_nonlinear_factors(expr); });
     merit.reduces = merit.reduces || node.is<loop::Reduce, loop::Contraction>();
     if (node.is<loop::Store>()) add_unique(store_shapes, varying[id]);
     if (!node.is<loop::Contraction>()) continue;

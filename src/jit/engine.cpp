@@ -58,12 +58,11 @@ compiler::Compiler& Engine::compiler() {
 std::shared_ptr<runtime::Executable> Engine::build(prim::Graph graph, const sym::ShapeEnv& env,
                                                    const runtime::NestedGraphs& nested_graphs, const Dumper& dumper) {
   if (setup_.reference) return make_reference_executable(std::move(graph), nested_graphs);
-  const auto hints = mapped(env.symbols(), [](const sym::SymbolInfo& symbol) { return symbol.hint; });
   // The executable may keep the names, and outlives the environment.
   const auto names = [symbols = std::make_shared<const std::vector<sym::SymbolInfo>>(env.symbols())](sym::Symbol s) {
     return s.kind == sym::SymbolKind::Size ? (*symbols)[s.id].name : sym::to_string(sym::Expr::index(s, 2));
   };
-  return compiler().compile(std::move(graph), hints, nested_graphs, dumper, names);
+  return compiler().compile(std::move(graph), nested_graphs, dumper, names);
 }
 
 int Engine::count_point(Role role) {

@@ -8,6 +8,7 @@
 
 #include "base/algorithm.h"
 #include "base/error.h"
+#include "loop/queries.h"
 
 namespace symfuse::loop {
 namespace {
@@ -39,7 +40,7 @@ bool split_one_axis(Graph& graph) {
   };
   std::optional<Split> split;
   for (const Expr& expr : index_exprs(graph)) {
-    if (split || count_divisions(expr) == 0) continue;
+    if (split || count_nonlinear_factors(expr) == 0) continue;
     sym::for_each_atom(expr, [&](const sym::Atom& atom) {
       if (split || (atom.kind != sym::AtomKind::FloorDiv && atom.kind != sym::AtomKind::Mod)) return;
       const Expr& divisor = atom.operands[1];
@@ -193,13 +194,6 @@ std::pair<AxisId, AxisId> tile_axis(Graph& graph, AxisId axis, const Expr& tile_
   return {outer, inner};
 }
 
-Expr capacity_of(const Axis& axis) {
-  if (!axis.size.uses(SymbolKind::Axis)) return axis.size;
-  const sym::Atom* length = axis.size.as_atom();
-  ensure(length != nullptr && length->kind == sym::AtomKind::Min, "only the inside of a tile varies in size");
-  return length->operands[length->operands[0].uses(SymbolKind::Axis) ? 1 : 0];
-}
-
 Graph deduplicate(const Graph& graph) {
   std::vector<bool> live(graph.size());
   for (NodeId id = graph.size(); id-- > 0;) {
@@ -233,17 +227,6 @@ Graph deduplicate(const Graph& graph) {
   }
   copier.finish();
   return result;
-}
-
-ScalarOp combiner_of(Reduction kind) {
-  switch (kind) {
-    case Reduction::Product: return ScalarOp::Mul;
-    case Reduction::Min: return ScalarOp::Min;
-    case Reduction::Max: return ScalarOp::Max;
-    case Reduction::All: return ScalarOp::And;
-    case Reduction::Any: return ScalarOp::Or;
-    default: return ScalarOp::Add;
-  }
 }
 
 Graph unroll_short_reductions(const Graph& graph) {
@@ -342,20 +325,6 @@ std::vector<int> drop_unused_variables(Graph& graph) {
   return used;
 }
 
-std::vector<NodeId> cone_of(const Graph& graph, NodeId root, const std::function<bool(NodeId)>& stops_at) {
-  std::vector<bool> seen(root + 1);
-  std::vector<NodeId> cone{root};
-  for (size_t next = 0; next < cone.size(); ++next) {
-    if (next > 0 && stops_at && stops_at(cone[next])) continue;
-    for (const Edge input : graph[cone[next]].inputs) {
-      if (!seen[input.node]) cone.push_back(input.node);
-      seen[input.node] = true;
-    }
-  }
-  std::sort(cone.begin(), cone.end());
-  return cone;
-}
-
 Edge instantiate(const Graph& source, Edge value, const Instance& at, Graph& target) {
   Copier copier(source, target);
   for (const NodeId id : cone_of(source, value.node)) {
@@ -375,45 +344,6 @@ Edge instantiate(const Graph& source, Edge value, const Instance& at, Graph& tar
     copier.replace(id, target.add(std::move(node)));
   }
   return copier[value];
-}
-
-std::vector<bool> find_constant_nodes(const Graph& graph) {
-  std::vector<bool> constant(graph.size());
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    const Node& node = graph[id];
-    bool holds = all_of(node.inputs, [&](Edge input) { return constant[input.node]; });
-    if (node.is<Data>()) holds = node.as<Data>()->constant;
-    if (node.is<Workspace>()) holds = node.as<Workspace>()->scope == Scope::Constant;
-    for_each_expr(node, [&](const Expr& expr) { holds = holds && !expr.uses(SymbolKind::Size); });
-    constant[id] =
-        holds && all_of(node.reduced_axes(), [&](AxisId axis) { return graph.axis(axis).size.is_constant(); });
-  }
-  return constant;
-}
-
-std::vector<AxisId> common_axes(const Graph& graph, const std::vector<std::vector<AxisId>>& varying) {
-  std::optional<std::vector<AxisId>> common;
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    if (!graph[id].is<Store, Reduce, Contraction>()) continue;
-    common = filtered(common.value_or(varying[id]), [&](AxisId axis) { return contains(varying[id], axis); });
-  }
-  return common.value_or(std::vector<AxisId>());
-}
-
-std::vector<AxisId> own_axes(const Node& contraction, int operand, const std::vector<std::vector<AxisId>>& varying) {
-  return filtered(varying[contraction.inputs[operand].node], [&](AxisId axis) {
-    return !contains(varying[contraction.inputs[1 - operand].node], axis) &&
-           !contains(contraction.reduced_axes(), axis);
-  });
-}
-
-int count_divisions(const Expr& expr) {
-  int count = 0;
-  for (const sym::Term& term : expr.terms()) {
-    for (const sym::AtomPtr& factor : term.factors)
-      count += factor->kind != sym::AtomKind::Symbol && factor->uses_index() ? 1 : 0;
-  }
-  return count;
 }
 
 }  // namespace symfuse::loop

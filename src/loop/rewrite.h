@@ -12,14 +12,9 @@ void substitute_axis(Graph& graph, AxisId axis, const Expr& value, const std::ve
 
 /// Splits an axis into tiles of a size that need not divide it. Returns the Outer and the Inner axis.
 std::pair<AxisId, AxisId> tile_axis(Graph& graph, AxisId axis, const Expr& tile_size);
-/// The size of the axis; for the inside of a tile, that of a whole tile.
-Expr capacity_of(const Axis& axis);
 
 /// Shares equal nodes, and drops those that no Store needs.
 Graph deduplicate(const Graph& graph);
-
-/// The function that a reduction with one output folds with.
-ScalarOp combiner_of(Reduction kind);
 
 /// Writes out reductions of a few elements, so that they fuse as elementwise functions do.
 Graph unroll_short_reductions(const Graph& graph);
@@ -38,10 +33,6 @@ std::vector<int> drop_unused_variables(Graph& graph);
 /// Applies a function to every expression of the nodes and the axes.
 void transform_exprs(Graph& graph, const std::function<Expr(const Expr&)>& function);
 
-/// The nodes that `root` is computed from, itself included, ascending. The walk does not enter the inputs of a node
-/// for which `stops_at` holds, unless it is the root.
-std::vector<NodeId> cone_of(const Graph& graph, NodeId root, const std::function<bool(NodeId)>& stops_at = {});
-
 /// Values for some axes, and conditions that say where a load may be made with them.
 struct Instance {
   std::vector<std::pair<AxisId, Expr>> axes;
@@ -50,17 +41,5 @@ struct Instance {
 
 /// Copies a value, and all that it is computed from, into `target` at other positions.
 Edge instantiate(const Graph& source, Edge value, const Instance& at, Graph& target);
-
-/// Whether the node reads nothing but constant arrays, in a way that no size variable affects.
-std::vector<bool> find_constant_nodes(const Graph& graph);
-
-/// The axes that every Store and reduction varies along, so that one loop over them can enclose the whole graph.
-std::vector<AxisId> common_axes(const Graph& graph, const std::vector<std::vector<AxisId>>& varying);
-
-/// The axes that only this operand of a contraction has: the rows or the columns of its result.
-std::vector<AxisId> own_axes(const Node& contraction, int operand, const std::vector<std::vector<AxisId>>& varying);
-
-/// How many of the expression's factors are not linear in its indices.
-int count_divisions(const Expr& expr);
 
 }  // namespace symfuse::loop

@@ -14,9 +14,9 @@ using loop::Edge;
 using loop::Graph;
 using loop::Node;
 
-Group extract_group(Graph part, WorkspaceList& workspaces, WorkspaceList& constants) {
-  Group group;
-  for (Node& node : part.nodes) {
+Part extract_part(Graph graph, WorkspaceList& workspaces, WorkspaceList& constants) {
+  Part part;
+  for (Node& node : graph.nodes) {
     if (!node.is_array()) continue;
     ArrayRef array;
     if (const auto* workspace = node.as<loop::Workspace>()) {
@@ -33,14 +33,14 @@ Group extract_group(Graph part, WorkspaceList& workspaces, WorkspaceList& consta
       array = {ArrayRef::Kind::Output, node.as<loop::Output>()->index};
     }
     if (node.inputs.empty()) {
-      node.operation = loop::Data{add_unique(group.inputs, array), array.kind == ArrayRef::Kind::Constant};
+      node.operation = loop::Data{add_unique(part.inputs, array), array.kind == ArrayRef::Kind::Constant};
     } else {
-      node.operation = loop::Output{add_unique(group.outputs, array)};
+      node.operation = loop::Output{add_unique(part.outputs, array)};
     }
   }
-  group.hint = loop::deduplicate(part);
-  group.sizes = loop::drop_unused_variables(group.hint);
-  return group;
+  part.hint = loop::deduplicate(graph);
+  part.sizes = loop::drop_unused_variables(part.hint);
+  return part;
 }
 
 std::vector<AxisId> long_reduced_axes(const Graph& graph) {

@@ -12,8 +12,8 @@ struct WorkspaceList {
   std::vector<Expr> bytes;
 };
 
-/// Gives one part of a partition arrays, axes and size variables of its own. Fills only the first half of the group.
-Group extract_group(loop::Graph part, WorkspaceList& workspaces, WorkspaceList& constants);
+/// Gives one graph of a partition arrays, axes and size variables of its own.
+Part extract_part(loop::Graph graph, WorkspaceList& workspaces, WorkspaceList& constants);
 
 /// The reduced axes that can be long enough to be worth dividing, one for each reduction that has any.
 std::vector<AxisId> long_reduced_axes(const loop::Graph& graph);

@@ -6,7 +6,7 @@
 
 #include "base/algorithm.h"
 #include "base/error.h"
-#include "loop/rewrite.h"
+#include "loop/queries.h"
 #include "schedule/workspace.h"
 
 namespace symfuse::schedule {

@@ -5,6 +5,7 @@
 
 #include "base/algorithm.h"
 #include "loop/nominal.h"
+#include "loop/queries.h"
 #include "loop/rewrite.h"
 #include "schedule/grid.h"
 #include "schedule/groups.h"
@@ -110,7 +111,7 @@ class Scheduler {
     // Packing has no parallel axis in common with the product, and each packed array is kept by itself.
     for (const Graph& part : partition(graph)) {
       const bool packs = writes_packed_weights(part);
-      Group group = extract_group(packs ? loop::simplify_loops(part) : part, workspaces, constants_);
+      Group group{extract_part(packs ? loop::simplify_loops(part) : part, workspaces, constants_)};
       group.style = style;
       plan_grid(group, target_);
       plan_stages(group, target_);

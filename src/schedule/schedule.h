@@ -105,13 +105,16 @@ struct GroupStyle {
   bool keep_rows = true;  // store an expensive value for later stages rather than compute it again
 };
 
-struct Group {
-  /// With arrays and size variables of its own: Data k is inputs[k], Output k is outputs[k], and size variable k is
-  /// sizes[k] of the case. Here a constant Data is packed weights.
+/// What one group computes, with arrays and size variables of its own: Data k is inputs[k], Output k is outputs[k], and
+/// size variable k is sizes[k] of the case. Here a constant Data is packed weights.
+struct Part {
   loop::Graph hint;
   std::vector<ArrayRef> inputs;
   std::vector<ArrayRef> outputs;
   std::vector<int> sizes;
+};
+
+struct Group : Part {
   GroupStyle style;
 
   /// The size variables of the hint graph, then the tile sizes. Its workspaces are scratch.

@@ -7,7 +7,7 @@
 #include "base/algorithm.h"
 #include "base/memory.h"
 #include "loop/nominal.h"
-#include "loop/rewrite.h"
+#include "loop/queries.h"
 #include "schedule/tile_plan.h"
 
 namespace symfuse::schedule {

@@ -6,8 +6,8 @@
 
 #include "base/algorithm.h"
 #include "loop/nominal.h"
-#include "loop/rewrite.h"
-#include "schedule/products.h"
+#include "loop/queries.h"
+#include "schedule/strides.h"
 #include "schedule/workspace.h"
 
 namespace symfuse::schedule {
@@ -22,29 +22,6 @@ constexpr double kHorizontalCycles = 10;
 constexpr double kLoopCycles = 3;
 constexpr double kWorthHoisting = 8;
 constexpr double kShortestTransposed = 6;
-
-std::optional<Expr> stride_along(const Expr& offset, AxisId axis) {
-  return sym::coefficient_of(offset, {sym::SymbolKind::Axis, axis});
-}
-
-std::vector<AxisId> without(const std::vector<AxisId>& axes, const std::vector<AxisId>& removed) {
-  return filtered(axes, [&](AxisId axis) { return !contains(removed, axis); });
-}
-
-std::vector<AxisId> joined(std::vector<AxisId> first, const std::vector<AxisId>& second) {
-  append(first, second);
-  return first;
-}
-
-Expr whole_size(const loop::Graph& graph, AxisId axis) {
-  const loop::Axis& loop = graph.axis(axis);
-  return loop.kind == loop::Axis::Kind::Inner ? graph.axis(loop.from.front()).size : loop.size;
-}
-
-/// Inside a panel of packed weights, a load is dense although its offset divides the column.
-bool is_packed(const loop::Graph& graph, const Node& node) {
-  return node.is<loop::Load>() && graph[node.inputs[0]].as<loop::Data>()->constant;
-}
 
 }  // namespace
 
@@ -93,130 +70,6 @@ void TilePlan::prefer_tile(AxisId inner, int64_t size, int64_t granule) {
   }
 }
 
-// Matrix products
-
-TilePlan::ProductAxes TilePlan::classify(const Node& product, NodeId id) const {
-  const auto loops = loops_of(id);
-  const auto role_of = [&](AxisId axis) -> std::optional<GridAxis::Role> {
-    for (const GridAxis& outer : group_.grid) {
-      if (outer.inner == axis) return outer.role;
-    }
-    return std::nullopt;
-  };
-  ProductAxes axes{.column = column_axis(product, varying_, loops)};
-  axes.rows = loop::in_order(loop::own_axes(product, 0, varying_), loops);
-  std::stable_partition(axes.rows.begin(), axes.rows.end(), [&](AxisId axis) { return role_of(axis).has_value(); });
-  // Only axes that are tiled as rows make one run together.
-  if (any_of(axes.rows, [&](AxisId axis) { return role_of(axis) == GridAxis::Role::Column; }))
-    axes.rows = {axes.rows.back()};
-  axes.batch = without(loops, joined(axes.rows, {axes.column}));
-  return axes;
-}
-
-/// The stride of the last axis, if the offset walks all these axes as if they were one.
-std::optional<Expr> TilePlan::run_stride(const Expr& offset, const std::vector<AxisId>& axes) const {
-  std::optional<Expr> first;
-  Expr expected;
-  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
-    const auto stride = stride_along(offset, *axis);
-    if (!stride || stride->uses(sym::SymbolKind::Axis) || (first && *stride != expected)) return std::nullopt;
-    if (!first) first = stride;
-    expected = *stride * whole_size(graph_, *axis);
-  }
-  return first.value_or(0);
-}
-
-bool TilePlan::readable_in_place(const Node& product, const ProductAxes& axes, int operand) const {
-  const Node& node = graph_[product.inputs[operand]];
-  const auto* load = node.as<loop::Load>();
-  if (load == nullptr || !load->conditions.empty() || node.inputs.size() > 1) return false;
-  const auto depth_stride = run_stride(load->offset, product.reduced_axes());
-  if (!depth_stride) return false;
-  if (operand == 0) return run_stride(load->offset, axes.rows).has_value();
-  if (is_packed(graph_, node)) return true;
-  // The microkernels read whole vectors, and long rows would share a few cache sets.
-  constexpr int64_t kMostColumns = 128;
-  const int64_t columns = whole_size(graph_, axes.column).constant().value_or(-1);
-  return stride_along(load->offset, axes.column) == Expr(1) && columns % target_.float_lanes() == 0 &&
-         columns <= kMostColumns;
-}
-
-void TilePlan::copy_operands() {
-  loop::Graph result = loop::empty_like(graph_);
-  loop::Copier copier(graph_, result);
-  // By the operand, its side, and what decides the layout: the axes, and how many of them are the depth.
-  std::map<std::tuple<loop::Edge, int, std::vector<AxisId>, size_t>, loop::Edge> copies;
-  for (NodeId id = 0; id < graph_.size(); ++id) {
-    Node node = copier.relinked(id);
-    for (int operand = 0; node.is<loop::Contraction>() && operand < 2; ++operand) {
-      const ProductAxes axes = classify(graph_[id], id);
-      if (readable_in_place(graph_[id], axes, operand)) continue;
-      const auto walked =
-          operand == 0 ? joined(axes.rows, node.reduced_axes()) : joined(node.reduced_axes(), {axes.column});
-      const auto [copy, is_new] =
-          copies.try_emplace({node.inputs[operand], operand, walked, node.reduced_axes().size()});
-      if (is_new) copy->second = result.add(loop::Broadcast{walked}, node.dtype, {node.inputs[operand]});
-      node.inputs[operand] = copy->second;
-    }
-    copier.replace(id, result.add(std::move(node)));
-  }
-  copier.finish();
-  graph_ = std::move(result);
-  varying_ = loop::varying_axes(graph_);
-}
-
-void TilePlan::plan_product(NodeId id) {
-  const Node& product = graph_[id];
-  const ProductAxes axes = classify(product, id);
-  const auto& depth = product.reduced_axes();
-  for (const int operand : {0, 1}) {
-    const NodeId source = product.inputs[operand].node;
-    const auto* copy = graph_[source].as<loop::Broadcast>();
-    if (copy == nullptr || scratch_.contains(source)) continue;
-    // The first operand may lie either way, so a window over planes of pixels is copied along the pixels.
-    const bool by_columns =
-        operand == 0 && !axes.rows.empty() && choose_vector_axis(source, loops_of(source)) == axes.rows.back();
-    const auto& run = operand == 1 ? std::vector{axes.column} : by_columns ? axes.rows : depth;
-    const auto walked = joined(without(copy->axes, run), run);
-    scratch_[source] = lay_out(joined(without(loops_of(source), walked), walked), run.size() == 1 ? run[0] : kNoAxis);
-    plan_loops(source);
-  }
-  const auto operand_offset = [&](int operand) {
-    const auto* load = graph_[product.inputs[operand]].as<loop::Load>();
-    return load != nullptr ? load->offset : scratch_.at(product.inputs[operand].node).offset;
-  };
-  const auto in_place = filtered(std::vector{product.inputs[0].node, product.inputs[1].node},
-                                 [&](NodeId operand) { return graph_[operand].is<loop::Load>(); });
-  const auto last_stride = [](const Expr& offset, const std::vector<AxisId>& run) {
-    return run.empty() ? Expr(0) : stride_along(offset, run.back()).value_or(0);
-  };
-  const auto count = [&](const std::vector<AxisId>& run) {
-    return sym::product(mapped(run, [&](AxisId axis) { return graph_.axis(axis).size; }));
-  };
-  const ScratchLayout& result = scratch_[id] =
-      lay_out(joined(joined(axes.batch, axes.rows), {axes.column}), axes.column);
-  const int64_t block = register_block(target_).columns;
-  const bool packed = is_packed(graph_, graph_[product.inputs[1]]);
-  const MatmulShape shape{.rows = count(axes.rows),
-                          .columns = graph_.axis(axes.column).size,
-                          .depth = count(depth),
-                          .a_row_stride = last_stride(operand_offset(0), axes.rows),
-                          .a_depth_stride = last_stride(operand_offset(0), depth),
-                          .b_depth_stride = last_stride(operand_offset(1), depth),
-                          .b_panel_stride = packed ? count(depth) * block : Expr(block),
-                          .c_row_stride = last_stride(result.offset, axes.rows)};
-  sinks_.push_back({id,
-                    {.kind = Stage::Kind::Matmul,
-                     .loops = axes.batch,
-                     .inner_axes = joined(joined(axes.rows, depth), {axes.column}),
-                     .vector_axis = axes.column,
-                     .matmul = shape,
-                     .cycles_per_vector = target_.vector_bytes >= 64 ? 1.0 : 0.5},
-                    in_place});
-}
-
-// Loops
-
 /// Where a stage for `sink` finds the node in memory, or puts it if it is the sink itself.
 std::optional<Expr> TilePlan::offset_of(NodeId node, NodeId sink) const {
   if (const auto kept = scratch_.find(node); kept != scratch_.end()) return kept->second.offset;
@@ -229,7 +82,7 @@ bool TilePlan::is_dense(NodeId node, NodeId sink, AxisId axis) const {
   const auto offset = offset_of(node, sink);
   if (!offset) return true;
   const bool in_scratch = scratch_.contains(node);
-  if (!in_scratch && is_packed(graph_, graph_[node]) && loop::count_divisions(*offset) > 0)
+  if (!in_scratch && is_packed(graph_, graph_[node]) && loop::count_nonlinear_factors(*offset) > 0)
     return !stride_along(*offset, axis);
   const auto indirect = [&](loop::Edge index) { return contains(varying_[index.node], axis); };
   if (!in_scratch && graph_[node].is<loop::Load>() && any_of(graph_[node].inputs, indirect)) return false;

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "base/algorithm.h"
-#include "loop/rewrite.h"
+#include "loop/queries.h"
 #include "schedule/cost_model.h"
 
 namespace symfuse::schedule {

@@ -6,6 +6,7 @@
 
 #include "base/algorithm.h"
 #include "loop/nominal.h"
+#include "loop/queries.h"
 #include "loop/rewrite.h"
 #include "schedule/workspace.h"
 

@@ -4,7 +4,7 @@
 
 #include "base/algorithm.h"
 #include "loop/nominal.h"
-#include "loop/rewrite.h"
+#include "loop/queries.h"
 
 namespace symfuse::schedule {
 

@@ -91,8 +91,9 @@ void AddedGraph::compile(std::span<const Datum> inputs) {
   const std::shared_lock lock(memory_mutex_);
   runtime::RunContext compiling = context();
   std::optional<runtime::gpu::Run> run;
-  if (device_ != nullptr) compiling.device = &run.emplace(*device_, inputs);
+  if (device_ != nullptr) compiling.device = &run.emplace(*device_, inputs, engine_.settings().compile.allow_tf32);
   engine_.main().compile_all(inputs, compiling);
+  if (run) run->wait();
 }
 
 void AddedGraph::load() {
@@ -111,22 +112,35 @@ Outputs AddedGraph::run(std::span<const Datum> inputs, const RunOptions& options
   if (!engine_.settings().autofuse) lock.lock();
   runtime::Profile profile;
   const runtime::RunContext running = context(options.profile != nullptr ? &profile : nullptr);
-  Outputs outputs =
-      device_ == nullptr ? fetch(inputs, options.outputs, running) : fetch_on_device(inputs, options.outputs, running);
+  Outputs outputs = device_ == nullptr ? fetch(inputs, options.outputs, running)
+                                       : start_on_device(inputs, options.outputs, running)();
   if (options.profile != nullptr) *options.profile = mapped(profile.events, public_form);
   for (Datum& output : outputs) unshare(output);
   return outputs;
 }
 
-Outputs AddedGraph::fetch_on_device(std::span<const Datum> inputs, const std::vector<std::string>& names,
-                                    runtime::RunContext context) {
-  runtime::gpu::Run run(*device_, inputs);
-  context.device = &run;
+std::function<Outputs()> AddedGraph::start(std::span<const Datum> inputs) {
+  jit::check_feeds(engine_.model(), engine_.main().part(), inputs, true, device_);
+  return [finish = start_on_device(inputs, {}, context())] {
+    Outputs outputs = finish();
+    for (Datum& output : outputs) unshare(output);
+    return outputs;
+  };
+}
+
+std::function<Outputs()> AddedGraph::start_on_device(std::span<const Datum> inputs,
+                                                     const std::vector<std::string>& names,
+                                                     runtime::RunContext context) {
+  auto run = std::make_shared<runtime::gpu::Run>(*device_, inputs, engine_.settings().compile.allow_tf32);
+  context.device = run.get();
   Outputs outputs = fetch(inputs, names, context);
-  run.deliver(outputs, context);
-  host_to_device_bytes_ = run.feed_bytes();
-  host_step_bytes_ = run.host_step_bytes();
-  return outputs;
+  run->flush();
+  return [this, run = std::move(run), outputs = std::move(outputs), context]() mutable {
+    run->deliver(outputs, context);
+    host_to_device_bytes_ = run->feed_bytes();
+    host_step_bytes_ = run->host_step_bytes();
+    return std::move(outputs);
+  };
 }
 
 Summary AddedGraph::summary() const {

@@ -26,6 +26,10 @@ class AddedGraph {
   void compile(std::span<const Datum> inputs);
   void load();
   Outputs run(std::span<const Datum> inputs, const RunOptions& options);
+  /// On a device, gives it the work of a run. The function waits for that and gives the outputs; the inputs must last
+  /// until then.
+  std::function<Outputs()> start(std::span<const Datum> inputs);
+  bool has_device() const { return device_ != nullptr; }
   Outputs run_reference(std::span<const Datum> inputs);
 
   Summary summary() const;
@@ -40,8 +44,8 @@ class AddedGraph {
 
  private:
   runtime::RunContext context(runtime::Profile* profile = nullptr) const { return {*threads_, buffers_, profile}; }
-  Outputs fetch_on_device(std::span<const Datum> inputs, const std::vector<std::string>& names,
-                          runtime::RunContext context);
+  std::function<Outputs()> start_on_device(std::span<const Datum> inputs, const std::vector<std::string>& names,
+                                           runtime::RunContext context);
   Outputs fetch(std::span<const Datum> inputs, const std::vector<std::string>& names,
                 const runtime::RunContext& context);
   graph::ValueId value_named(const std::string& name);

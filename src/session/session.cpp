@@ -1,17 +1,14 @@
 #include "symfuse/session.h"
 
 #include <algorithm>
-#include <new>
 #include <utility>
 
 #include "base/algorithm.h"
-#include "base/log.h"
 #include "graph/onnx_reader.h"
 #include "jit/device.h"
 #include "jit/report.h"
-#include "session/added_graph.h"
-#include "session/fork_gate.h"
-#include "session/task_queue.h"
+#include "session/async_runs.h"
+#include "session/guarded.h"
 
 namespace symfuse {
 namespace {
@@ -19,49 +16,7 @@ namespace {
 /// Asynchronous runs that may be under way at once. One of them has the thread pool; the others run on one thread each.
 constexpr int kMostAsyncRuns = 4;
 
-/// Every call enters through here: no fork splits it, and all that it throws is an Error.
-template <typename Body>
-decltype(auto) guarded(const Body& body) {
-  const ForkGuard guard;
-  try {
-    return body();
-  } catch (const Error&) {
-    throw;
-  } catch (const std::bad_alloc&) {
-    fail(ErrorCode::OutOfMemory, "out of memory");
-  } catch (const std::length_error& error) {
-    fail(ErrorCode::OutOfMemory, "a size is too large: {}", error.what());
-  } catch (const std::exception& error) {
-    fail(ErrorCode::Internal, "internal error, please report it: {}", error.what());
-  }
-}
-
-void deliver(AddedGraph& graph, const Inputs& inputs, const RunOptions& options, const RunCallback& callback) {
-  Outputs outputs;
-  std::exception_ptr error;
-  try {
-    outputs = guarded([&] { return graph.run(inputs.values(), options); });
-  } catch (const Error&) {
-    error = std::current_exception();
-  }
-  try {
-    try {
-      callback(std::move(outputs), std::move(error));
-    } catch (const std::exception& thrown) {
-      warn("the callback of an asynchronous run threw: {}", thrown.what());
-    }
-  } catch (...) {
-    // Nobody is left to tell. But the unwinding of a thread that exits is no C++ exception, and has to go on.
-    if (!std::current_exception()) throw;
-  }
-}
-
 }  // namespace
-
-struct Stream::State {
-  explicit State(const void* session) : queue(1, session) {}
-  TaskQueue queue;
-};
 
 struct Session::State {
   struct Entry {
@@ -114,16 +69,15 @@ struct Session::State {
     });
   }
 
-  /// An unset mode neither reads nor fixes the graph's.
-  void enqueue(TaskQueue& queue, uint32_t graph_id, RunGraphMode mode, Inputs inputs, RunCallback callback,
+  /// On the stream, if there is one. An unset mode neither reads nor fixes the graph's.
+  void enqueue(Stream::State* stream, uint32_t graph_id, RunGraphMode mode, Inputs inputs, RunCallback callback,
                RunOptions run_options) {
     if (!callback) fail(ErrorCode::InvalidArgument, "an asynchronous run needs a callback");
     with_graph(graph_id, [&](const std::shared_ptr<AddedGraph>& graph) {
       if (mode != RunGraphMode::Unset) graph->claim_mode(mode);
       ++runs_added;
-      queue.push(graph.get(),
-                 [graph, inputs = std::move(inputs), callback = std::move(callback),
-                  run_options = std::move(run_options)] { deliver(*graph, inputs, run_options, callback); });
+      AsyncRun run{graph, std::move(inputs), std::move(callback), std::move(run_options)};
+      stream != nullptr ? stream->push(std::move(run)) : async_runs.push(graph.get(), std::move(run));
     });
   }
 
@@ -137,7 +91,7 @@ struct Session::State {
   void wait(const AddedGraph* graph) {
     if (TaskQueue::in_task_of(this)) return;
     async_runs.wait(graph);
-    for (const auto& stream : all_streams()) stream->queue.wait(graph);
+    for (const auto& stream : all_streams()) stream->wait(graph);
   }
 
   Options options;
@@ -156,8 +110,8 @@ Inputs::Inputs(const std::vector<TensorView>& views)
     : values_(mapped(views, [](const TensorView& view) { return Datum(Tensor::borrow(view)); })) {}
 
 void Stream::synchronize() const {
-  if (state_->queue.runs_this_thread()) fail(ErrorCode::InvalidArgument, "a callback cannot wait for its own stream");
-  state_->queue.wait();
+  if (state_->runs_this_thread()) fail(ErrorCode::InvalidArgument, "a callback cannot wait for its own stream");
+  state_->wait();
 }
 
 Session::Session(const Options& options, std::string_view device) : state_(std::make_unique<State>()) {
@@ -216,7 +170,7 @@ Outputs Session::run_graph(uint32_t graph_id, const Inputs& inputs) {
 }
 
 void Session::run_graph_async(uint32_t graph_id, Inputs inputs, RunCallback callback) {
-  state_->enqueue(state_->async_runs, graph_id, RunGraphMode::Async, std::move(inputs), std::move(callback), {});
+  state_->enqueue(nullptr, graph_id, RunGraphMode::Async, std::move(inputs), std::move(callback), {});
 }
 
 void Session::run_graph_with_stream_async(uint32_t graph_id, const Stream& stream, Inputs inputs,
@@ -224,13 +178,13 @@ void Session::run_graph_with_stream_async(uint32_t graph_id, const Stream& strea
   if (!contains(state_->all_streams(), stream.state_)) {
     fail(ErrorCode::InvalidArgument, "the stream belongs to another session");
   }
-  state_->enqueue(stream.state_->queue, graph_id, RunGraphMode::Stream, std::move(inputs), std::move(callback), {});
+  state_->enqueue(stream.state_.get(), graph_id, RunGraphMode::Stream, std::move(inputs), std::move(callback), {});
 }
 
 Stream Session::create_stream() {
   return guarded([&] {
     const std::lock_guard lock(state_->mutex);
-    std::erase_if(state_->streams, [](const auto& old) { return old.use_count() == 1 && old->queue.is_idle(); });
+    std::erase_if(state_->streams, [](const auto& old) { return old.use_count() == 1 && old->is_idle(); });
     return Stream(state_->streams.emplace_back(std::make_shared<Stream::State>(state_.get())));
   });
 }
@@ -249,8 +203,7 @@ Outputs Session::run(uint32_t graph_id, std::span<const Datum> inputs, const Run
 }
 
 void Session::run_async(uint32_t graph_id, Inputs inputs, RunCallback callback, RunOptions options) {
-  state_->enqueue(state_->async_runs, graph_id, RunGraphMode::Unset, std::move(inputs), std::move(callback),
-                  std::move(options));
+  state_->enqueue(nullptr, graph_id, RunGraphMode::Unset, std::move(inputs), std::move(callback), std::move(options));
 }
 
 void Session::set_graph_const_memory_base(uint32_t graph_id, std::span<std::byte> buffer) {

@@ -20,6 +20,9 @@ from symfuse import _native, _providers
 
 PROVIDER = os.environ.get("SYMFUSE_TEST_PROVIDER", "OpenCLExecutionProvider")
 DEVICE = _providers.DEVICES[PROVIDER]
+CUDA = DEVICE == "cuda"
+PRODUCT = "library" if CUDA else "product"
+cuda_only = pytest.mark.skipif(not CUDA, reason="needs CUDA")
 RELU = parse("(float[n] x) => (float[n] y) { y = Relu(x) }")
 RESHAPE = parse("(float[n] x, int64[2] shape) => (float[a, b] y) { r = Reshape(x, shape) y = Relu(r) }")
 
@@ -28,11 +31,11 @@ RESHAPE = parse("(float[n] x, int64[2] shape) => (float[a, b] y) { r = Reshape(x
 def nvrtc_compiles_every_kernel(tmp_path, monkeypatch):
     monkeypatch.setenv("SYMFUSE_DUMP_DIR", os.fspath(tmp_path))
     yield
-    kernels = {text for path in tmp_path.glob("*.c") for text in path.read_text().split("KERNEL")[1:]}
     _providers.load_nvrtc()
-    for architecture in (80, 90) if kernels else ():
-        binary = _native.compile_cuda("".join("KERNEL" + text for text in sorted(kernels)), architecture)
-        assert binary.startswith(b"\x7fELF")
+    for script in {path.read_text() for path in tmp_path.glob("*kernel_*.py")}:
+        exec(script, dumped := {})
+        for architecture in 80, 90:
+            assert _native.compile_cuda(dumped["graph"]._native, architecture).startswith(b"\x7fELF")
 
 
 def on_device(model):
@@ -54,26 +57,92 @@ def test_pointwise_kernels_and_transposes():
     check(model, *(({"x": random(a, b), "z": random(b, a)}, form) for (a, b), form in sizes.items()))
 
 
-def test_rows_by_lane_by_warp_by_block_and_in_two_phases():
+def test_vectors_take_only_what_is_aligned_and_whole():
+    model = parse(
+        """(float[a, 32] x) => (float[a, 16] y) {
+        p = Slice(x, i0, i8, one) q = Slice(x, i3, i11, one) r = Slice(x, i0, i3, one) s = Slice(x, i11, i24, one)
+        even = Concat<axis=1>(q, p) uneven = Concat<axis=1>(r, s) y = Sub(even, uneven) }""",
+        {"one": np.array([1])} | {f"i{k}": np.array([k]) for k in (0, 3, 8, 11, 24)},
+    )
+    check(model, ({"x": random(77, 32)}, "vector"), rtol=0, atol=0)
+
+
+def test_rows_by_lane_in_registers_by_block_and_in_two_phases():
     model = parse("(float[a, b] x) => (float[a, b] y) { y = Softmax(x) }")
-    sizes = {(300, 5): "lane", (19, 130): "team of 32", (3, 2049): "team of 256", (2, 20011): "split"}
+    sizes = {(300, 5): "lane", (19, 130): "row of 16", (3, 2052): "vector_row of 256", (3, 8000): "vector_row of 256"}
+    sizes |= {(3, 4099): "team of 256", (2, 20011): "split", (2, 140004): "split: vector_team"}
+    sizes[3, 20012] = "vector_row of 768" if CUDA else "vector_team of 256"
+    if CUDA:
+        sizes |= {(500, 131072): "vector_row of 4096", (300, 140004): "vector_team of 256"}
     check(model, *(({"x": random(*shape)}, form) for shape, form in sizes.items()), atol=1e-9)
+
+
+@pytest.mark.parametrize(("length", "form"), [(384, "vector_row of 32"), (9001, "row of 512" if CUDA else "split")])
+def test_a_row_of_fixed_length_gives_values_and_statistics(length, form):
+    model = parse(
+        f"(float[a, {length}] x) => (float[a, b] y, float[a, 1] m) {{ y, m = LayerNormalization(x, gain) }}",
+        {"gain": random(length)},
+    )
+    check(model, ({"x": random(11, length) + 3}, form))
 
 
 def test_columns_are_reduced_by_teams_across_rows():
     model = parse("(int32[a, b] x) => (int64[b] y) { y = ArgMax<axis=0, keepdims=0>(x) }")
-    check(model, ({"x": random(333, 37, dtype=np.int32)}, "team"))
+    sizes = {(333, 37): "team", (333, 36): "vector_team", (5, 36): "vector", (9001, 12): "split"}
+    check(model, *(({"x": random(*shape, dtype=np.int32)}, form) for shape, form in sizes.items()))
+
+
+def test_gathered_rows_are_summed_as_vectors():
+    model = parse(
+        "(int64[a, b] ids) => (float[a, 8] y) { rows = Gather(table, ids) y = ReduceSum<keepdims=0>(rows, one) }",
+        {"table": random(10, 8), "one": np.array([1])},
+    )
+    check(model, *(({"ids": random(70, count, dtype=np.int64)}, "vector") for count in (3, 21)))
 
 
 def test_attention_and_convolution_use_tiled_products():
     attention = parse("""(float[h, n, 24] q, float[h, 24, n] k, float[h, n, 24] v) => (float[h, n, 24] y) {
         s = MatMul(q, k) p = Softmax(s) y = MatMul(p, v) }""")
-    check(attention, ({"q": random(2, 70, 24), "k": random(2, 24, 70), "v": random(2, 70, 24, seed=1)}, "product"))
+    check(attention, ({"q": random(2, 70, 24), "k": random(2, 24, 70), "v": random(2, 70, 24, seed=1)}, PRODUCT))
     convolution = parse(
         "(float[2, 3, h, w] x) => (float[2, 9, h, w] y) { c = Conv<pads=[1, 1, 1, 1]>(x, k, b) y = Relu(c) }",
         {"k": random(9, 3, 3, 3), "b": random(9)},
     )
     check(convolution, ({"x": random(2, 3, 9, 11)}, "product"))
+
+
+@cuda_only
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("equation", ["ik,kj->ij", "ki,jk->ij", "ik,jk->ji", "bik,kj->bij", "ik,bkj->bij", "ibk,bkj->bij"])
+def test_the_library_multiplies_in_every_layout(equation, dtype):
+    def feed(**sizes):
+        operands = equation.split("->")[0].split(",")
+        return {name: random(*map(sizes.get, axes), dtype=dtype) for name, axes in zip("xw", operands, strict=True)}
+
+    usual = feed(b=3, i=33, j=20, k=17)
+    model = make_model([helper.make_node("Einsum", ["x", "w"], ["y"], equation=equation)], usual, ["y"])
+    cases = (usual, "library"), (feed(b=3, i=1, j=20, k=17), "library"), (feed(b=3, i=33, j=20, k=0), "")
+    check(model, *cases, **({"rtol": 2e-3, "atol": 1e-3} if dtype == np.float16 else {}))
+
+
+@cuda_only
+def test_tf32_is_used_only_when_asked_for():
+    model = parse("(float[n, 512] x) => (float[n, 512] y) { y = MatMul(x, w) }", {"w": (w := random(512, 512, seed=1))})
+    x = random(512, 512)
+
+    def error(**options):
+        session = symfuse.InferenceSession(model.SerializeToString(), providers=[(PROVIDER, options)])
+        return np.abs(session.run(None, {"x": x})[0] - x.astype(np.float64) @ w).max()
+
+    assert error() == error(use_tf32=0) < 1e-3 < error(use_tf32=1) < 0.2
+
+
+def test_repeated_runs_see_new_data():
+    model = parse(
+        "(float[9, 16] x) => (float[9, 16] y) { a = MatMul(x, w) b = Tanh(a) c = MatMul(b, w) y = Softmax(c) }",
+        {"w": random(16, 16)},
+    )
+    check(model, *(({"x": random(9, 16, seed=seed)}, PRODUCT) for seed in range(5)))
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")
@@ -162,6 +231,32 @@ def test_device_tensors_pass_through_dlpack_without_a_copy():
     assert_same(second.numpy(), np.maximum(x, 0))
     with pytest.raises(symfuse.Error, match=f"input 'x'.*on the device '{DEVICE}'"):
         open_session(RELU, provider=_providers.CPU).run(None, {"x": first})
+
+
+@cuda_only
+def test_torch_tensors_may_be_unaligned_or_come_from_another_stream():
+    torch = pytest.importorskip("torch")
+    session, x = on_device(RELU), torch.randn(4097, device="cuda")
+    assert torch.equal(torch.from_dlpack(session.run(None, {"x": x[1:]})[0]), x[1:].relu())
+    with torch.cuda.stream(torch.cuda.Stream()):
+        late = torch.zeros_like(x)
+        torch.cuda._sleep(100_000_000)
+        late += x
+        (y,) = session.run(None, {"x": late})
+    assert torch.equal(torch.from_dlpack(y), x.relu())
+
+
+def test_a_fault_on_a_stream_belongs_to_its_own_run():
+    session, x = symfuse.Session(device=DEVICE), random(5)
+    session.add_graph(1, parse("(float[n] x, int64[3] i) => (float[3] y) { y = Gather(x, i) }").SerializeToString())
+    stream = session.create_stream()
+    futures = [session.run_graph_with_stream_async(1, stream, [x, np.full(3, k % 7)]) for k in range(14)]
+    stream.synchronize()
+    for k, future in enumerate(futures):
+        if k % 7 < 5:
+            assert_same(future.result(0), [x[[k % 7] * 3]])
+        else:
+            assert f"index {k % 7} is out of range" in str(future.exception(0))
 
 
 def test_streams_keep_their_order_and_do_not_disturb_each_other():

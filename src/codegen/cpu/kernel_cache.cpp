@@ -1,14 +1,13 @@
 #include "codegen/cpu/kernel_cache.h"
 
-#include <exception>
 #include <functional>
-#include <thread>
 #include <utility>
 
 #include "base/algorithm.h"
 #include "base/format.h"
 #include "codegen/cpu/kernel_emitter.h"
 #include "codegen/cpu/microkernels.h"
+#include "codegen/in_parallel.h"
 #include "loop/serialize.h"
 
 namespace symfuse::codegen::cpu {
@@ -16,29 +15,6 @@ namespace {
 
 using schedule::Group;
 using schedule::Stage;
-
-/// Compiling is rare and slow, so it has threads of its own and leaves the pool to the runs.
-void in_parallel(size_t count, int thread_count, const std::function<void(size_t)>& work) {
-  std::atomic<size_t> next = 0;
-  std::vector<std::exception_ptr> errors(count);
-  const auto serve = [&] {
-    for (size_t k = next++; k < count; k = next++) {
-      try {
-        work(k);
-      } catch (...) {
-        errors[k] = std::current_exception();
-      }
-    }
-  };
-  {
-    std::vector<std::jthread> helpers;
-    while (helpers.size() + 1 < std::min<size_t>(count, thread_count)) helpers.emplace_back(serve);
-    serve();
-  }
-  for (const std::exception_ptr& error : errors) {
-    if (error) std::rethrow_exception(error);
-  }
-}
 
 void for_each_group(const schedule::Schedule& schedule, const std::function<void(const Group&)>& visit) {
   for (const Group& group : schedule.packing) visit(group);

@@ -8,7 +8,7 @@
 #include "base/algorithm.h"
 #include "codegen/cpu/elementwise.h"
 #include "codegen/cpu/node_emitter.h"
-#include "loop/rewrite.h"
+#include "loop/queries.h"
 
 namespace symfuse::codegen::cpu {
 namespace {

@@ -1,28 +1,25 @@
 #include "codegen/gpu/body_writer.h"
 
-#include <array>
-
 #include "base/algorithm.h"
 #include "base/error.h"
 #include "codegen/gpu/scalars.h"
 #include "loop/nominal.h"
-#include "loop/rewrite.h"
+#include "loop/queries.h"
 
 namespace symfuse::codegen::gpu {
 namespace {
 
 using loop::Edge;
 using loop::Node;
+using schedule::gpu::kVector;
 using std::string;
 using sym::AtomKind;
 using sym::Expr;
 using sym::SymbolKind;
 
 ScalarOp combiner(const Node& reduction) {
-  using enum ScalarOp;
-  constexpr std::array kByReduction = {Add, Mul, Min, Max, And, Or};
   const auto* reduce = reduction.as<loop::Reduce>();
-  return reduce == nullptr ? Add : kByReduction.at(static_cast<size_t>(reduce->kind));
+  return reduce == nullptr ? ScalarOp::Add : loop::combiner_of(reduce->kind);
 }
 
 /// Narrow floats are summed in float32 and rounded at the end.
@@ -30,20 +27,26 @@ DType accumulator_type(const Node& reduction) {
   return is_float(reduction.dtype) ? compute_type(reduction.dtype) : reduction.dtype;
 }
 
+const string& element(const Value& value, int at) { return value[value.size() == 1 ? 0 : at]; }
+
+/// The axes at one element of the scope's vector.
+Scope at_element(const Scope& scope, int at) {
+  Scope place{scope.axes};
+  if (at > 0) place.axes[scope.along] = format("({} + {})", scope.axes.at(scope.along), at);
+  return place;
+}
+
 }  // namespace
 
-BodyWriter::BodyWriter(const loop::Graph& graph)
-    : graph_(graph),
-      varying_(loop::varying_axes(graph)),
-      consumers_(loop::consumers_of(graph)),
-      order_(loop::order_axes(graph)) {
-  for (const Node& node : graph.nodes) {
+BodyWriter::BodyWriter(const schedule::gpu::Group& group)
+    : group_(group), graph_(group.hint), varying_(loop::varying_axes(graph_)), consumers_(loop::consumers_of(graph_)) {
+  for (const Node& node : graph_.nodes) {
     from_reduction_.push_back(node.is<loop::Reduce, loop::Contraction>() ||
                               any_of(node.inputs, [&](Edge input) { return from_reduction_[input.node]; }));
   }
 }
 
-Axes BodyWriter::in_order(const Axes& axes) const { return loop::in_order(axes, order_); }
+Axes BodyWriter::in_order(const Axes& axes) const { return loop::in_order(axes, group_.order); }
 
 void BodyWriter::block(const string& head, const std::function<void()>& body) {
   if (head.empty()) return body();
@@ -99,70 +102,12 @@ string BodyWriter::atom(const sym::AtomPtr& atom, const Scope& scope, const std:
              "long", format(atom->kind == AtomKind::Mod ? "{1} - {0}({1}, {2}) * {2}" : "{}({}, {})", function, a, b));
 }
 
-string BodyWriter::count(const Axes& axes) {
-  if (axes.empty()) return "1L";
-  const auto extent = [&](AxisId axis) {
-    const Expr size = loop::capacity_of(graph_.axis(axis));
-    return format(size.range().low < 0 ? "larger({}, 0)" : "{}", index(size, {}));
-  };
-  return let("long", join(axes, " * ", extent));
-}
-
-void BodyWriter::bind(AxisId axis, const string& value, Scope& scope) const {
-  scope.axes[axis] = value;
-  std::erase_if(scope.values, [&](const auto& entry) { return contains(varying_[entry.first], axis); });
-}
-
-void BodyWriter::bind(const Axes& axes, const string& position, Scope& scope) {
-  string rest = position;
-  for (size_t k = axes.size(); k-- > 1;) {
-    const string extent = count({axes[k]});
-    const string before = let("long", format("quotient({}, {})", rest, extent));
-    bind(axes[k], let("long", format("{} - {} * {}", rest, before, extent)), scope);
-    rest = before;
+std::vector<NodeId> BodyWriter::inputs_of(const std::vector<NodeId>& nodes) const {
+  std::vector<NodeId> inputs;
+  for (const NodeId id : nodes) {
+    for (const Edge input : graph_[id].inputs) add_unique(inputs, input.node);
   }
-  if (!axes.empty()) bind(axes.front(), rest, scope);
-}
-
-string BodyWriter::inside_tiles(const Axes& axes, const Scope& scope) {
-  return join(
-      filtered(axes, [&](AxisId axis) { return graph_.axis(axis).size.uses(SymbolKind::Axis); }), " && ",
-      [&](AxisId axis) { return format("{} < {}", scope.axes.at(axis), index(graph_.axis(axis).size, scope)); });
-}
-
-void BodyWriter::loop(const Axes& axes, const std::vector<NodeId>& roots, const Share* share, Scope& scope,
-                      const std::function<void(Scope&)>& body) {
-  const auto is_fixed = [&](AxisId axis) { return scope.axes.contains(axis) && !contains(axes, axis); };
-  for (const NodeId root : roots) {
-    for (const NodeId id : loop::cone_of(graph_, root, [&](NodeId known) { return scope.values.contains(known); })) {
-      if (from_reduction_[id] && all_of(varying_[id], is_fixed)) value(id, scope);
-    }
-  }
-  const Axes ordered = in_order(axes);
-  Scope inside = scope;
-  const auto guarded_body = [&] {
-    const string condition = inside_tiles(ordered, inside);
-    block(condition.empty() ? "" : format("if ({})", condition), [&] { body(inside); });
-  };
-  const std::function<void(size_t)> nest = [&](size_t level) {
-    if (level == ordered.size()) return guarded_body();
-    const string step = fresh("i");
-    block(format("for (long {0} = 0; {0} < {1}; ++{0})", step, count({ordered[level]})), [&] {
-      bind(ordered[level], step, inside);
-      nest(level + 1);
-    });
-  };
-  if (share == nullptr) return block(ordered.size() > 1 ? format("if ({} > 0)", count(ordered)) : "", [&] { nest(0); });
-  const string step = fresh("i");
-  block(format("for (long {0} = {1}; {0} < {2}; {0} += {3})", step, share->first, count(ordered), share->step), [&] {
-    bind(ordered, step, inside);
-    guarded_body();
-  });
-}
-
-string BodyWriter::identity(NodeId reduction) const {
-  const DType type = accumulator_type(graph_[reduction]);
-  return literal(reduction_identity(combiner(graph_[reduction]), type), type);
+  return inputs;
 }
 
 string BodyWriter::combine(NodeId reduction, const string& a, const string& b) const {
@@ -176,23 +121,70 @@ string BodyWriter::multiply_add(NodeId contraction, const string& a, const strin
   return combine(contraction, sum, "(" + apply({ScalarOp::Mul, type, type}, std::vector{a, b}) + ")");
 }
 
-string BodyWriter::reduce(NodeId id, const Share* share, Scope& scope) {
-  const Node& node = graph_[id];
-  const auto inputs = mapped(node.inputs, [](Edge input) { return input.node; });
-  string total = fresh("total");
-  line("{} {} = {};", register_type(node.dtype), total, identity(id));
-  loop(node.reduced_axes(), inputs, share, scope, [&](Scope& inside) {
-    const auto terms = mapped(inputs, [&](NodeId input) { return value(input, inside); });
-    line("{} = {};", total,
-         terms.size() == 2 ? multiply_add(id, terms[0], terms[1], total) : combine(id, total, terms[0]));
+std::vector<Value> BodyWriter::start_totals(const std::vector<NodeId>& reductions, const Scope& scope) {
+  return mapped(reductions, [&](NodeId id) {
+    const DType type = accumulator_type(graph_[id]);
+    Value totals(width(id, scope));
+    for (string& total : totals) {
+      total = fresh("total");
+      line("{} {} = {};", register_type(type), total, literal(reduction_identity(combiner(graph_[id]), type), type));
+    }
+    return totals;
   });
-  return total;
 }
 
-string BodyWriter::value(NodeId id, Scope& scope) {
+void BodyWriter::accumulate(const std::vector<NodeId>& reductions, const std::vector<Value>& totals, Scope& inside) {
+  for (const NodeId input : inputs_of(reductions)) value(input, inside);
+  only_if(inside.guard, [&] {
+    for (size_t k = 0; k < reductions.size(); ++k) {
+      const NodeId id = reductions[k];
+      const Node& node = graph_[id];
+      const int count = contains(node.reduced_axes(), inside.along) ? kVector : count_of(totals[k]);
+      for (int at = 0; at < count; ++at) {
+        const auto terms = mapped(node.inputs, [&](Edge input) { return element(value(input.node, inside), at); });
+        const string& total = element(totals[k], at);
+        line("{} = {};", total,
+             terms.size() == 2 ? multiply_add(id, terms[0], terms[1], total) : combine(id, total, terms[0]));
+      }
+    }
+  });
+}
+
+std::vector<Value> BodyWriter::reduce(const std::vector<NodeId>& reductions, const Share* share, Scope& scope) {
+  auto totals = start_totals(reductions, scope);
+  loop(graph_[reductions.front()].reduced_axes(), inputs_of(reductions), share, scope,
+       [&](Scope& inside) { accumulate(reductions, totals, inside); });
+  return totals;
+}
+
+void BodyWriter::finish_totals(const std::vector<NodeId>& reductions, const std::vector<Value>& totals, Scope& scope) {
+  for (size_t k = 0; k < reductions.size(); ++k) {
+    const Node& node = graph_[reductions[k]];
+    scope.values[reductions[k]] = mapped(totals[k], [&](const string& total) {
+      return let(register_type(node.dtype),
+                 apply({ScalarOp::Cast, accumulator_type(node), node.dtype}, std::vector{total}));
+    });
+  }
+}
+
+int BodyWriter::width(NodeId id, const Scope& scope) const { return contains(varying_[id], scope.along) ? kVector : 1; }
+
+const Value& BodyWriter::value(NodeId id, Scope& scope) {
   if (const auto known = scope.values.find(id); known != scope.values.end()) return known->second;
-  const string name = let(register_type(graph_[id].dtype), expression(id, scope));
-  return scope.values[id] = name;
+  const Node& node = graph_[id];
+  if (node.is<loop::Reduce, loop::Contraction>()) {
+    finish_totals({id}, reduce({id}, nullptr, scope), scope);
+    return scope.values.at(id);
+  }
+  const auto operands = mapped(std::span(node.inputs).subspan(node.is<loop::Load>() ? 1 : 0),
+                               [&](Edge input) { return value(input.node, scope); });
+  const auto operands_at = [&](int at) {
+    return mapped(operands, [&](const Value& each) { return element(each, at); });
+  };
+  if (width(id, scope) > 1 && group_.is_whole[id]) return scope.values[id] = load_vector(node, operands_at(0), scope);
+  return scope.values[id] = mapped(iota_range(0, width(id, scope)), [&](int at) {
+           return let(register_type(node.dtype), expression(id, operands_at(at), at_element(scope, at)));
+         });
 }
 
 std::vector<string> BodyWriter::tests(const std::vector<Expr>& conditions, const Scope& scope,
@@ -200,14 +192,13 @@ std::vector<string> BodyWriter::tests(const std::vector<Expr>& conditions, const
   return mapped(conditions, [&](const Expr& condition) { return index(condition, scope, indirect) + " >= 0"; });
 }
 
-string BodyWriter::expression(NodeId id, Scope& scope) {
+string BodyWriter::expression(NodeId id, const std::vector<string>& operands, const Scope& scope) {
   const Node& node = graph_[id];
-  if (node.is<loop::Reduce, loop::Contraction>()) {
-    return apply({ScalarOp::Cast, accumulator_type(node), node.dtype}, std::vector{reduce(id, nullptr, scope)});
+  if (const auto* load = node.as<loop::Load>()) {
+    const string condition = load_condition(node, operands, scope);
+    const string stored = format("{}[{}]", array_name(node.inputs[0].node), index(load->offset, scope, operands));
+    return from_memory(condition.empty() ? stored : format("{} ? {} : 0", condition, stored), node.dtype);
   }
-  const auto operands = mapped(std::span(node.inputs).subspan(node.is<loop::Load>() ? 1 : 0),
-                               [&](Edge input) { return value(input.node, scope); });
-  if (node.is<loop::Load>()) return load(node, operands, scope);
   if (const auto* check = node.as<loop::Index>()) return checked_index(*check, operands, scope);
   if (const auto* compute = node.as<loop::Compute>()) {
     return apply({compute->op, graph_.type_of(node.inputs.back()), node.dtype}, operands);
@@ -223,7 +214,7 @@ string BodyWriter::expression(NodeId id, Scope& scope) {
   return apply({ScalarOp::Cast, DType::Float64, node.dtype}, std::vector{format("as_double((ulong){})", scalar)});
 }
 
-string BodyWriter::load(const Node& node, const std::vector<string>& indirect, const Scope& scope) {
+string BodyWriter::load_condition(const Node& node, const std::vector<string>& indirect, const Scope& scope) {
   const auto& load = *node.as<loop::Load>();
   auto conditions = tests(load.conditions, scope, indirect);
   // An index that failed its check is 0, which an empty axis does not have either.
@@ -231,9 +222,18 @@ string BodyWriter::load(const Node& node, const std::vector<string>& indirect, c
     const auto* check = graph_[node.inputs[k + 1]].as<loop::Index>();
     if (check != nullptr && check->bound.range().low <= 0) conditions.push_back(index(check->bound, scope) + " > 0");
   }
-  const string element = format("{}[{}]", array_name(node.inputs[0].node), index(load.offset, scope, indirect));
-  return from_memory(conditions.empty() ? element : format("{} ? {} : 0", join(conditions, " && "), element),
-                     node.dtype);
+  return join(conditions, " && ");
+}
+
+Value BodyWriter::load_vector(const Node& node, const std::vector<string>& indirect, const Scope& scope) {
+  const string vector = fresh("vector");
+  const string offset = index(node.as<loop::Load>()->offset, scope, indirect);
+  line("{} {}[{}] = {{0}};", memory_type(node.dtype), vector, kVector);
+  only_if(load_condition(node, indirect, scope),
+          [&] { line("LOAD4({}, {} + {});", vector, array_name(node.inputs[0].node), offset); });
+  return mapped(iota_range(0, kVector), [&](int at) {
+    return let(register_type(node.dtype), from_memory(format("{}[{}]", vector, at), node.dtype));
+  });
 }
 
 string BodyWriter::checked_index(const loop::Index& check, const std::vector<string>& operands, const Scope& scope) {
@@ -251,9 +251,41 @@ string BodyWriter::array_name(NodeId array) const {
 }
 
 void BodyWriter::store(NodeId id, Scope& scope) {
-  const string stored = to_memory(value(graph_[id].inputs[0].node, scope), graph_[id].dtype);
-  const string offset = index(graph_[id].as<loop::Store>()->offset, scope);
-  for (const NodeId array : targets(id)) line("{}[{}] = {};", array_name(array), offset, stored);
+  const Node& node = graph_[id];
+  const Expr& offset = node.as<loop::Store>()->offset;
+  const Value& result = value(node.inputs[0].node, scope);
+  const auto stored =
+      mapped(iota_range(0, width(id, scope)), [&](int at) { return to_memory(element(result, at), node.dtype); });
+  only_if(scope.guard, [&] {
+    if (stored.size() > 1 && group_.is_whole[id]) {
+      const string vector = fresh("vector");
+      const string start = index(offset, scope);
+      line("const {} {}[{}] = {{{}}};", memory_type(node.dtype), vector, kVector, join(stored));
+      for (const NodeId array : consumers_[id]) line("STORE4({} + {}, {});", array_name(array), start, vector);
+      return;
+    }
+    for (int at = 0; at < count_of(stored); ++at) {
+      const string place = index(offset, at_element(scope, at));
+      for (const NodeId array : consumers_[id]) line("{}[{}] = {};", array_name(array), place, stored[at]);
+    }
+  });
+}
+
+std::map<Axes, std::vector<NodeId>> BodyWriter::stores_by_loop() const {
+  std::map<Axes, std::vector<NodeId>> stores;
+  for (NodeId id = 0; id < graph_.size(); ++id) {
+    if (!graph_[id].is<loop::Store>()) continue;
+    stores[filtered(varying_[id], [&](AxisId axis) { return !contains(group_.outer, axis); })].push_back(id);
+  }
+  return stores;
+}
+
+void BodyWriter::store_all(Scope& scope, const Share* share) {
+  for (const auto& entry : stores_by_loop()) {
+    loop(entry.first, inputs_of(entry.second), share, scope, [&](Scope& inside) {
+      for (const NodeId id : entry.second) store(id, inside);
+    });
+  }
 }
 
 }  // namespace symfuse::codegen::gpu

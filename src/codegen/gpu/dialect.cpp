@@ -18,6 +18,7 @@ constexpr std::string_view kOpenCl = R"(#pragma OPENCL FP_CONTRACT OFF
 #define BLOCK ((long)get_group_id(0))
 #define BARRIER barrier(CLK_LOCAL_MEM_FENCE)
 #define CLAIM(flag, value) (atomic_cmpxchg((volatile __global int*)(flag), 0, value) == 0)
+#define LOG2(x) (31 - clz(x))
 #define LOAD4(to, from) vstore4(vload4(0, from), 0, to)
 #define STORE4(to, from) vstore4(vload4(0, from), 0, to)
 typedef char schar;
@@ -38,6 +39,17 @@ constexpr std::string_view kCuda = R"(#define HAS_DOUBLE
 #define BARRIER __syncthreads()
 #define CLAIM(flag, value) (atomicCAS((int*)(flag), 0, value) == 0)
 #define SHUFFLE(value, distance) __shfl_xor_sync(0xffffffffu, value, distance)
+#define LOG2(x) (31 - __clz(x))
+#if __CUDA_ARCH__ >= 900
+#define CLUSTER_STARTED asm volatile("barrier.cluster.arrive.relaxed.aligned;")
+#define CLUSTER_WROTE asm volatile("barrier.cluster.arrive.aligned;" ::: "memory")
+#define CLUSTER_WAIT asm volatile("barrier.cluster.wait.aligned;" ::: "memory")
+template <typename T> FUNCTION T* in_block(T* shared, int rank) {
+  T* there;
+  asm("mapa.u64 %0, %1, %2;" : "=l"(there) : "l"(shared), "r"(rank));
+  return there;
+}
+#endif
 typedef signed char schar;
 typedef unsigned char uchar;
 typedef unsigned short ushort;
@@ -45,14 +57,11 @@ typedef unsigned int uint;
 typedef unsigned long ulong;
 template <typename T> struct alignas(sizeof(T) < 8 ? 4 * sizeof(T) : 16) Four { T at[4]; };
 template <typename T> FUNCTION void LOAD4(T* to, const T* from) {
-  Four<T> four;
-  if ((ulong)from % alignof(Four<T>) == 0) four = *(const Four<T>*)from;
-  else four = Four<T>{{from[0], from[1], from[2], from[3]}};
+  const Four<T> four = *(const Four<T>*)from;
   UNROLL for (int k = 0; k < 4; ++k) to[k] = four.at[k];
 }
 template <typename T> FUNCTION void STORE4(T* to, const T* from) {
-  if ((ulong)to % alignof(Four<T>) == 0) *(Four<T>*)to = Four<T>{{from[0], from[1], from[2], from[3]}};
-  else { UNROLL for (int k = 0; k < 4; ++k) to[k] = from[k]; }
+  *(Four<T>*)to = Four<T>{{from[0], from[1], from[2], from[3]}};
 }
 FUNCTION float as_float(uint bits) { return __uint_as_float(bits); }
 FUNCTION uint as_uint(float x) { return __float_as_uint(x); }

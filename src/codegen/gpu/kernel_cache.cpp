@@ -4,6 +4,7 @@
 #include "base/format.h"
 #include "codegen/gpu/dialect.h"
 #include "codegen/gpu/kernel_source.h"
+#include "codegen/in_parallel.h"
 #include "loop/serialize.h"
 
 namespace symfuse::codegen::gpu {
@@ -17,62 +18,72 @@ class KernelCache::Batch {
   /// Its functions are filled in by `build`.
   std::shared_ptr<Kernel> request(const loop::Graph& graph) {
     constexpr size_t kFixedParameters = 3;
-    auto kernel = std::make_shared<Kernel>(Kernel{schedule::gpu::make_schedule(graph)});
-    std::vector<Entry> entries;
+    const bool multiplies = any_of(graph.nodes, [](const loop::Node& node) { return node.is<loop::Contraction>(); });
+    const schedule::gpu::Capabilities capabilities{multiplies && cache_.device_.has_library(), device_.cluster_blocks};
+    auto kernel = std::make_shared<Kernel>(Kernel{schedule::gpu::make_schedule(graph, capabilities)});
     for (const schedule::gpu::Case& each : kernel->schedule.cases) {
-      auto& groups = kernel->functions.emplace_back(each.groups.size());
-      for (size_t k = 0; k < groups.size(); ++k) {
-        const schedule::gpu::Group& group = each.groups[k];
+      auto& groups = kernel->functions.emplace_back();
+      for (const schedule::gpu::Group& group : each.groups) {
+        groups.emplace_back(group.variants.size());
         if (group.inputs.size() + group.outputs.size() + group.sizes.size() + kFixedParameters >
             device_.most_parameters) {
           kernel->refusal = "it has more parameters than the device takes";
         }
-        groups[k].resize(group.forms.size());
-        for (size_t form = 0; form < group.forms.size(); ++form) {
-          const std::string body = kernel_source(group, group.forms[form]);
-          const std::string name = format("{}_{}", to_string(group.forms[form]), content_hash(body));
-          entries.push_back({name, format("KERNEL({}) {}{}\n", schedule::gpu::kBlock, name, body), &groups[k][form]});
-          kernel->source += entries.back().source;
-        }
       }
     }
+    auto sources = sources_of(kernel->schedule);
+    kernel->source = join(sources, "", [](const KernelSource& source) { return source.text; });
     if (!device_.has_double && kernel->source.find("double") != std::string::npos) {
       kernel->refusal = "the device has no float64";
     }
     if (!kernel->refusal.empty()) return kernel;
-    append(entries_, entries);
-    ++requested_;
+    for (const KernelSource& source : sources) add(source);
+    requests_.emplace_back(kernel, std::move(sources));
     return kernel;
   }
 
   void build() {
-    std::vector<std::string> names;
-    std::string kernels;
-    for (const Entry& entry : entries_) {
-      if (contains(names, entry.name)) continue;
-      names.push_back(entry.name);
-      kernels += entry.source;
+    in_parallel(units_.size(), cache_.thread_count_, [&](size_t k) {
+      Unit& unit = units_[k];
+      const std::string source = in_dialect(device_.placement, unit.text);
+      const std::string key = content_hash(format("{} {} {}", compiler_build_id(), device_.identity, source));
+      unit.program = cache_.device_.build(source, cache_.disk_.load(key), unit.names);
+      if (!unit.program.binary.empty()) cache_.disk_.store(key, unit.program.binary);
+    });
+    for (const auto& [kernel, sources] : requests_) {
+      bool from_disk = true;
+      for (const KernelSource& source : sources) {
+        const Unit& unit = units_[unit_of_.at(source.name)];
+        from_disk = from_disk && unit.program.from_binary;
+        kernel->functions[source.case_index][source.group][source.variant] =
+            unit.program.functions[index_of(unit.names, source.name)];
+      }
+      if (!sources.empty()) ++(from_disk ? cache_.from_disk_ : cache_.built_);
     }
-    if (names.empty()) return;
-    const std::string source = in_dialect(device_.placement, kernels);
-    const std::string key = content_hash(format("{} {} {}", compiler_build_id(), device_.identity, source));
-    const auto program = cache_.device_.build(source, cache_.disk_.load(key), names);
-    if (!program.binary.empty()) cache_.disk_.store(key, program.binary);
-    (program.from_binary ? cache_.from_disk_ : cache_.built_) += requested_;
-    for (const Entry& entry : entries_) *entry.function = program.functions[index_of(names, entry.name)];
   }
 
  private:
-  struct Entry {
-    std::string name;
-    std::string source;
-    runtime::gpu::Function* function;
+  /// What is compiled together.
+  struct Unit {
+    std::vector<std::string> names;
+    std::string text;
+    runtime::gpu::Device::Program program;
   };
+
+  /// An OpenCL driver takes long to start on a program, and NVRTC does not.
+  void add(const KernelSource& source) {
+    if (unit_of_.contains(source.name)) return;
+    if (units_.empty() || device_.placement == Placement::Cuda) units_.emplace_back();
+    unit_of_[source.name] = units_.size() - 1;
+    units_.back().names.push_back(source.name);
+    units_.back().text += source.text;
+  }
 
   KernelCache& cache_;
   const runtime::gpu::Device::Properties& device_;
-  std::vector<Entry> entries_;
-  int requested_ = 0;
+  std::vector<std::pair<std::shared_ptr<Kernel>, std::vector<KernelSource>>> requests_;
+  std::vector<Unit> units_;
+  std::map<std::string, size_t> unit_of_;
 };
 
 runtime::gpu::Kernels KernelCache::get(std::span<const loop::Graph> graphs) {

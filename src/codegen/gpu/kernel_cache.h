@@ -9,11 +9,11 @@
 
 namespace symfuse::codegen::gpu {
 
-/// Builds each distinct kernel once. A driver takes long to start on a program, so all that one call lacks go into one,
-/// which is kept on disk by a hash of its source and the device. Thread-safe.
+/// Builds each distinct kernel once. Programs are kept on disk by a hash of their source and the device. Thread-safe.
 class KernelCache {
  public:
-  KernelCache(runtime::gpu::Device& device, DiskCache disk) : device_(device), disk_(std::move(disk)) {}
+  KernelCache(runtime::gpu::Device& device, DiskCache disk, int thread_count)
+      : device_(device), disk_(std::move(disk)), thread_count_(thread_count) {}
 
   runtime::gpu::Kernels get(std::span<const loop::Graph> graphs);
   runtime::gpu::Device& device() const { return device_; }
@@ -25,6 +25,7 @@ class KernelCache {
 
   runtime::gpu::Device& device_;
   DiskCache disk_;
+  int thread_count_;
   std::mutex mutex_;
   std::map<std::string, std::weak_ptr<const runtime::gpu::Kernel>> kernels_;
   std::atomic<int> built_ = 0;

@@ -15,7 +15,8 @@
 namespace symfuse::runtime::gpu {
 namespace {
 
-constexpr size_t kMostIdleBytes = size_t{1} << 30;
+/// Up to one part in so many of the memory is kept in idle buffers.
+constexpr size_t kIdleShare = 8;
 
 /// Eight sizes to each doubling, so that buffers serve again when shapes change a little.
 size_t size_class(size_t bytes) {
@@ -105,7 +106,7 @@ Buffer Device::allocate(size_t bytes) {
               idle_buffers_.emplace_hint(idle_buffers_.lower_bound(capacity), capacity, done);
               idle_bytes_ += capacity;
             }
-            trim(kMostIdleBytes);
+            trim(properties_.memory_bytes / kIdleShare);
           }};
 }
 

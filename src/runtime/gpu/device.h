@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -8,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "schedule/gpu/gemm.h"
 #include "symfuse/tensor.h"
 
 namespace symfuse::runtime::gpu {
@@ -17,6 +19,25 @@ using Buffer = std::shared_ptr<void>;
 /// A kernel, which keeps its program loaded.
 using Function = std::shared_ptr<void>;
 
+/// One more than the number of the first check that failed, or 0; the index; and its bound.
+using FaultRecord = std::array<int64_t, 3>;
+
+struct KernelCall {
+  Function function;
+  int64_t blocks = 0;
+  int cluster_blocks = 1;
+  std::vector<void*> buffers;  // the first parameters
+  std::vector<int64_t> numbers;
+  bool operator==(const KernelCall&) const = default;
+};
+
+struct GemmCall {
+  schedule::gpu::Gemm gemm;
+  std::array<void*, 3> buffers{};  // of A, B and C
+  bool allows_tf32 = false;
+  bool operator==(const GemmCall&) const = default;
+};
+
 /// Work that the device does in order. One thread uses a queue at a time.
 class Queue {
  public:
@@ -25,10 +46,17 @@ class Queue {
   virtual void upload(void* buffer, const void* host, size_t bytes) = 0;
   virtual void download(void* host, void* buffer, size_t bytes) = 0;
   virtual void copy(void* to, void* from, size_t bytes) = 0;
-  /// The kernel's parameters are the buffers and then the numbers.
-  virtual void launch(const Function& function, int64_t blocks, std::span<void* const> buffers,
-                      std::span<const int64_t> numbers) = 0;
+  virtual void launch(KernelCall call) = 0;
+  /// Only on a device that `has_library`.
+  virtual void multiply(const GemmCall& call) = 0;
+  /// Lets the device start on all the work so far.
+  virtual void flush() = 0;
   virtual void finish() = 0;
+
+  /// The buffer where kernels leave a FaultRecord.
+  virtual void* fault_buffer() = 0;
+  /// Finishes, and gives the record, which is then clear again.
+  virtual FaultRecord take_fault() = 0;
 };
 
 /// A GPU. It is opened once and serves the whole process, so that sessions can pass each other tensors. Thread-safe.
@@ -40,6 +68,8 @@ class Device {
     bool is_processor = false;
     bool has_double = true;
     size_t most_parameters = 0;
+    size_t memory_bytes = 0;
+    int cluster_blocks = 1;
   };
   struct Program {
     std::vector<Function> functions;
@@ -53,6 +83,8 @@ class Device {
   /// Loads the binary if there is one that the driver takes, and otherwise compiles the source.
   virtual Program build(const std::string& source, const std::optional<std::string>& binary,
                         std::span<const std::string> names) = 0;
+  /// Whether it has a library of matrix products, which this loads.
+  virtual bool has_library() = 0;
   /// Refuses a caller's tensor that kernels could not read.
   virtual void check_tensor(const Tensor& tensor) = 0;
 

@@ -12,9 +12,6 @@ namespace symfuse::runtime::gpu {
 std::unique_ptr<Device> open_opencl();
 std::unique_ptr<Device> open_cuda();
 
-/// Compiles CUDA source for a compute capability such as 80. Needs NVRTC, but no driver and no device.
-std::string compile_cuda(const std::string& source, int architecture);
-
 /// The first of these files that loads, which then stays loaded. `what` names it in the error if none does.
 void* open_library(std::initializer_list<std::string> files, std::string_view what);
 void* find_symbol(void* library, const char* name);

@@ -19,7 +19,10 @@ namespace {
 using prim::Id;
 using schedule::ArrayRef;
 
-class GpuExecutable final : public Executable {
+/// Kernels read up to this many bytes at once.
+constexpr uintptr_t kVectorAlignment = 16;
+
+class GpuExecutable final : public Executable, public Launcher, public std::enable_shared_from_this<GpuExecutable> {
  public:
   GpuExecutable(Device& device, Program program, Kernels kernels, CpuKernels host_kernels,
                 std::shared_ptr<ConstantStore> store)
@@ -101,8 +104,44 @@ class GpuExecutable final : public Executable {
   void use_const_memory(std::span<std::byte> /*buffer*/, const RunContext& /*context*/) override { refuse_memory(); }
   void use_feature_memory(std::span<std::byte> /*buffer*/) override { refuse_memory(); }
 
+  bool has_checks() const override { return !check_origins_.empty(); }
+  [[noreturn]] void fail_check(const FaultRecord& fault) const override {
+    fail_at(check_origins_.at(fault[0] - 1), {0, fault[1], fault[2]});
+  }
+
  private:
   class Frame;
+
+  /// All that follows from the sizes of a run.
+  struct Sized {
+    std::vector<int64_t> symbols;
+    std::vector<int64_t> registers;
+    std::vector<schedule::gpu::Plan> plans;  // by step
+  };
+
+  std::vector<int64_t> sizes_of_step(size_t at, const std::vector<int64_t>& registers) const {
+    return mapped(size_registers_[at], [&](int size) { return registers[size]; });
+  }
+
+  std::shared_ptr<const Sized> sized_for(std::span<const int64_t> symbols) const {
+    {
+      const std::lock_guard lock(sized_mutex_);
+      if (last_sized_ && std::ranges::equal(last_sized_->symbols, symbols)) return last_sized_;
+    }
+    auto sized = std::make_shared<Sized>(Sized{{symbols.begin(), symbols.end()}, evaluate_sizes(symbols)});
+    sized->plans.resize(program_.steps.size());
+    for (size_t at = 0; at < program_.steps.size(); ++at) {
+      if (!is_on_device(program_.steps[at])) continue;
+      const Kernel& kernel = *kernels_[std::get<KernelStep>(program_.steps[at]).kernel];
+      sized->plans[at] = schedule::gpu::make_plan(kernel.schedule, sizes_of_step(at, sized->registers));
+    }
+    const std::lock_guard lock(sized_mutex_);
+    return last_sized_ = std::move(sized);
+  }
+
+  [[noreturn]] void fail_at(int origin, const IndexFault& fault) const {
+    fail(ErrorCode::InvalidArgument, "{}: {}", graph_.origins[origin].description, describe(fault));
+  }
 
   [[noreturn]] static void refuse_memory() {
     fail(ErrorCode::Unsupported, "a graph on a device cannot keep its values in the caller's host memory");
@@ -152,6 +191,8 @@ class GpuExecutable final : public Executable {
   mutable std::atomic<bool> loaded_ = false;
   mutable LoadedConstants host_constants_;
   mutable std::map<Id, Buffer> device_constants_;
+  mutable std::mutex sized_mutex_;
+  mutable std::shared_ptr<const Sized> last_sized_;
 };
 
 /// One run. A value is copied to the other side when a step there first reads it.
@@ -162,8 +203,11 @@ class GpuExecutable::Frame {
       : plan_(plan),
         context_(context),
         run_(*context.device),
-        registers_(plan.evaluate_sizes(symbols)),
+        launcher_(plan.shared_from_this()),
+        sized_(plan.sized_for(symbols)),
+        registers_(sized_->registers),
         slots_(plan.slots_.size()) {
+    run_.wait();  // so that the memory of earlier executables is free again
     for (const auto& [id, array] : plan.host_constants_.values) values_[id].host = array.data();
     for (const auto& [id, buffer] : plan.device_constants_) values_[id].device = buffer.get();
     for (const auto& [id, index] : plan.inputs_) hold(id, inputs[index]);
@@ -178,13 +222,7 @@ class GpuExecutable::Frame {
   Frame(const Frame&) = delete;
   Frame& operator=(const Frame&) = delete;
 
-  /// After an error too, no buffer may go back to the pool while a kernel still uses it.
-  ~Frame() {
-    try {
-      if (is_busy_) run_.queue().finish();
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the error that is under way says more
-    }
-  }
+  ~Frame() { run_.retire(std::move(held_)); }
 
   std::vector<Datum> run() {
     for (size_t at = 0; at < plan_.program_.steps.size(); ++at) {
@@ -194,16 +232,14 @@ class GpuExecutable::Frame {
       }
       const auto begin = Profile::Clock::now();
       const int64_t copied = run_.host_step_bytes();
-      std::string schedule = run_step(at);
-      wait();
-      if (!plan_.is_on_device(plan_.program_.steps[at])) schedule = "on the host";
+      run_step(at);
+      run_.wait();
+      std::string schedule = plan_.is_on_device(plan_.program_.steps[at]) ? describe(sized_->plans[at]) : "on the host";
       if (run_.host_step_bytes() > copied)
         schedule += format(", after copying {} bytes", run_.host_step_bytes() - copied);
       context_.profile->events.push_back({plan_.program_.infos[at], schedule, begin, Profile::Clock::now()});
     }
-    auto outputs = mapped(plan_.outputs_, [&](const ExportedValue& output) { return hand_over(output); });
-    wait();
-    return outputs;
+    return mapped(plan_.outputs_, [&](const ExportedValue& output) { return hand_over(output); });
   }
 
  private:
@@ -215,12 +251,17 @@ class GpuExecutable::Frame {
   };
 
   size_t bytes_of(Id id) const { return registers_[plan_.byte_registers_[id]]; }
-  void* keep(Buffer buffer) { return held_.emplace_back(std::move(buffer)).get(); }
+  Queue& queue() { return run_.queue_for(launcher_); }
+  void* keep(const Buffer& buffer) {
+    held_.push_back(buffer);
+    return buffer.get();
+  }
 
   void hold(Id id, Datum datum) {
     Value& value = values_[id];
     if (const auto* tensor = std::get_if<Tensor>(&datum)) {
       (tensor->placement() == Placement::Host ? value.host : value.device) = tensor->data();
+      if (tensor->placement() != Placement::Host) held_.push_back(tensor->owner());
     }
     value.datum = std::move(datum);
   }
@@ -228,13 +269,23 @@ class GpuExecutable::Frame {
   void* on_device(Id id) {
     Value& value = values_[id];
     if (!value.device) value.device = keep(run_.upload(value.host.value(), bytes_of(id)));
+    const bool is_address = run_.device().properties().placement == Placement::Cuda;
+    if (is_address && reinterpret_cast<uintptr_t>(*value.device) % kVectorAlignment != 0) {
+      value.device = copy_on_device(id).get();
+    }
     return *value.device;
+  }
+
+  Buffer copy_on_device(Id id) {
+    Buffer buffer = run_.device().allocate(bytes_of(id));
+    keep(buffer);
+    if (bytes_of(id) > 0) queue().copy(buffer.get(), values_[id].device.value(), bytes_of(id));
+    return buffer;
   }
 
   void* on_host(Id id) {
     Value& value = values_[id];
     if (value.host) return *value.host;
-    wait();
     const DType dtype = plan_.graph_[id].type.dtype;
     Datum copy = Tensor(dtype, {static_cast<int64_t>(bytes_of(id) / element_size(dtype))}, value.device.value(),
                         nullptr, run_.device().properties().placement);
@@ -243,27 +294,11 @@ class GpuExecutable::Frame {
     return *value.host;
   }
 
-  [[noreturn]] void fail_check(int origin, const IndexFault& fault) const {
-    fail(ErrorCode::InvalidArgument, "{}: {}", plan_.graph_.origins[origin].description, describe(fault));
-  }
-
-  /// Lets the device catch up, and reports the first check that failed there.
-  void wait() {
-    if (!std::exchange(is_busy_, false)) return;
-    if (fault_ == nullptr) return run_.queue().finish();
-    FaultRecord record{};
-    run_.queue().download(record.data(), fault_, sizeof record);
-    if (record[0] != 0) fail_check(plan_.check_origins_.at(record[0] - 1), {0, record[1], record[2]});
-  }
-
-  /// Says what was chosen, if the run is profiled.
-  std::string run_step(size_t at) {
+  void run_step(size_t at) {
     const Step& step = plan_.program_.steps[at];
-    const auto sizes = mapped(plan_.size_registers_[at], [&](int size) { return registers_[size]; });
-    if (plan_.is_on_device(step)) return launch(std::get<KernelStep>(step), sizes, plan_.first_checks_[at]);
+    if (plan_.is_on_device(step)) return launch(std::get<KernelStep>(step), sized_->plans[at], plan_.first_checks_[at]);
     if (const auto* kernel = std::get_if<KernelStep>(&step)) {
-      run_on_host(*kernel, sizes);
-      return {};
+      return run_on_host(*kernel, plan_.sizes_of_step(at, registers_));
     }
     const auto& call = std::get<CallStep>(step);
     const auto operands = mapped(plan_.operands_[at], [&](const ExportedValue& value) { return borrow(value); });
@@ -271,7 +306,6 @@ class GpuExecutable::Frame {
     for (size_t k = 0; k < call.results.size(); ++k) {
       if (call.results[k] >= 0) hold(call.results[k], std::move(results[k]));
     }
-    return {};
   }
 
   void* place(Id id) {
@@ -289,14 +323,8 @@ class GpuExecutable::Frame {
     return buffer;
   }
 
-  std::string launch(const KernelStep& step, const std::vector<int64_t>& sizes, int first_check) {
-    if (fault_ == nullptr && !plan_.check_origins_.empty()) {
-      const FaultRecord none{};
-      fault_ = keep(run_.device().allocate(sizeof none));
-      run_.queue().upload(fault_, none.data(), sizeof none);
-    }
+  void launch(const KernelStep& step, const schedule::gpu::Plan& chosen, int first_check) {
     const Kernel& kernel = *plan_.kernels_[step.kernel];
-    const auto chosen = schedule::gpu::make_plan(kernel.schedule, sizes);
     const auto outputs = mapped(step.outputs, [&](Id id) { return place(id); });
     const auto buffer_of = [&](ArrayRef array) {
       if (array.kind == ArrayRef::Kind::Data) return on_device(step.inputs[array.index]);
@@ -309,14 +337,17 @@ class GpuExecutable::Frame {
       if (launch.blocks == 0) continue;
       auto buffers = mapped(group.inputs, buffer_of);
       append(buffers, mapped(group.outputs, buffer_of));
-      buffers.push_back(fault_);
+      if (const auto& gemm = launch.gemm) {
+        queue().multiply({*gemm, {buffers[gemm->a.array], buffers[gemm->b.array], buffers.back()}, run_.allows_tf32()});
+        continue;
+      }
+      buffers.push_back(queue().fault_buffer());
       auto numbers = launch.sizes;
       append(numbers, std::array{launch.lanes, first_check});
-      is_busy_ = true;
-      run_.queue().launch(kernel.functions[chosen.case_index][k].at(index_of(group.forms, launch.form)), launch.blocks,
-                          buffers, numbers);
+      queue().launch({kernel.functions[chosen.case_index][k].at(index_of(group.variants, launch.variant)),
+                      launch.blocks, std::max(launch.lanes / schedule::gpu::kBlock, 1), std::move(buffers),
+                      std::move(numbers)});
     }
-    return context_.profile != nullptr ? describe(chosen) : std::string();
   }
 
   void run_on_host(const KernelStep& step, const std::vector<int64_t>& sizes) {
@@ -329,7 +360,7 @@ class GpuExecutable::Frame {
     kernel.pack({inputs, outputs, packed}, context_.threads);
     const IndexFault fault = kernel.run(chosen, {inputs, outputs, packed},
                                         static_cast<std::byte*>(take(temporary_bytes(chosen))), context_.threads);
-    if (fault.label >= 0) fail_check(step.check_origins[fault.label], fault);
+    if (fault.label >= 0) plan_.fail_at(step.check_origins[fault.label], fault);
   }
 
   Datum borrow(const ExportedValue& exported) {
@@ -342,12 +373,7 @@ class GpuExecutable::Frame {
   Datum hand_over(const ExportedValue& output) {
     Value& value = values_[output.storage];
     if (output.form == prim::Form::Tensor && !value.host) {
-      Buffer buffer = std::move(value.own);
-      if (const size_t bytes = bytes_of(output.storage); !buffer) {
-        keep(buffer = run_.device().allocate(bytes));
-        is_busy_ = true;
-        if (bytes > 0) run_.queue().copy(buffer.get(), value.device.value(), bytes);
-      }
+      const Buffer buffer = value.own ? std::exchange(value.own, nullptr) : copy_on_device(output.storage);
       return Tensor(output.dtype, output.shape(registers_), buffer.get(), buffer, run_.device().properties().placement);
     }
     Datum datum = borrow(output);
@@ -357,18 +383,16 @@ class GpuExecutable::Frame {
     return tensor != nullptr ? Datum(pooled_copy(tensor->view(), context_)) : datum;
   }
 
-  using FaultRecord = std::array<int64_t, 3>;  // one more than the number of the check, the index, and its bound
-
   const GpuExecutable& plan_;
   const RunContext& context_;
   Run& run_;
-  std::vector<int64_t> registers_;
+  std::shared_ptr<const Launcher> launcher_;
+  std::shared_ptr<const Sized> sized_;
+  const std::vector<int64_t>& registers_;
   std::unordered_map<Id, Value> values_;
   std::vector<Buffer> slots_;
   std::vector<std::pair<void*, size_t>> workspaces_;
-  std::vector<Buffer> held_;
-  void* fault_ = nullptr;
-  bool is_busy_ = false;
+  std::vector<std::shared_ptr<const void>> held_;
 };
 
 std::vector<Datum> GpuExecutable::run(std::span<const Datum> inputs, std::span<const int64_t> symbols,

@@ -14,7 +14,7 @@ namespace symfuse::runtime::gpu {
 /// A hint graph compiled for a device.
 struct Kernel {
   schedule::gpu::Schedule schedule;
-  std::vector<std::vector<std::vector<Function>>> functions;  // by case, group and form
+  std::vector<std::vector<std::vector<Function>>> functions;  // by case, group and variant
   std::string source;                                         // without its dialect
   std::string refusal;                                        // why the device cannot run it, if it cannot
 };

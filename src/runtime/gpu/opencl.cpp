@@ -20,6 +20,7 @@ constexpr uint32_t kDeviceMaxWorkGroupSize = 0x1004;
 constexpr uint32_t kDeviceAddressBits = 0x100D;
 constexpr uint32_t kDeviceMaxParameterSize = 0x1017;
 constexpr uint32_t kDeviceSingleFpConfig = 0x101B;
+constexpr uint32_t kDeviceGlobalMemSize = 0x101F;
 constexpr uint32_t kDeviceName = 0x102B;
 constexpr uint32_t kDriverVersion = 0x102D;
 constexpr uint32_t kDeviceVersion = 0x102F;
@@ -76,6 +77,7 @@ struct Api {
   DriverCall<void*> release_buffer{cl, "clReleaseMemObject"};
   DriverCall<void*> release_program{cl, "clReleaseProgram"};
   DriverCall<void*> release_kernel{cl, "clReleaseKernel"};
+  DriverCall<void*> flush{cl, "clFlush"};
   DriverCall<void*> finish{cl, "clFinish"};
   DriverCall<void*, uint32_t, size_t, const void*> set_argument{cl, "clSetKernelArg"};
   DriverCall<void*, void*, uint32_t, const size_t*, const size_t*, const size_t*, uint32_t, void*, void*> launch{
@@ -108,25 +110,34 @@ struct Kernel {
 
 class ClQueue final : public Queue {
  public:
-  ClQueue(const Api& api, void* handle) : api_(api), handle_(handle) {}
+  ClQueue(const Api& api, void* handle, void* fault) : api_(api), handle_(handle), fault_(fault) { clear_fault(); }
 
   void upload(void* buffer, const void* host, size_t bytes) override { transfer(api_.write, buffer, host, bytes); }
   void download(void* host, void* buffer, size_t bytes) override { transfer(api_.read, buffer, host, bytes); }
   void copy(void* to, void* from, size_t bytes) override {
     api_.copy(handle_, from, to, 0, 0, bytes, 0, nullptr, nullptr);
   }
+  void flush() override { api_.flush(handle_); }
   void finish() override { api_.finish(handle_); }
 
-  void launch(const Function& function, int64_t blocks, std::span<void* const> buffers,
-              std::span<const int64_t> numbers) override {
-    auto& kernel = *static_cast<Kernel*>(function.get());
+  void launch(KernelCall call) override {
+    auto& kernel = *static_cast<Kernel*>(call.function.get());
     const std::lock_guard lock(kernel.arguments);
     uint32_t next = 0;
-    for (void* const& buffer : buffers) api_.set_argument(kernel.handle, next++, sizeof buffer, &buffer);
-    for (const int64_t& number : numbers) api_.set_argument(kernel.handle, next++, sizeof number, &number);
+    for (void* const& buffer : call.buffers) api_.set_argument(kernel.handle, next++, sizeof buffer, &buffer);
+    for (const int64_t& number : call.numbers) api_.set_argument(kernel.handle, next++, sizeof number, &number);
     const size_t local = schedule::gpu::kBlock;
-    const size_t global = local * blocks;
+    const size_t global = local * call.blocks;
     api_.launch(handle_, kernel.handle, 1, nullptr, &global, &local, 0, nullptr, nullptr);
+  }
+  void multiply(const GemmCall& /*call*/) override { fail(ErrorCode::Internal, "OpenCL has no library of products"); }
+
+  void* fault_buffer() override { return fault_; }
+  FaultRecord take_fault() override {
+    FaultRecord record{};
+    download(record.data(), fault_, sizeof record);
+    if (record[0] != 0) clear_fault();
+    return record;
   }
 
  private:
@@ -134,18 +145,23 @@ class ClQueue final : public Queue {
     call(handle_, buffer, /*blocking=*/1, 0, bytes, host, 0, nullptr, nullptr);
   }
 
+  void clear_fault() const { transfer(api_.write, fault_, FaultRecord{}.data(), sizeof(FaultRecord)); }
+
   const Api& api_;
   void* handle_;
+  void* fault_;
 };
 
 class ClDevice final : public Device {
  public:
   ClDevice() : device_(choose_device()), context_(api_.create_context(nullptr, 1, &device_, nullptr, nullptr)) {
     const auto text = [&](uint32_t what) { return query_text(api_.device_info, device_, what); };
-    properties_ = {Placement::OpenCL, format("{} {} {}", text(kDeviceName), text(kDeviceVersion), text(kDriverVersion)),
+    properties_ = {Placement::OpenCL,
+                   format("{} {} {}", text(kDeviceName), text(kDeviceVersion), text(kDriverVersion)),
                    (query<uint64_t>(api_.device_info, device_, kDeviceType) & kDeviceTypeCpu) != 0,
                    text(kDeviceExtensions).find("cl_khr_fp64") != std::string::npos,
-                   query<size_t>(api_.device_info, device_, kDeviceMaxParameterSize) / sizeof(int64_t)};
+                   query<size_t>(api_.device_info, device_, kDeviceMaxParameterSize) / sizeof(int64_t),
+                   query<uint64_t>(api_.device_info, device_, kDeviceGlobalMemSize)};
     if ((query<uint64_t>(api_.device_info, device_, kDeviceSingleFpConfig) & kFpCorrectlyRoundedDivideSqrt) != 0) {
       options_ += " -cl-fp32-correctly-rounded-divide-sqrt";
     }
@@ -186,6 +202,8 @@ class ClDevice final : public Device {
     }
     return result;
   }
+
+  bool has_library() override { return false; }
 
   void check_tensor(const Tensor& tensor) override {
     if (query<void*>(api_.buffer_info, tensor.data(), kMemContext) != context_) {
@@ -234,7 +252,8 @@ class ClDevice final : public Device {
   }
   void destroy_buffer(void* buffer) override { api_.release_buffer.attempt(buffer); }
   std::unique_ptr<Queue> create_queue() override {
-    return std::make_unique<ClQueue>(api_, api_.create_queue(context_, device_, 0));
+    return std::make_unique<ClQueue>(api_, api_.create_queue(context_, device_, 0),
+                                     api_.create_buffer(context_, kMemReadWrite, sizeof(FaultRecord), nullptr));
   }
 
   Api api_;

@@ -1,18 +1,18 @@
-// What a run chooses from its sizes: the case, and each group's form and grid.
-#include <array>
+// What a run chooses from its sizes: the case, and each group's variant and grid.
 #include <bit>
 #include <utility>
 
 #include "base/algorithm.h"
 #include "base/error.h"
-#include "loop/rewrite.h"
+#include "loop/queries.h"
 #include "schedule/gpu/schedule.h"
 
 namespace symfuse::schedule::gpu {
 namespace {
 
-/// About as many threads as keep a large device busy.
-constexpr int64_t kFullDevice = 1 << 16;
+/// A large device runs about this many blocks at once. With under a quarter of them it starves.
+constexpr int64_t kFullDevice = 1024;
+constexpr int64_t kStarved = kFullDevice / 4;
 /// A longer sum in one thread would lose accuracy.
 constexpr int64_t kMostSerialSteps = 1024;
 
@@ -20,40 +20,111 @@ int64_t value_of(const Expr& expr, std::span<const int64_t> sizes) {
   return sym::evaluate(expr, [&](sym::Symbol size) { return sizes[size.id]; });
 }
 
-int64_t volume(const Group& group, const std::vector<AxisId>& axes, std::span<const int64_t> sizes) {
-  int64_t count = 1;
-  for (const AxisId axis : axes) {
-    const int64_t extent = std::max<int64_t>(value_of(loop::capacity_of(group.graph.axis(axis)), sizes), 0);
-    if (__builtin_mul_overflow(count, extent, &count) || count > sym::kSizeRange.high) count = sym::kSizeRange.high;
+class LaunchPlanner {
+ public:
+  LaunchPlanner(const Group& group, std::span<const int64_t> sizes)
+      : group_(group), sizes_(sizes), positions_(count(group.outer)) {
+    const auto fits = [&](const Expr& size) { return value_of(size, sizes) % kVector == 0; };
+    if (group.along != loop::kNoAxis && all_of(group.multiples, fits)) width_ = kVector;
+    for (const auto& axes : group.inner) longest_ = std::max(longest_, count(axes));
   }
-  return count;
-}
 
-int64_t longest_loop(const Group& group, std::span<const int64_t> sizes) {
-  int64_t longest = 0;
-  for (const auto& axes : group.inner) longest = std::max(longest, volume(group, axes, sizes));
-  return longest;
-}
+  int64_t longest_loop() const { return longest_; }
 
-int team_size(const Group& group, int64_t positions, int64_t steps) {
-  constexpr int64_t kFewestSteps = 4;
-  int lanes = 1;
-  // Where positions are neighbours in memory, a team only makes up for too few of them.
-  const auto wants_more = [&] {
-    return group.inner_is_dense || positions < kFullDevice / lanes || steps / lanes > kMostSerialSteps;
-  };
-  while (lanes < kBlock && steps > 2 * kFewestSteps && steps / lanes >= 2 * kFewestSteps && wants_more()) lanes *= 2;
-  return lanes;
-}
+  Launch choose() const {
+    if (positions_ == 0) return {group_.variants.front()};
+    if (auto launch = by_tiles()) return *launch;
+    if (auto launch = by_rows()) return *launch;
+    const int across = group_.inner_is_dense ? 1 : width_;  // positions in a thread
+    const int lanes = group_.inner_is_dense ? lanes_along() : lanes_across();
+    if (lanes > 1) return {variant(Form::Team, width_), ceil_div(positions_ / across, kBlock / lanes), lanes};
+    const Variant& lane = variant(Form::Lane, across);
+    return {lane, ceil_div(positions_, int64_t{kBlock} * across * lane.steps)};
+  }
+
+ private:
+  int64_t count(const std::vector<AxisId>& axes) const {
+    int64_t total = 1;
+    for (const AxisId axis : axes) {
+      const int64_t extent = std::max<int64_t>(value_of(loop::capacity_of(group_.hint.axis(axis)), sizes_), 0);
+      if (__builtin_mul_overflow(total, extent, &total) || total > sym::kSizeRange.high) total = sym::kSizeRange.high;
+    }
+    return total;
+  }
+
+  const Variant& variant(Form form, int width) const {
+    const auto found = std::ranges::find_if(
+        group_.variants, [&](const Variant& each) { return each.form == form && each.width == width; });
+    ensure(found != group_.variants.end(), "a group has a variant for every size");
+    return *found;
+  }
+
+  std::optional<Launch> by_tiles() const {
+    constexpr int64_t kFewestInTile = 8;
+    if (group_.staged.empty()) return std::nullopt;
+    if (auto gemm = group_.gemm ? plan_gemm(*group_.gemm, sizes_) : std::nullopt) {
+      return Launch{.variant = {Form::Library}, .blocks = 1, .gemm = gemm};
+    }
+    const int64_t rows = count(group_.rows);
+    const int64_t columns = count(group_.columns);
+    if (std::min(rows, columns) < kFewestInTile || positions_ == sym::kSizeRange.high) return std::nullopt;
+    const bool multiplies = !group_.inner.empty();
+    const int64_t tile = multiplies ? kProductTile : kTransposeTile;
+    return Launch{{multiplies ? Form::Product : Form::Transpose},
+                  count(group_.batch) * ceil_div(rows, tile) * ceil_div(columns, tile)};
+  }
+
+  std::optional<Launch> by_rows() const {
+    for (const Variant& row : group_.variants) {
+      if (row.form != Form::Row || row.width != width_ || longest_ <= kShortLoop) continue;
+      const int64_t lanes = row.lanes > 0 ? row.lanes : row_lanes(longest_, row.width * row.steps);
+      if (lanes > (row.spans_blocks ? group_.most_lanes : kBlock)) continue;
+      const int64_t blocks = lanes > kBlock ? positions_ * (lanes / kBlock) : ceil_div(positions_, kBlock / lanes);
+      return Launch{row, blocks, static_cast<int>(lanes)};
+    }
+    return std::nullopt;
+  }
+
+  int lanes_along() const {
+    if (longest_ <= kShortLoop) return 1;
+    return static_cast<int>(std::min<int64_t>(row_lanes(longest_, width_ == 1 ? 8 : 16), kBlock));
+  }
+
+  /// Where positions are neighbours in memory, a team only makes up for too few of them, and leaves fewer neighbours in
+  /// a block.
+  int lanes_across() const {
+    constexpr int64_t kLineElements = 32;
+    constexpr int64_t kSectorElements = 8;
+    const int64_t neighbours = group_.outer.empty() ? 1 : count({group_.outer.back()});
+    int lanes = 1;
+    for (; lanes < kBlock && longest_ > kShortLoop && longest_ / lanes >= kShortLoop; lanes *= 2) {
+      const int64_t blocks = positions_ / width_ / (kBlock / lanes);
+      const int64_t wanted = std::min(neighbours, blocks < kStarved ? kSectorElements : kLineElements);
+      const bool helps = blocks < kFullDevice && int64_t{kBlock} / (int64_t{2} * lanes) * width_ >= wanted;
+      if (!helps && longest_ / lanes <= kMostSerialSteps) break;
+    }
+    return lanes;
+  }
+
+  const Group& group_;
+  std::span<const int64_t> sizes_;
+  int64_t positions_;
+  int64_t longest_ = 0;
+  int width_ = 1;
+};
 
 Plan plan_case(const Schedule& schedule, int index, std::vector<int64_t> sizes) {
   constexpr int64_t kChunkElements = 8192;
   constexpr int64_t kMostChunks = 4096;
+  // Down columns, each chunk leaves a whole row of partial results.
+  const bool has_columns = any_of(schedule.cases[0].groups,
+                                  [](const Group& group) { return !group.inner.empty() && !group.inner_is_dense; });
   const Case& chosen = schedule.cases[index];
   for (const Chunking& chunking : chosen.chunkings) {
     const int64_t extent = std::max<int64_t>(value_of(chunking.extent, sizes), 1);
-    const int64_t steps = kChunkElements / std::max<int64_t>(value_of(chunking.step_elements, sizes), 1);
-    sizes.push_back(std::min(extent, std::max({steps, ceil_div(extent, kMostChunks), int64_t{kWarp}})));
+    const int64_t steps = std::max({kChunkElements / std::max<int64_t>(value_of(chunking.step_elements, sizes), 1),
+                                    ceil_div(extent, kMostChunks), int64_t{has_columns ? kBlock : 1}});
+    sizes.push_back(std::min(extent, round_up(steps, kVector)));
   }
   std::vector<int64_t> registers(chosen.workspace_sizes.register_count());
   chosen.workspace_sizes.run_checked(sizes, registers.data());
@@ -64,45 +135,32 @@ Plan plan_case(const Schedule& schedule, int index, std::vector<int64_t> sizes) 
           mapped(chosen.groups, launch)};
 }
 
+bool wants_two_phases(const Group& group, const Launch& launch) {
+  constexpr int64_t kMostStarvedSteps = 32;
+  if (launch.blocks == 0 || launch.variant.form == Form::Row) return false;
+  const int64_t elements = LaunchPlanner(group, launch.sizes).longest_loop() / launch.lanes;
+  const int64_t steps = elements / (group.inner_is_dense ? launch.variant.width : 1);
+  return elements > kMostSerialSteps || (launch.blocks < kStarved && steps > kMostStarvedSteps);
+}
+
 }  // namespace
 
-std::string_view to_string(Form form) {
-  constexpr std::array kNames = {"lane", "vector", "team", "transpose", "product"};
-  return kNames.at(static_cast<size_t>(form));
+int64_t row_lanes(int64_t length, int elements_in_lane) {
+  const int64_t lanes = std::max<int64_t>(ceil_div(length, elements_in_lane), 2);
+  return lanes > kBlock ? round_up(lanes, kBlock) : static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(lanes)));
 }
 
 Launch plan_launch(const Group& group, std::vector<int64_t> sizes) {
-  constexpr int64_t kFewestInTile = 8;
-  const auto count = [&](const std::vector<AxisId>& axes) { return volume(group, axes, sizes); };
-  const auto has = [&](Form form) { return contains(group.forms, form); };
-  const int64_t positions = count(group.outer);
-  Launch launch{group.forms.front(), ceil_div(positions, kBlock)};
-  if (positions == 0) {
-    // Nothing runs, so any form will do.
-  } else if (!group.staged.empty() && std::min(count(group.rows), count(group.columns)) >= kFewestInTile) {
-    launch.form = has(Form::Product) ? Form::Product : Form::Transpose;
-    const int64_t tile = has(Form::Product) ? kProductTile : kTransposeTile;
-    if (positions < sym::kSizeRange.high) {
-      launch.blocks = count(group.batch) * ceil_div(count(group.rows), tile) * ceil_div(count(group.columns), tile);
-    }
-  } else if (has(Form::Vector) && count({group.outer.back()}) % kVector == 0) {
-    launch = {Form::Vector, ceil_div(positions / kVector, kBlock)};
-  } else if (const int lanes = team_size(group, positions, longest_loop(group, sizes)); lanes > 1) {
-    launch = {Form::Team, ceil_div(positions, kBlock / lanes), lanes};
-  }
+  Launch launch = LaunchPlanner(group, sizes).choose();
   if (launch.blocks > INT32_MAX) fail(ErrorCode::OutOfMemory, "a kernel has too many elements for the device");
   launch.sizes = std::move(sizes);
   return launch;
 }
 
 Plan make_plan(const Schedule& schedule, std::span<const int64_t> sizes) {
-  constexpr int64_t kLongLoop = 16384;
   Plan plan = plan_case(schedule, 0, {sizes.begin(), sizes.end()});
   for (size_t k = 0; k < plan.launches.size() && schedule.cases.size() > 1; ++k) {
-    const Launch& launch = plan.launches[k];
-    const int64_t steps = longest_loop(schedule.cases[0].groups[k], launch.sizes);
-    const bool starves = launch.blocks < kFullDevice / kBlock && steps >= kLongLoop;
-    if (launch.blocks > 0 && (starves || steps > kBlock * kMostSerialSteps)) {
+    if (wants_two_phases(schedule.cases[0].groups[k], plan.launches[k])) {
       return plan_case(schedule, 1, {sizes.begin(), sizes.end()});
     }
   }
@@ -111,8 +169,10 @@ Plan make_plan(const Schedule& schedule, std::span<const int64_t> sizes) {
 
 std::string describe(const Plan& plan) {
   return (plan.case_index == 0 ? "" : "split: ") + join(plan.launches, ", ", [](const Launch& launch) {
-           return format("{}{} in {} blocks", to_string(launch.form),
-                         launch.form == Form::Team ? format(" of {}", launch.lanes) : "", launch.blocks);
+           if (const auto& gemm = launch.gemm)
+             return format("library of {}x{}x{}x{}", gemm->batch, gemm->m, gemm->n, gemm->k);
+           return format("{}{} in {} blocks", name_of(launch.variant),
+                         launch.lanes > 1 ? format(" of {}", launch.lanes) : "", launch.blocks);
          });
 }
 

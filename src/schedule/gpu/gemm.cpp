@@ -1,0 +1,203 @@
+#include "schedule/gpu/gemm.h"
+
+#include <utility>
+
+#include "base/algorithm.h"
+#include "loop/queries.h"
+#include "schedule/workspace.h"
+
+namespace symfuse::schedule::gpu {
+namespace {
+
+using loop::AxisId;
+using loop::Edge;
+using loop::Graph;
+using loop::Node;
+using loop::NodeId;
+using sym::Expr;
+using sym::SymbolKind;
+using Role = GemmPattern::Loop::Role;
+
+bool is_linear(const Expr& offset) {
+  return !offset.uses(SymbolKind::Indirect) && all_of(offset.symbols(SymbolKind::Axis), [&](AxisId axis) {
+    const auto stride = sym::coefficient_of(offset, {SymbolKind::Axis, axis});
+    return stride && !stride->uses(SymbolKind::Axis);
+  });
+}
+
+bool is_plain_load(const Node& node) {
+  const auto* load = node.as<loop::Load>();
+  return load != nullptr && node.inputs.size() == 1 && load->conditions.empty() && is_linear(load->offset);
+}
+
+bool is_candidate(const Node& node) {
+  return node.is<loop::Contraction>() && node.reduced_axes().size() == 1 &&
+         (node.dtype == DType::Float32 || node.dtype == DType::Float64);
+}
+
+/// The edges that a library would read: the contraction's own, or those before two casts from one 16-bit type.
+std::array<Cut, 2> operand_edges(const Graph& graph, NodeId contraction) {
+  const std::vector<Edge>& inputs = graph[contraction].inputs;
+  const auto source_type = [&](Edge input) {
+    const auto* compute = graph[input].as<loop::Compute>();
+    return compute != nullptr && compute->op == ScalarOp::Cast ? graph.type_of(graph[input].inputs[0])
+                                                               : DType::Undefined;
+  };
+  const DType narrow = source_type(inputs[0]);
+  if (graph[contraction].dtype == DType::Float32 && (narrow == DType::Float16 || narrow == DType::BFloat16) &&
+      narrow == source_type(inputs[1])) {
+    return {Cut{graph[inputs[0]].inputs[0], inputs[0].node}, Cut{graph[inputs[1]].inputs[0], inputs[1].node}};
+  }
+  return {Cut{inputs[0], contraction}, Cut{inputs[1], contraction}};
+}
+
+struct Run {
+  int64_t extent = 1;
+  std::array<int64_t, 3> strides{};
+};
+
+/// Joins the loops that follow each other in all three arrays.
+std::vector<Run> joined(std::vector<Run> runs) {
+  for (size_t outer = 0; outer < runs.size();) {
+    const auto inner = std::ranges::find_if(runs, [&](const Run& run) {
+      return &run != &runs[outer] && std::ranges::equal(runs[outer].strides, run.strides, {}, {},
+                                                        [&](int64_t stride) { return stride * run.extent; });
+    });
+    if (inner == runs.end()) {
+      ++outer;
+      continue;
+    }
+    inner->extent *= runs[outer].extent;
+    runs.erase(runs.begin() + static_cast<ptrdiff_t>(std::exchange(outer, 0)));
+  }
+  return runs;
+}
+
+/// Takes out the loop that is densest in the result.
+Run take_densest(std::vector<Run>& runs) {
+  if (runs.empty()) return {};
+  const auto densest = std::ranges::min_element(runs, {}, [](const Run& run) { return run.strides[2]; });
+  const Run taken = *densest;
+  runs.erase(densest);
+  return taken;
+}
+
+/// The distance between columns, if the elements down a column are neighbours.
+std::optional<int64_t> leading_dimension(const Run& down, const Run& across, int array) {
+  const int64_t leading = across.extent == 1 ? down.extent : across.strides[array];
+  const bool is_dense = down.extent == 1 || down.strides[array] == 1;
+  return is_dense && leading >= down.extent && leading <= INT32_MAX ? std::optional(leading) : std::nullopt;
+}
+
+}  // namespace
+
+Graph isolate_gemms(const Graph& graph) {
+  const auto varying = loop::varying_axes(graph);
+  const auto consumers = loop::consumers_of(graph);
+  std::vector<Cut> cuts;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (!is_candidate(graph[id])) continue;
+    const auto is_quantized = [&](NodeId source) {
+      const DType type = graph[source].dtype;
+      return graph[source].is<loop::Load>() && contains(varying[source], graph[id].reduced_axes().front()) &&
+             (!is_float(type) || element_size(type) == 1);
+    };
+    if (any_of(loop::cone_of(graph, id), is_quantized)) continue;
+    for (const Cut& edge : operand_edges(graph, id)) {
+      if (!is_plain_load(graph[edge.output])) cuts.push_back(edge);
+    }
+    const NodeId first = consumers[id].front();
+    const auto* store = graph[first].as<loop::Store>();
+    if (consumers[id].size() == 1 && store != nullptr && is_linear(store->offset) && varying[first] == varying[id] &&
+        consumers[first].size() == 1) {
+      continue;
+    }
+    for (const NodeId consumer : consumers[id]) cuts.push_back({{id, 0}, consumer});
+  }
+  return cut_edges(graph, cuts);
+}
+
+std::optional<GemmPattern> match_gemm(const Graph& graph, NodeId store) {
+  const NodeId product = graph[store].inputs[0].node;
+  if (!is_candidate(graph[product])) return std::nullopt;
+  const auto varying = loop::varying_axes(graph);
+  const auto targets = loop::consumers_of(graph)[store];
+  const auto [left, right] = operand_edges(graph, product);
+  const std::array nodes = {left.output.node, right.output.node, store};
+  if (!is_plain_load(graph[nodes[0]]) || !is_plain_load(graph[nodes[1]]) || targets.size() != 1 ||
+      varying[store] != varying[product] || !is_linear(graph[store].as<loop::Store>()->offset)) {
+    return std::nullopt;
+  }
+  const std::array offsets = {graph[nodes[0]].as<loop::Load>()->offset, graph[nodes[1]].as<loop::Load>()->offset,
+                              graph[store].as<loop::Store>()->offset};
+  GemmPattern pattern;
+  for (size_t k = 0; k < nodes.size(); ++k) {
+    const Node& array = k < 2 ? graph[graph[nodes[k]].inputs[0]] : graph[targets.front()];
+    GemmPattern::Access& access = pattern.accesses[k] = {0, array.dtype, offsets[k]};
+    if (const auto* data = array.as<loop::Data>()) access.array = data->index;
+    if (const auto* output = array.as<loop::Output>()) access.array = output->index;
+    for (const AxisId axis : offsets[k].symbols(SymbolKind::Axis)) {
+      access.start = sym::substitute(access.start, {SymbolKind::Axis, axis}, 0);
+    }
+  }
+  std::vector<AxisId> axes = varying[product];
+  append(axes, graph[product].reduced_axes());
+  for (const AxisId axis : axes) {
+    GemmPattern::Loop& each = pattern.loops.emplace_back(GemmPattern::Loop{Role::Batch, graph.axis(axis).size});
+    if (!contains(varying[nodes[1]], axis)) each.role = Role::Row;
+    if (!contains(varying[nodes[0]], axis)) each.role = Role::Column;
+    if (axis == axes.back()) each.role = Role::Depth;
+    for (size_t k = 0; k < offsets.size(); ++k) {
+      each.strides[k] = sym::coefficient_of(offsets[k], {SymbolKind::Axis, axis}).value_or(0);
+    }
+  }
+  return pattern;
+}
+
+std::optional<Gemm> plan_gemm(const GemmPattern& pattern, std::span<const int64_t> sizes) {
+  const auto value = [&](const Expr& expr) {
+    return sym::evaluate(expr, [&](sym::Symbol size) { return sizes[size.id]; });
+  };
+  if (any_of(pattern.loops, [&](const GemmPattern::Loop& each) { return value(each.extent) <= 0; }))
+    return std::nullopt;
+  const auto runs_of = [&](Role role) {
+    std::vector<Run> runs;
+    for (const auto& [its_role, extent, strides] : pattern.loops) {
+      if (its_role != role || value(extent) == 1) continue;
+      runs.push_back({value(extent), {value(strides[0]), value(strides[1]), value(strides[2])}});
+    }
+    return joined(std::move(runs));
+  };
+  std::vector<Run> rest = runs_of(Role::Batch);
+  const auto matrix_side = [&](Role role) {
+    std::vector<Run> runs = runs_of(role);
+    const Run side = take_densest(runs);
+    append(rest, runs);
+    return side;
+  };
+  Run rows = matrix_side(Role::Row);
+  Run columns = matrix_side(Role::Column);
+  const Run depth = matrix_side(Role::Depth);
+  rest = joined(std::move(rest));
+  const Run batch = take_densest(rest);
+  if (!rest.empty() || std::ranges::min(batch.strides) < 0) return std::nullopt;
+  if (std::max({rows.extent, columns.extent, depth.extent, batch.extent}) > INT32_MAX) return std::nullopt;
+
+  // The result cannot be transposed, but the operands can change places.
+  const int first = leading_dimension(rows, columns, 2) ? 0 : 1;
+  if (first == 1) std::swap(rows, columns);
+  const auto matrix = [&](int array, const Run& down, const Run& across) -> std::optional<Gemm::Matrix> {
+    const auto as_is = leading_dimension(down, across, array);
+    const auto leading = as_is ? as_is : leading_dimension(across, down, array);
+    if (!leading) return std::nullopt;
+    const GemmPattern::Access& access = pattern.accesses[array];
+    return Gemm::Matrix{access.array, access.dtype, value(access.start), !as_is, *leading, batch.strides[array]};
+  };
+  const auto a = matrix(first, rows, depth);
+  const auto b = matrix(1 - first, depth, columns);
+  const auto c = matrix(2, rows, columns);
+  if (!a || !b || !c || c->transposed) return std::nullopt;
+  return Gemm{*a, *b, *c, rows.extent, columns.extent, depth.extent, batch.extent};
+}
+
+}  // namespace symfuse::schedule::gpu

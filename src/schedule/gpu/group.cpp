@@ -1,0 +1,245 @@
+// The loops of one launch, and the variants that are compiled for it.
+#include <array>
+#include <map>
+#include <utility>
+
+#include "base/algorithm.h"
+#include "loop/nominal.h"
+#include "loop/queries.h"
+#include "schedule/gpu/schedule.h"
+#include "schedule/gpu/vectors.h"
+
+namespace symfuse::schedule::gpu {
+namespace {
+
+/// A thread's code is written out once for each element that it has under way.
+constexpr int kMostRepeatedNodes = 96;
+/// How many elements of a row a thread holds: few keep more threads running, and many reach longer rows.
+constexpr int kFewElements = 16;
+constexpr int kManyElements = 32;
+
+/// The order of the strides, but for a reduction with the axis last along which it reads most. A gather's own index has
+/// no stride in the table, and would seem as dense as the table's rows.
+std::vector<AxisId> order_for_threads(const loop::Graph& graph) {
+  std::vector<AxisId> order = loop::order_axes(graph);
+  if (order.empty() || !any_of(graph.nodes, [](const loop::Node& node) { return node.is<loop::Reduce>(); }))
+    return order;
+  const auto varying = loop::varying_axes(graph);
+  const auto dense_volume = [&](AxisId axis) {
+    double total = 0;
+    for (NodeId id = 0; id < graph.size() && graph.axis(axis).kind != loop::Axis::Kind::Outer; ++id) {
+      const auto* load = graph[id].as<loop::Load>();
+      if (load != nullptr && sym::coefficient_of(load->offset, {sym::SymbolKind::Axis, axis}) == Expr(1)) {
+        total += loop::nominal_volume(graph, varying[id]);
+      }
+    }
+    return total;
+  };
+  const auto densest = std::ranges::max_element(order, {}, dense_volume);
+  if (dense_volume(*densest) > 2 * dense_volume(order.back())) std::rotate(densest, densest + 1, order.end());
+  return order;
+}
+
+class GroupAnalysis {
+ public:
+  GroupAnalysis(Group& group, const Capabilities& device)
+      : group_(group),
+        device_(device),
+        graph_(group.hint),
+        varying_(loop::varying_axes(graph_)),
+        order_(group.order = order_for_threads(graph_)),
+        common_(loop::common_axes(graph_, varying_)) {}
+
+  void run() {
+    group_.outer = loop::in_order(common_, order_);
+    group_.most_lanes = kBlock * device_.cluster_blocks;
+    const std::vector<AxisId> used = find_inner_loops();
+    find_passes();
+    if (is_box(group_.outer) && !group_.outer.empty()) group_.inner.empty() ? find_transposed_loads() : find_products();
+    // Beside the library, the other variants are seldom used.
+    if (!used.empty() && !group_.gemm) find_vectors(group_, used.back());
+    group_.inner.empty() ? add_pointwise_variants() : add_loop_variants();
+    group_.batch =
+        filtered(group_.outer, [&](AxisId a) { return !contains(group_.rows, a) && !contains(group_.columns, a); });
+    if (graph_.sizes.empty()) group_.variants = {plan_launch(group_, {}).variant};
+  }
+
+ private:
+  bool is_box(const std::vector<AxisId>& axes) const {
+    return !any_of(axes, [&](AxisId axis) { return graph_.axis(axis).size.uses(sym::SymbolKind::Axis); });
+  }
+  bool is_small() const { return graph_.size() <= kMostRepeatedNodes; }
+  sym::Range volume(const std::vector<AxisId>& axes) const {
+    sym::Range count{1, 1};
+    for (const AxisId axis : axes) count = count * graph_.axis(axis).size.range();
+    return count;
+  }
+
+  /// Returns all the axes that have a loop, outermost first.
+  std::vector<AxisId> find_inner_loops() {
+    std::vector<AxisId> all = common_;
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      const auto axes = graph_[id].is<loop::Store>()
+                            ? filtered(varying_[id], [&](AxisId axis) { return !contains(common_, axis); })
+                            : graph_[id].reduced_axes();
+      if (!axes.empty()) add_unique(group_.inner, loop::in_order(axes, order_));
+      stores_in_loop_ = stores_in_loop_ || (graph_[id].is<loop::Store>() && !axes.empty());
+      append(all, axes);
+    }
+    all = loop::in_order(all, order_);
+    group_.inner_is_dense = !all.empty() && !contains(common_, all.back());
+    return all;
+  }
+
+  void find_passes() {
+    constexpr size_t kMostInPass = 8;
+    std::vector<int> depth(graph_.size());  // in reductions
+    std::map<std::pair<int, std::vector<AxisId>>, std::vector<NodeId>> siblings;
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      for (const loop::Edge input : graph_[id].inputs) depth[id] = std::max(depth[id], depth[input.node]);
+      if (!graph_[id].is<loop::Reduce, loop::Contraction>()) continue;
+      ++depth[id];
+      nests_loops_ = nests_loops_ || varying_[id] != common_;
+      if (varying_[id] == common_)
+        siblings[{depth[id], loop::in_order(graph_[id].reduced_axes(), order_)}].push_back(id);
+    }
+    for (const auto& [key, reductions] : siblings) {
+      for (size_t k = 0; k < reductions.size(); ++k) {
+        if (k % kMostInPass == 0) group_.passes.emplace_back();
+        group_.passes.back().push_back(reductions[k]);
+      }
+    }
+  }
+
+  std::vector<int> widths() const {
+    if (group_.along == loop::kNoAxis) return {1};
+    return group_.multiples.empty() ? std::vector{kVector} : std::vector{kVector, 1};
+  }
+
+  /// A thread needs about 16 bytes under way from each array to keep the memory busy.
+  int steps_in_flight(int width, int fewest = 1) const {
+    size_t widest = 1;
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (graph_[id].is<loop::Load, loop::Store>()) widest = std::max(widest, element_size(graph_[id].dtype));
+    }
+    if (!is_small() || nests_loops_) return 1;
+    return width == 1 ? kVector : widest < sizeof(float) ? 2 : fewest;
+  }
+
+  void add_pointwise_variants() {
+    constexpr int64_t kFewPositions = 1 << 16;
+    const bool is_large = volume(group_.outer).high > kFewPositions;
+    for (const int width : widths())
+      group_.variants.push_back({Form::Lane, width, is_large ? steps_in_flight(width) : 1});
+  }
+
+  void add_loop_variants() {
+    if (add_row_variants()) return;
+    sym::Range longest{0, 0};
+    for (const auto& axes : group_.inner) {
+      longest = {std::max(longest.low, volume(axes).low), std::max(longest.high, volume(axes).high)};
+    }
+    // A plan goes by the length of a whole tile, which the range of a tile's inside does not bound.
+    if (!all_of(group_.inner, [&](const auto& axes) { return is_box(axes); })) longest = sym::kSizeRange;
+    if (!group_.inner_is_dense) {
+      for (const int width : widths()) group_.variants.push_back({Form::Lane, width});
+    } else if (longest.low <= kShortLoop) {
+      group_.variants.push_back({Form::Lane});
+    }
+    if (longest.high <= kShortLoop) return;
+    for (const int width : widths()) group_.variants.push_back({Form::Team, width, steps_in_flight(width, 2)});
+  }
+
+  /// Returns whether they serve every size.
+  bool add_row_variants() {
+    const bool reads_again = count_of(group_.passes) + (stores_in_loop_ ? 1 : 0) > 1;
+    if (!reads_again || group_.inner.size() != 1 || !group_.inner_is_dense || !is_box(group_.inner.front()) ||
+        nests_loops_ || !is_small()) {
+      return false;
+    }
+    const auto [shortest, longest] = volume(group_.inner.front());
+    if (longest <= kShortLoop) return false;
+    if (shortest == longest) {
+      const int width = widths().front();
+      const int64_t lanes =
+          row_lanes(longest, longest <= int64_t{kBlock} * kFewElements ? kFewElements : kManyElements);
+      if (lanes > group_.most_lanes || widths().size() > 1) return false;
+      const auto steps = static_cast<int>(ceil_div(longest, lanes * width));
+      group_.variants.push_back({Form::Row, width, steps, static_cast<int>(lanes), lanes > kBlock});
+      return true;
+    }
+    for (const int width : widths()) group_.variants.push_back({Form::Row, width, kFewElements / width});
+    if (widths().front() == kVector && longest > int64_t{kBlock} * kFewElements) {
+      group_.variants.push_back({Form::Row, kVector, kManyElements / kVector, 0, group_.most_lanes > kBlock});
+    }
+    return false;
+  }
+
+  void find_transposed_loads() {
+    constexpr int kMostStaged = 4;
+    const AxisId column = group_.outer.back();
+    for (NodeId id = 0; id < graph_.size() && count_of(group_.staged) < kMostStaged; ++id) {
+      const auto* load = graph_[id].as<loop::Load>();
+      if (load == nullptr || !contains(varying_[id], column)) continue;
+      const auto is_dense_along = [&](AxisId axis) {
+        return sym::coefficient_of(load->offset, {sym::SymbolKind::Axis, axis}) == Expr(1);
+      };
+      const auto rows = filtered(varying_[id], is_dense_along);
+      if (rows.size() != 1 || rows.front() == column || (!group_.rows.empty() && rows != group_.rows)) continue;
+      group_.rows = rows;
+      group_.columns = {column};
+      group_.staged.push_back(id);
+    }
+    if (!group_.staged.empty()) group_.variants.push_back({Form::Transpose});
+  }
+
+  void find_products() {
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (!graph_[id].is<loop::Contraction>() || varying_[id] != common_) continue;
+      auto rows = loop::in_order(loop::own_axes(graph_[id], 0, varying_), order_);
+      auto columns = loop::in_order(loop::own_axes(graph_[id], 1, varying_), order_);
+      if (rows.empty() || columns.empty()) continue;
+      // Neighbouring threads take neighbouring columns, and should store side by side.
+      if (index_of(order_, rows.back()) > index_of(order_, columns.back())) std::swap(rows, columns);
+      if (group_.staged.empty()) {
+        group_.rows = rows;
+        group_.columns = columns;
+      } else if (rows != group_.rows || columns != group_.columns ||
+                 graph_[id].dtype != graph_[group_.staged[0]].dtype) {
+        continue;
+      }
+      group_.staged.push_back(id);
+    }
+    if (group_.staged.empty()) return;
+    group_.variants.push_back({Form::Product});
+    const auto stores = filtered(iota_range(0, graph_.size()), [&](NodeId id) { return graph_[id].is<loop::Store>(); });
+    if (device_.has_library && stores.size() == 1) group_.gemm = match_gemm(graph_, stores.front());
+    if (group_.gemm) group_.variants.push_back({Form::Library});
+  }
+
+  Group& group_;
+  const Capabilities& device_;
+  const loop::Graph& graph_;
+  std::vector<std::vector<AxisId>> varying_;
+  std::vector<AxisId> order_;
+  std::vector<AxisId> common_;
+  bool stores_in_loop_ = false;
+  bool nests_loops_ = false;
+};
+
+}  // namespace
+
+std::string_view name_of(const Variant& variant) {
+  constexpr std::array kScalar = {"lane", "team", "row", "transpose", "product", "library"};
+  constexpr std::array kVectors = {"vector", "vector_team", "vector_row"};
+  const auto form = static_cast<size_t>(variant.form);
+  return variant.width == 1 ? kScalar.at(form) : kVectors.at(form);
+}
+
+Group make_group(Part part, const Capabilities& device) {
+  Group group{std::move(part)};
+  GroupAnalysis(group, device).run();
+  return group;
+}
+
+}  // namespace symfuse::schedule::gpu
