@@ -54,14 +54,6 @@ PyArrayObject* as_array(nb::handle object) { return reinterpret_cast<PyArrayObje
 
 nb::object helper(const char* name) { return nb::module_::import_("symfuse._arrays").attr(name); }
 
-nb::object numpy_dtype(DType dtype) {
-  const auto* known = std::ranges::find(kElementTypes, dtype, &ElementType::dtype);
-  if (known == kElementTypes.end() || known->numpy_number == kInMlDtypes) {
-    return helper("numpy_dtype")(to_str(to_string(dtype)));
-  }
-  return checked(reinterpret_cast<PyObject*>(PyArray_DescrFromType(known->numpy_number)));
-}
-
 /// An array over `data`, or over new memory where that is null. Null `strides` mean row-major.
 nb::object make_array(DType dtype, std::span<const int64_t> shape, const int64_t* strides, void* data) {
   if (shape.size() > NPY_MAXDIMS) fail(ErrorCode::Unsupported, "NumPy has no arrays of rank {}", shape.size());
@@ -175,6 +167,14 @@ nb::object to_string_array(const Tensor& tensor) {
 }
 
 }  // namespace
+
+nb::object numpy_dtype(DType dtype) {
+  const auto* known = std::ranges::find(kElementTypes, dtype, &ElementType::dtype);
+  if (known == kElementTypes.end() || known->numpy_number == kInMlDtypes) {
+    return helper("numpy_dtype")(to_str(to_string(dtype)));
+  }
+  return checked(reinterpret_cast<PyObject*>(PyArray_DescrFromType(known->numpy_number)));
+}
 
 Tensor borrow_tensor(nb::handle value, DType expected, std::string_view name, Lenders& lenders) {
   if (PyArray_Check(value.ptr())) return borrow_array(nb::borrow(value), name, lenders);

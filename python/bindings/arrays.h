@@ -21,6 +21,7 @@ Tensor borrow_tensor(nb::handle value, DType expected, std::string_view name, Le
 /// A list of tensors, each as above.
 Sequence borrow_sequence(nb::handle value, DType expected, std::string_view name, Lenders& lenders);
 
+nb::object numpy_dtype(DType dtype);
 nb::dlpack::dtype dlpack_type(DType dtype);
 
 nb::object to_device_array(const Tensor& tensor);

@@ -67,8 +67,7 @@ void bind_devices(nb::module_& module) {
       .def("__init__", create, nb::arg("array"), nb::arg("device"))
       .def_prop_ro("shape",
                    [](const DeviceArray& self) { return nb::tuple(to_list(self.tensor.shape(), std::identity())); })
-      .def_prop_ro("dtype",
-                   [](const DeviceArray& self) { return to_array(Tensor(self.tensor.dtype(), {0})).attr("dtype"); })
+      .def_prop_ro("dtype", [](const DeviceArray& self) { return numpy_dtype(self.tensor.dtype()); })
       .def_prop_ro("device", [](const DeviceArray& self) { return to_str(gpu::name_of(self.tensor.placement())); })
       .def(
           "numpy",

@@ -24,16 +24,10 @@ def get_all_providers() -> list[str]:
 
 
 def get_available_providers() -> list[str]:
-    """The providers that work on this machine. An OpenCL driver for the CPU has to be asked for by name.
-
-    Libraries pass this list on unread, so the CPU comes first for as long as the others have not been run on a GPU.
-    """
+    """The providers that work on this machine, best first. An OpenCL driver for the CPU has to be asked for by name."""
     prepare_device("cuda")
     devices = _native.available_devices()
-    usable = devices[: devices.index("cpu") + 1]
-    return sorted(
-        (name for name, device in DEVICES.items() if device in usable), key=lambda name: DEVICES[name] != "cpu"
-    )
+    return [name for name, device in DEVICES.items() if device in devices[: devices.index("cpu") + 1]]
 
 
 def get_device() -> str:

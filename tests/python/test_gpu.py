@@ -67,6 +67,20 @@ def test_vectors_take_only_what_is_aligned_and_whole():
     check(model, ({"x": random(77, 32)}, "vector"), rtol=0, atol=0)
 
 
+def test_strips_share_what_is_common_to_their_rows():
+    model = parse("(float[n, a, 1] x, float[b] z) => (float[n, a, b] y) { e = Exp(z) y = Div(x, e) }")
+    sizes = {(1003, 1100): "vector_strip", (261, 1101): "strip", (3, 1100): "vector in"}
+    check(model, *(({"x": random(2, a, 1), "z": random(b)}, form) for (a, b), form in sizes.items()))
+
+
+def test_a_group_that_is_reduced_flat_is_held_as_one_row():
+    model = parse(
+        "(float[2, 6, n] x) => (float[2, 6, n] y) { y = GroupNormalization<num_groups=2>(x, gain, bias) }",
+        {"gain": random(6), "bias": random(6, seed=1)},
+    )
+    check(model, ({"x": random(2, 6, 100)}, "vector_row"), ({"x": random(2, 6, 37)}, "row"))
+
+
 def test_rows_by_lane_in_registers_by_block_and_in_two_phases():
     model = parse("(float[a, b] x) => (float[a, b] y) { y = Softmax(x) }")
     sizes = {(300, 5): "lane", (19, 130): "row of 16", (3, 2052): "vector_row of 256", (3, 8000): "vector_row of 256"}

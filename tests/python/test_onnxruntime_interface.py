@@ -67,7 +67,7 @@ def test_providers(path):
     session.set_providers([CPU], [{"other": "2"}])
     assert session.get_provider_options() == {CPU: {"other": "2"}}
     assert_same(session.run(None, {"x": X}), WANT)
-    assert symfuse.get_available_providers()[0] == CPU
+    assert symfuse.get_available_providers()[-1] == CPU
     for providers, options in (CPU, None), ([CPU], [{}, {}]), ([3], None), ([CPU], ["text"]):
         with pytest.raises(ValueError, match="expected"):
             symfuse.InferenceSession(path, providers=providers, provider_options=options)

@@ -29,19 +29,38 @@ string parameters(const BodyWriter& writer, const Group& group) {
   return join(list) + ", long team_size, long first_check";
 }
 
+/// Of a group without inner loops.
+void store_in_slots(BodyWriter& writer, std::span<Scope> slots) {
+  const std::vector<NodeId> stores = writer.stores_by_loop().at({});
+  writer.prefetch(writer.inputs_of(stores), slots);
+  for (Scope& scope : slots) {
+    for (const NodeId id : stores) writer.store(id, scope);
+  }
+}
+
+void write_strip(BodyWriter& writer, const Group& group, const Variant& variant) {
+  writer.line("const long position = (BLOCK * {} + THREAD) * {};", kBlock, variant.width);
+  writer.line("const long columns = {0}, strips = ({1} + {2} - 1) / {2};", writer.count(group.columns),
+              writer.count(group.rows), variant.steps);
+  writer.line("const long band = quotient(position, columns), batch = quotient(band, strips);");
+  Scope scope = writer.slot(group.batch, "batch", 1, {});
+  writer.line("if (!{}) return;", scope.guard);
+  scope = writer.slot(group.columns, "position - band * columns", variant.width, scope);
+  for (NodeId id = 0; id < group.hint.size(); ++id) {
+    if (!group.hint[id].is_array() && !contains(writer.varying(id), group.rows.front())) writer.value(id, scope);
+  }
+  auto slots = mapped(iota_range(0, variant.steps), [&](int k) {
+    return writer.slot(group.rows, format("(band - batch * strips) * {} + {}", variant.steps, k), 1, scope);
+  });
+  store_in_slots(writer, slots);
+}
+
 void write_lane(BodyWriter& writer, const Group& group, const Variant& variant) {
   auto slots = mapped(iota_range(0, variant.steps), [&](int k) {
     const string position = format("((BLOCK * {} + {}) * {} + THREAD) * {}", variant.steps, k, kBlock, variant.width);
     return writer.slot(group.outer, position, variant.width, {});
   });
-  if (variant.steps > 1) {
-    const std::vector<NodeId> stores = writer.stores_by_loop().at({});
-    writer.prefetch(writer.inputs_of(stores), slots);
-    for (Scope& scope : slots) {
-      for (const NodeId id : stores) writer.store(id, scope);
-    }
-    return;
-  }
+  if (variant.steps > 1) return store_in_slots(writer, slots);
   Scope& scope = slots.front();
   writer.line("if (!{}) return;", std::exchange(scope.guard, {}));
   for (const auto& pass : group.passes) writer.finish_totals(pass, writer.reduce(pass, nullptr, scope), scope);
@@ -53,6 +72,7 @@ string function_of(const Group& group, const Variant& variant) {
   BodyWriter writer(group);
   switch (variant.form) {
     case Form::Lane: write_lane(writer, group, variant); break;
+    case Form::Strip: write_strip(writer, group, variant); break;
     case Form::Team:
     case Form::Row: write_team(writer, group, variant); break;
     case Form::Transpose: write_transpose(writer, group); break;

@@ -65,6 +65,17 @@ const char* plain_pattern(ScalarOp op) {
   }
 }
 
+/// The float32 functions that a dialect can do faster than their plain text.
+const char* single_pattern(ScalarOp op) {
+  switch (op) {
+    case ScalarOp::Min: return "min_or_nan({0}, {1})";
+    case ScalarOp::Max: return "max_or_nan({0}, {1})";
+    case ScalarOp::Div: return "divide({0}, {1})";
+    case ScalarOp::Sigmoid: return "near_reciprocal(1 + exp(-{0}))";
+    default: return nullptr;
+  }
+}
+
 /// {2} is the type, and {3} the function's own name.
 const char* float_pattern(ScalarOp op) {
   switch (op) {
@@ -164,6 +175,9 @@ std::string apply(TypedOp function, std::span<const std::string> operands) {
   const std::string& b = operands[operands.size() > 1 ? 1 : 0];
   if (op == ScalarOp::Cast) return cast(a, type, result);
   if (op == ScalarOp::Bitcast) return bitcast(a, type, result);
+  if (const char* pattern = register_type(type) == "float" ? single_pattern(op) : nullptr) {
+    return rounded(format(pattern, a, b), result);
+  }
   if (const char* pattern = plain_pattern(op)) return format(pattern, a, b, operands.back());
   if (is_float(type)) return rounded(format(float_pattern(op), a, b, register_type(type), info(op).name), result);
   return wrap(format(integer_pattern(op, is_signed(type)), a, b, is_wide(type) ? "ulong" : "uint", info(type).bits),

@@ -59,7 +59,10 @@ class TeamWriter {
   void hold_row(Scope& scope, const BodyWriter::Share& share) {
     const Axes& row = group_.inner.front();
     auto slots = mapped(iota_range(0, variant_.steps), [&](int k) {
-      return w_.slot(row, format("(uint)((member + members * {}) * {})", k, share.width), share.width, scope, true);
+      Scope slot =
+          w_.slot(row, format("(uint)((member + members * {}) * {})", k, share.width), share.width, scope, true);
+      if (variant_.lanes > 0 && k + 1 < variant_.steps) slot.guard.clear();  // only the last can be past a fixed row
+      return slot;
     });
     const auto open_pass = [&](const std::vector<NodeId>& nodes) {
       w_.hoist(w_.inputs_of(nodes), row, scope);

@@ -131,6 +131,32 @@ class GroupAnalysis {
     const bool is_large = volume(group_.outer).high > kFewPositions;
     for (const int width : widths())
       group_.variants.push_back({Form::Lane, width, is_large ? steps_in_flight(width) : 1});
+    if (is_large && is_small() && group_.staged.empty() && group_.passes.empty() && group_.outer.size() > 1)
+      add_strip_variants();
+  }
+
+  void add_strip_variants() {
+    constexpr double kGatherCost = 4;
+    constexpr double kWorthSharing = 8;
+    const AxisId column = group_.outer.back();
+    const AxisId row = group_.outer[group_.outer.size() - 2];
+    double shared = 0;
+    bool streams = false;
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (!contains(varying_[id], column)) continue;
+      const auto* load = graph_[id].as<loop::Load>();
+      if (contains(varying_[id], row)) {
+        streams = streams || load != nullptr;
+      } else if (const auto* compute = graph_[id].as<loop::Compute>()) {
+        shared += info(compute->op).cost;
+      } else if (load != nullptr) {
+        shared += sym::coefficient_of(load->offset, {sym::SymbolKind::Axis, column}) == Expr(1) ? 1 : kGatherCost;
+      }
+    }
+    if (shared < kWorthSharing || !is_box({column})) return;
+    group_.rows = {row};
+    group_.columns = {column};
+    for (const int width : widths()) group_.variants.push_back({Form::Strip, width, streams ? 4 : 8});
   }
 
   void add_loop_variants() {
@@ -230,8 +256,8 @@ class GroupAnalysis {
 }  // namespace
 
 std::string_view name_of(const Variant& variant) {
-  constexpr std::array kScalar = {"lane", "team", "row", "transpose", "product", "library"};
-  constexpr std::array kVectors = {"vector", "vector_team", "vector_row"};
+  constexpr std::array kScalar = {"lane", "strip", "team", "row", "transpose", "product", "library"};
+  constexpr std::array kVectors = {"vector", "vector_strip", "vector_team", "vector_row"};
   const auto form = static_cast<size_t>(variant.form);
   return variant.width == 1 ? kScalar.at(form) : kVectors.at(form);
 }

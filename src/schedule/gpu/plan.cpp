@@ -34,6 +34,7 @@ class LaunchPlanner {
   Launch choose() const {
     if (positions_ == 0) return {group_.variants.front()};
     if (auto launch = by_tiles()) return *launch;
+    if (auto launch = by_strips()) return *launch;
     if (auto launch = by_rows()) return *launch;
     const int across = group_.inner_is_dense ? 1 : width_;  // positions in a thread
     const int lanes = group_.inner_is_dense ? lanes_along() : lanes_across();
@@ -72,6 +73,15 @@ class LaunchPlanner {
     const int64_t tile = multiplies ? kProductTile : kTransposeTile;
     return Launch{{multiplies ? Form::Product : Form::Transpose},
                   count(group_.batch) * ceil_div(rows, tile) * ceil_div(columns, tile)};
+  }
+
+  std::optional<Launch> by_strips() const {
+    for (const Variant& strip : group_.variants) {
+      if (strip.form != Form::Strip || strip.width != width_ || count(group_.rows) < strip.steps) continue;
+      const int64_t threads = positions_ / count(group_.rows) / width_ * ceil_div(count(group_.rows), strip.steps);
+      if (threads >= kStarved * kBlock) return Launch{strip, ceil_div(threads, kBlock)};
+    }
+    return std::nullopt;
   }
 
   std::optional<Launch> by_rows() const {

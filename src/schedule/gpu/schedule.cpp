@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/algorithm.h"
+#include "loop/nominal.h"
 #include "loop/queries.h"
 #include "loop/rewrite.h"
 #include "schedule/groups.h"
@@ -114,12 +115,44 @@ std::vector<Graph> regular_parts(const Graph& graph) {
   return parts;
 }
 
+/// Where a row is reduced flat and stored by several axes, gives both loops those axes, so that they share its loads.
+Graph align_row_loops(Graph part) {
+  const Varying varying = loop::varying_axes(part);
+  const auto common = loop::common_axes(part, varying);
+  const auto reduction = std::ranges::find_if(part.nodes, reduces);
+  if (reduction == part.nodes.end() || reduction->reduced_axes().size() != 1 || any_of(part.nodes, multiplies))
+    return part;
+  const loop::Axis flat = part.axis(reduction->reduced_axes().front());
+  for (NodeId store = 0; store < part.size(); ++store) {
+    if (!part[store].is<loop::Store>()) continue;
+    const auto axes = loop::in_order(filtered(varying[store], [&](AxisId axis) { return !contains(common, axis); }),
+                                     loop::order_axes(part));
+    const auto has_both = [&](NodeId id) {
+      std::vector<AxisId> used = varying[id];
+      append(used, part[id].reduced_axes());
+      return contains(used, flat.id) && any_of(axes, [&](AxisId axis) { return contains(used, axis); });
+    };
+    const auto is_plain = [&](AxisId axis) {
+      return part.axis(axis).kind == loop::Axis::Kind::Original && part.axis(axis).size.range().low >= 0;
+    };
+    const DenseLayout layout = dense_layout(part, axes);
+    if (axes.empty() || layout.element_count != flat.size || !is_plain(flat.id) || !all_of(axes, is_plain) ||
+        any_of(iota_range(0, part.size()), has_both)) {
+      continue;
+    }
+    loop::substitute_axis(part, flat.id, layout.offset, axes);
+    return loop::deduplicate(part);
+  }
+  return part;
+}
+
 Case make_case(const Graph& graph, std::vector<Chunking> chunkings, const Capabilities& device) {
   Case result{std::move(chunkings)};
   WorkspaceList workspaces;
   for (const Graph& whole : regular_parts(graph)) {
     for (Graph& part : device.has_library ? split_off_gemms(whole) : std::vector{whole}) {
-      result.groups.push_back(make_group(extract_part(std::move(part), workspaces, workspaces), device));
+      result.groups.push_back(
+          make_group(extract_part(align_row_loops(std::move(part)), workspaces, workspaces), device));
     }
   }
   result.workspace_registers = result.workspace_sizes.add(workspaces.bytes);

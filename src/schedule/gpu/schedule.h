@@ -31,6 +31,7 @@ struct Capabilities {
 /// A position is one value for each of a group's outer axes.
 enum class Form : uint8_t {
   Lane,       // a thread takes positions of its own, and runs any inner loops by itself
+  Strip,      // a thread takes several rows of its column, and computes what they have in common once
   Team,       // 2 to `kBlock` threads share the inner loops of a position, and each gets the reductions' results
   Row,        // a team that has its whole row in registers, so that several passes read memory once
   Transpose,  // a block for each tile, with the loads that lie across the stores passed through shared memory
@@ -63,7 +64,7 @@ struct Group : Part {
   std::vector<Expr> multiples;
   std::vector<bool> is_whole;
 
-  /// Of the tiled forms: the outer axes in three parts, and the loads or contractions that go by tiles.
+  /// Of strips and tiles: the outer axes in three parts, and the loads or contractions that go by tiles.
   std::vector<AxisId> batch;
   std::vector<AxisId> rows;
   std::vector<AxisId> columns;

@@ -296,6 +296,8 @@ def global_pool(g):
 def batch_norm(g):
     x = _image(g)
     scale, bias, centre = (g.source(x.shape[1:2], x.dtype, 1) for _ in range(3))
+    # With an infinite scale, the result depends on whether the mean is folded into the bias.
+    need(np.isfinite(scale.runs[0].value).all())
     variance = g.constant([g.choose(0.5, 1, 3) for _ in range(x.shape[1][0])], x.dtype)
 
     def reference(image, *vectors):
