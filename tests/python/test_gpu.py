@@ -192,6 +192,15 @@ def test_an_index_out_of_range_is_an_error_that_the_session_survives():
     assert_same(session.run(None, {"x": random(5), "i": np.array([4, -5, 2])}), [random(5)[[4, 0, 2]]])
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_teams_without_a_position_fail_no_check(axis):
+    model = parse(
+        "(int64[a, b] x, float[10] w) => (float[n] y) { i = ReduceMax<keepdims=0>(x, axes) y = Gather(w, i) }",
+        {"axes": np.array([axis])},
+    )
+    check(model, ({"x": random(21, 19, dtype=np.int64), "w": random(10)}, "team"))
+
+
 def test_exhausted_memory_is_an_error_that_the_session_survives():
     session = on_device(parse("(float[1] x, int64[1] shape) => (float[n] y) { y = Expand(x, shape) }"))
     with pytest.raises(symfuse.Error) as caught:

@@ -116,13 +116,12 @@ void BodyWriter::loop(const Axes& axes, const std::vector<NodeId>& roots, const 
   const Axes ordered = in_order(axes);
   if (share == nullptr) return serial_loop(ordered, roots, scope, body);
   if (axes.empty()) {
-    return only_if(format("{} && {} == 0", share->is_active, share->lane),
-                   [&] { serial_loop({}, roots, scope, body); });
+    return only_if(share->lane + " == 0", [&] { serial_loop({}, roots, scope, body); });
   }
   const int width = ordered.back() == group_.along ? share->width : 1;
   const string step = fresh("i");
-  const string head = format("if ({4}) for (long {0} = {1} * {5}; {0} < {2}; {0} += {3} * {6})", step, share->lane,
-                             count(ordered, scope), share->lanes, share->is_active, width, width * share->steps);
+  const string head = format("for (long {0} = {1} * {4}; {0} < {2}; {0} += {3} * {5})", step, share->lane,
+                             count(ordered, scope), share->lanes, width, width * share->steps);
   block(head, [&] {
     auto slots = mapped(iota_range(0, share->steps), [&](int k) {
       return slot(ordered, format("{} + {} * {}", step, share->lanes, k * width), width, scope);

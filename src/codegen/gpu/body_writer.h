@@ -64,7 +64,6 @@ class BodyWriter {
   struct Share {
     std::string lane;
     std::string lanes;
-    std::string is_active;
     int width;  // along the group's vector axis
     int steps;
   };

@@ -18,13 +18,13 @@ class TeamWriter {
 
   void run() {
     declare_team();
-    // A team without a position stays for the barriers. It takes position 0, and stores nothing.
+    // A team without a position stays for the barriers. It computes position 0, whose checks hold, and stores nothing.
     Scope scope = w_.slot(group_.outer, format("position * {}", across_), across_, {});
-    const BodyWriter::Share share{"member", "members", std::exchange(scope.guard, {}), variant_.width / across_,
-                                  variant_.steps};
-    if (variant_.form == Form::Row) return hold_row(scope, share);
+    const string is_active = std::exchange(scope.guard, {});
+    const BodyWriter::Share share{"member", "members", variant_.width / across_, variant_.steps};
+    if (variant_.form == Form::Row) return hold_row(scope, share, is_active);
     for (const auto& pass : group_.passes) finish(pass, w_.reduce(pass, &share, scope), scope);
-    w_.store_all(scope, &share);
+    w_.only_if(is_active, [&] { w_.store_all(scope, &share); });
   }
 
  private:
@@ -56,7 +56,7 @@ class TeamWriter {
   }
 
   /// The slots last from pass to pass, so whatever a later pass needs of an earlier one is still in registers.
-  void hold_row(Scope& scope, const BodyWriter::Share& share) {
+  void hold_row(Scope& scope, const BodyWriter::Share& share, const string& is_active) {
     const Axes& row = group_.inner.front();
     auto slots = mapped(iota_range(0, variant_.steps), [&](int k) {
       Scope slot =
@@ -76,6 +76,7 @@ class TeamWriter {
       for (Scope& slot : slots) w_.accumulate(pass, totals, slot);
       finish(pass, totals, scope);
     }
+    w_.line("if (!{}) return;", is_active);
     for (const auto& entry : w_.stores_by_loop()) {
       const auto store = [&](Scope& place) {
         for (const NodeId id : entry.second) w_.store(id, place);
@@ -85,7 +86,7 @@ class TeamWriter {
         continue;
       }
       open_pass(entry.second);
-      w_.only_if(share.is_active, [&] { std::ranges::for_each(slots, store); });
+      std::ranges::for_each(slots, store);
     }
   }
 

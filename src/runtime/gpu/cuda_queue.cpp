@@ -73,7 +73,9 @@ class CudaQueue final : public Queue {
     try {
       start(std::exchange(pending_, {}));
     } catch (const Error&) {
-      api_.synchronize.attempt(stream_);  // the caller will let go of the buffers of the calls that did start
+      // The caller will let go of the buffers of the calls that did start, and will not ask for their faults.
+      api_.synchronize.attempt(stream_);
+      *static_cast<FaultRecord*>(fault_) = {};
       throw;
     }
     action();

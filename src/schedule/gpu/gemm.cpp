@@ -1,8 +1,10 @@
 #include "schedule/gpu/gemm.h"
 
+#include <cmath>
 #include <utility>
 
 #include "base/algorithm.h"
+#include "loop/nominal.h"
 #include "loop/queries.h"
 #include "schedule/workspace.h"
 
@@ -33,6 +35,18 @@ bool is_plain_load(const Node& node) {
 bool is_candidate(const Node& node) {
   return node.is<loop::Contraction>() && node.reduced_axes().size() == 1 &&
          (node.dtype == DType::Float32 || node.dtype == DType::Float64);
+}
+
+/// Whether a load reads an element at several steps of the depth, as a convolution's window does.
+bool overlaps(const Graph& graph, const Expr& offset, AxisId depth) {
+  const auto stride = [&](AxisId axis) {
+    return std::abs(
+        static_cast<double>(sym::coefficient_of(offset, {SymbolKind::Axis, axis}).value_or(0).constant().value_or(0)));
+  };
+  const auto reach = [&](AxisId axis) { return stride(axis) * loop::nominal_extent(graph, axis); };
+  return any_of(offset.symbols(SymbolKind::Axis), [&](AxisId axis) {
+    return axis != depth && stride(axis) < reach(depth) && stride(depth) < reach(axis);
+  });
 }
 
 /// The edges that a library would read: the contraction's own, or those before two casts from one 16-bit type.
@@ -97,12 +111,14 @@ Graph isolate_gemms(const Graph& graph) {
   std::vector<Cut> cuts;
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (!is_candidate(graph[id])) continue;
-    const auto is_quantized = [&](NodeId source) {
+    const AxisId depth = graph[id].reduced_axes().front();
+    const auto would_grow = [&](NodeId source) {
+      const auto* load = graph[source].as<loop::Load>();
       const DType type = graph[source].dtype;
-      return graph[source].is<loop::Load>() && contains(varying[source], graph[id].reduced_axes().front()) &&
-             (!is_float(type) || element_size(type) == 1);
+      return load != nullptr && contains(varying[source], depth) &&
+             (!is_float(type) || element_size(type) == 1 || overlaps(graph, load->offset, depth));
     };
-    if (any_of(loop::cone_of(graph, id), is_quantized)) continue;
+    if (any_of(loop::cone_of(graph, id), would_grow)) continue;
     for (const Cut& edge : operand_edges(graph, id)) {
       if (!is_plain_load(graph[edge.output])) cuts.push_back(edge);
     }

@@ -10,8 +10,8 @@
 /// Contractions that a BLAS can compute.
 namespace symfuse::schedule::gpu {
 
-/// Gives each float contraction over one axis operands and a result that lie in memory. Those of quantized operands are
-/// left alone, since a kernel reads these as they are stored.
+/// Gives each float contraction over one axis operands and a result that lie in memory. It leaves alone those whose
+/// operands would grow by that: quantized ones, and windows.
 loop::Graph isolate_gemms(const loop::Graph& graph);
 
 /// A store of a contraction of two loads, whose offsets are all linear.
