@@ -9,43 +9,6 @@ namespace {
 
 std::vector<Expr> only_if(bool present, const Expr& item) { return present ? std::vector{item} : std::vector<Expr>(); }
 
-/// Contracts the windows [n, position..., group, 1, tap..., channel] with the weights [group, filter, tap..., channel].
-/// One group, one channel in each group and one filter in each group get no axis.
-Value convolve_windows(Value x, Value weights, const Window& window, int64_t groups) {
-  prim::Builder& builder = x.builder();
-  const int rank = count_of(window);
-  const Expr channels = weights.size(1);
-  builder.env().require(sym::equal(x.size(1), channels * groups),
-                        "the input must have as many channels as the weights take in all groups");
-  const Expr filters = divide_evenly(builder.env(), weights.size(0), groups, "the groups must divide the filters");
-  const bool has_group = groups > 1;
-  const bool has_filter = !has_group || filters != 1;
-  const bool has_channel = channels != 1;
-  const Shape kept = joined({{x.size(0)}, output_sizes(window), only_if(has_group, groups)});
-  const Shape summed = joined({kernel_sizes(window), only_if(has_channel, channels)});
-
-  const Shape window_shape = joined({kept, only_if(has_filter, 1), summed});
-  const auto in_input = [&](const Index& at) {
-    const size_t first_tap = at.size() - summed.size();
-    Index index{at[0], (has_group ? at[1 + rank] * channels : 0) + (has_channel ? at.back() : 0)};
-    for (int k = 0; k < rank; ++k) index.push_back(window[k].source(at[1 + k], at[first_tap + k]));
-    return index;
-  };
-  const Value windows = window_view(x, window, window_shape, in_input, like(x, 0));
-
-  const Shape weight_shape = joined({only_if(has_group, groups), only_if(has_filter, filters), summed});
-  const Value taps = builder.view(weights, weight_shape, [&](const Index& at) {
-    const int first_tap = count_of(at) - count_of(summed);
-    const Expr filter = (has_group ? at[0] * filters : 0) + (has_filter ? at[first_tap - 1] : 0);
-    return joined({{filter, has_channel ? at.back() : 0}, sub_shape(at, first_tap, first_tap + rank)});
-  });
-
-  const Value sums = builder.contract(windows, taps, count_of(summed));
-  std::vector<int> order{0, rank + 1};
-  append(order, iota_range(1, rank + 1));
-  return transpose(reshape(sums, joined({{x.size(0)}, output_sizes(window), {weights.size(0)}})), order);
-}
-
 Shape kernel_of(const Context& c, Value weights) {
   Shape kernel = spatial_sizes(weights);
   if (!c.ints_or("kernel_shape").empty()) {
@@ -59,85 +22,11 @@ Shape kernel_of(const Context& c, Value weights) {
 
 Values conv(Context& c) { return {with_bias(convolve(c, c.input(0), c.input(1)), c.optional_input(2))}; }
 
-/// The outputs at each phase of the stride see every stride-th tap of the flipped kernel. So the phases are the filters
-/// of one convolution with stride 1, and no products with inserted zeros are computed.
-class TransposedConvolution {
- public:
-  TransposedConvolution(const Context& c, Value x, Value weights)
-      : builder_(c.builder),
-        groups_(group_count(c)),
-        window_(transposed_window(c, spatial_sizes(x), kernel_of(c, weights))),
-        strides_(mapped(window_, [](const WindowAxis& axis) { return Expr(axis.stride); })),
-        filters_(weights.size(1)) {}
-
-  Value operator()(Value x, Value weights) const {
-    const Window dense = mapped(window_, dense_axis);
-    return interleave(convolve_windows(x, phase_weights(weights, dense), dense, groups_));
-  }
-
- private:
-  static WindowAxis dense_axis(const WindowAxis& axis) {
-    const bool strided = axis.stride > 1;
-    const Expr first = sym::floor_div(axis.pad_begin, axis.stride);
-    WindowAxis dense{.input = axis.output,
-                     .kernel = strided ? sym::ceil_div(axis.extent(), axis.stride) : axis.kernel,
-                     .dilation = strided ? 1 : axis.dilation,
-                     .output = sym::floor_div(axis.input - 1 + axis.pad_begin, axis.stride) - first + 1};
-    dense.pad_begin = dense.extent() - 1 - first;
-    return dense;
-  }
-
-  /// From [group * channel, filter, tap...] to [group * phase... * filter, channel, dense tap...].
-  Value phase_weights(Value weights, const Window& dense) const {
-    const int rank = count_of(window_);
-    const Expr channels =
-        divide_evenly(builder_.env(), weights.size(0), groups_, "the groups must divide the channels");
-    const auto in_weights = [&](const Index& at) {
-      Index index{at[0] * channels + at[rank + 2], at[rank + 1]};
-      Expr between_taps;
-      for (int k = 0; k < rank; ++k) {
-        const Expr flipped = dense[k].kernel - 1 - at[rank + 3 + k];
-        const Expr distance = at[1 + k] + flipped * window_[k].stride * dense[k].dilation;
-        index.push_back(sym::floor_div(distance, window_[k].dilation));
-        between_taps += sym::mod(distance, window_[k].dilation);
-      }
-      // The added last axis has size 1, so that the gaps of a dilated kernel read as padding.
-      index.push_back(between_taps);
-      return index;
-    };
-    const Shape shape = joined({{groups_}, strides_, {filters_, channels}, kernel_sizes(dense)});
-    const Value phases = builder_.padded_view(unsqueeze(weights, -1), shape, in_weights, like(weights, 0));
-    return reshape(phases, joined({{groups_ * sym::product(strides_) * filters_, channels}, kernel_sizes(dense)}));
-  }
-
-  Value interleave(Value phases) const {
-    const Shape sizes = mapped(window_, [](const WindowAxis& axis) { return axis.input; });
-    const Shape shape = joined({{phases.size(0), groups_, filters_}, sizes});
-    const Value grouped = builder_.view(phases, shape, [&](const Index& at) {
-      Index positions;
-      Expr phase = at[1];
-      for (int k = 0; k < count_of(window_); ++k) {
-        const WindowAxis& axis = window_[k];
-        const Expr padded = at[3 + k] + sym::mod(axis.pad_begin, axis.stride);
-        positions.push_back(sym::floor_div(padded, axis.stride));
-        phase = phase * axis.stride + sym::mod(padded, axis.stride);
-      }
-      return joined({{at[0], phase * filters_ + at[2]}, positions});
-    });
-    return reshape(grouped, joined({{phases.size(0), groups_ * filters_}, sizes}));
-  }
-
-  prim::Builder& builder_;
-  int64_t groups_;
-  Window window_;
-  Shape strides_;
-  Expr filters_;  // in each group
-};
-
 Values conv_transpose(Context& c) {
   const Value x = c.input(0);
   const Value weights = c.input(1);
-  return {with_bias(TransposedConvolution(c, x, weights)(x, weights), c.optional_input(2))};
+  const Window window = transposed_window(c, spatial_sizes(x), kernel_of(c, weights));
+  return {with_bias(convolve_transposed(x, weights, window, group_count(c)), c.optional_input(2))};
 }
 
 Values causal_conv_with_state(Context& c) {
@@ -189,12 +78,50 @@ Values col2im(Context& c) {
 
 }  // namespace
 
+/// Contracts the windows [n, position..., group, 1, tap..., channel] with the weights [group, filter, tap..., channel].
+/// One group, one channel in each group and one filter in each group get no axis.
+Value convolve_windows(Value x, Value weights, const Window& window, int64_t groups) {
+  prim::Builder& builder = x.builder();
+  const int rank = count_of(window);
+  const Expr channels = weights.size(1);
+  builder.env().require(sym::equal(x.size(1), channels * groups),
+                        "the input must have as many channels as the weights take in all groups");
+  const Expr filters = divide_evenly(builder.env(), weights.size(0), groups, "the groups must divide the filters");
+  const bool has_group = groups > 1;
+  const bool has_filter = !has_group || filters != 1;
+  const bool has_channel = channels != 1;
+  const Shape kept = joined({{x.size(0)}, output_sizes(window), only_if(has_group, groups)});
+  const Shape summed = joined({kernel_sizes(window), only_if(has_channel, channels)});
+
+  const Shape window_shape = joined({kept, only_if(has_filter, 1), summed});
+  const auto in_input = [&](const Index& at) {
+    const size_t first_tap = at.size() - summed.size();
+    Index index{at[0], (has_group ? at[1 + rank] * channels : 0) + (has_channel ? at.back() : 0)};
+    for (int k = 0; k < rank; ++k) index.push_back(window[k].source(at[1 + k], at[first_tap + k]));
+    return index;
+  };
+  const Value windows = window_view(x, window, window_shape, in_input, like(x, 0));
+
+  const Shape weight_shape = joined({only_if(has_group, groups), only_if(has_filter, filters), summed});
+  const Value taps = builder.view(weights, weight_shape, [&](const Index& at) {
+    const int first_tap = count_of(at) - count_of(summed);
+    const Expr filter = (has_group ? at[0] * filters : 0) + (has_filter ? at[first_tap - 1] : 0);
+    return joined({{filter, has_channel ? at.back() : 0}, sub_shape(at, first_tap, first_tap + rank)});
+  });
+
+  return builder.contract(windows, taps, count_of(summed));
+}
+
 Window convolution_window(const Context& c, Value x, Value weights) {
   return sliding_window(c, spatial_sizes(x), kernel_of(c, weights));
 }
 
 Value convolve(const Context& c, Value x, Value weights) {
-  return convolve_windows(x, weights, convolution_window(c, x, weights), group_count(c));
+  const Window window = convolution_window(c, x, weights);
+  const Value sums = convolve_windows(x, weights, window, group_count(c));
+  std::vector<int> order{0, count_of(window) + 1};
+  append(order, iota_range(1, count_of(window) + 1));
+  return transpose(reshape(sums, joined({{x.size(0)}, output_sizes(window), {weights.size(0)}})), order);
 }
 
 int64_t group_count(const Context& c, std::string_view name) {

@@ -19,4 +19,9 @@ Value along_channels(Value vector, Value x);
 /// Adds the optional vector along the channels.
 Value with_bias(Value x, Value bias);
 
+/// The sums of a convolution, with the filters last and perhaps divided into groups.
+Value convolve_windows(Value x, Value weights, const Window& window, int64_t groups);
+/// The window is that of the convolution that this one transposes.
+Value convolve_transposed(Value x, Value weights, const Window& window, int64_t groups);
+
 }  // namespace symfuse::ops

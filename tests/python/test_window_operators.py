@@ -57,10 +57,19 @@ def test_conv_transpose(seed):
     check_runs("ConvTranspose", runs, constant=[1, 2], group=groups, atol=1e-4, **geometry.attributes)
 
 
+@pytest.mark.parametrize(("kernel", "dilation"), [(1, 1), (3, 1), (3, 2), (2, 3)])
+def test_an_infinity_reaches_only_the_outputs_that_a_transposed_kernel_covers(kernel, dilation):
+    x, weights = random(1, 3, 5, 6), np.abs(random(3, 5, kernel, kernel))
+    x[0, 1, 2, 3] = np.inf
+    check_runs("ConvTranspose", [(x, weights)], constant=[1], strides=[2, 4], dilations=[dilation] * 2)
+
+
 def test_convolutions_take_fed_weights_of_any_size():
     runs = [(random(2, 3, 9), random(4, 3, 2)), (random(1, 1, 5), random(1, 1, 5)), (random(2, 6, 7), random(9, 6, 1))]
     check_runs("Conv", runs, strides=[2])
-    check_runs("ConvTranspose", [(x, weights.swapaxes(0, 1)) for x, weights in runs], strides=[2])
+    # Which phases of the stride have one more tap, or none, is decided when compiling.
+    transposed = [(x, weights.swapaxes(0, 1)) for x, weights in [*runs, (random(1, 2, 4), random(3, 2, 7))]]
+    check_runs("ConvTranspose", transposed, compilations=3, strides=[2])
 
 
 def test_conv_of_nothing():

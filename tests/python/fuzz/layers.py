@@ -296,15 +296,13 @@ def global_pool(g):
 def batch_norm(g):
     x = _image(g)
     scale, bias, centre = (g.source(x.shape[1:2], x.dtype, 1) for _ in range(3))
-    # With an infinite scale, the result depends on whether the mean is folded into the bias.
-    need(np.isfinite(scale.runs[0].value).all())
     variance = g.constant([g.choose(0.5, 1, 3) for _ in range(x.shape[1][0])], x.dtype)
 
     def reference(image, *vectors):
         scale, bias, centre, variance = (_along_channels(vector, image) for vector in vectors)
         factor = pointwise(lambda s, v: s / np.sqrt(v + 2**-10), scale, variance, ulps=8)
-        shift = pointwise(np.subtract, bias, pointwise(np.multiply, centre, factor))
-        return pointwise(np.add, pointwise(np.multiply, image, factor), shift, ulps=4)
+        centred = pointwise(np.subtract, image, centre)
+        return pointwise(np.add, pointwise(np.multiply, centred, factor), bias, ulps=4)
 
     return g.add("BatchNormalization", [x, scale, bias, centre, variance], reference, epsilon=2**-10)
 
