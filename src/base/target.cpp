@@ -52,6 +52,9 @@ InstructionSet best_instruction_set() { return InstructionSet::Neon; }
 
 Target detect_host() {
   Target target = kTargets[static_cast<size_t>(best_instruction_set())].target;
+#if defined(__x86_64__)
+  target.has_byte_products = target.instruction_set == InstructionSet::Avx512 && __builtin_cpu_supports("avx512vnni");
+#endif
   // Virtual machines report no caches at times, or absurd ones.
   const auto detect = [](int64_t& bytes, int level, int64_t least, int64_t most) {
     const int64_t found = data_cache_bytes(level);
@@ -78,6 +81,7 @@ Target target_named(std::string_view name) {
   for (const NamedTarget& known : kTargets) {
     if (known.name != name) continue;
     const Target host = host_target();
+    if (known.target.instruction_set == host.instruction_set) return host;
     Target target = known.target;
     target.l1_bytes = host.l1_bytes;
     target.l2_bytes = host.l2_bytes;

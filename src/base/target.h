@@ -16,6 +16,8 @@ struct Target {
   bool has_fma = false;
   /// Whether a masked load or store costs about as much as a plain one.
   bool has_cheap_masks = false;
+  /// Whether one instruction sums four products of bytes: AVX-512 VNNI.
+  bool has_byte_products = false;
   int64_t l1_bytes = 32 << 10;  // for each core
   int64_t l2_bytes = 512 << 10;
   int64_t l3_bytes = 16 << 20;  // shared

@@ -45,6 +45,13 @@ int index_growth(const prim::Graph& graph, const Node& node) {
   return growth;
 }
 
+/// A product reads such bytes as they are.
+bool widens_bytes(const prim::Graph& graph, const Node& node) {
+  const auto* map = node.as<prim::Map>();
+  return map != nullptr && map->op == ScalarOp::Cast && node.type.dtype == DType::Int32 &&
+         element_size(graph[node.inputs[0]].type.dtype) == 1;
+}
+
 std::optional<FusionKind> kind_of(const prim::Graph& graph, const Node& node) {
   const std::string& op_type = graph.origins[node.origin].op_type;
   if (node.is<prim::Reduce>()) return FusionKind::Reduce;
@@ -125,7 +132,7 @@ class RoleAssigner {
     if (reach.owner == Reach::kNone) return Role::Inlined;
     if (reach.crosses_isolation || reach.depth > kMostDepth || reach.index_growth > kMostNestedDivisions)
       return Role::Anchor;
-    const bool is_free = moves_only(node) || node.is<prim::Iota>();
+    const bool is_free = moves_only(node) || node.is<prim::Iota>() || (reach.only_packed && widens_bytes(graph_, node));
     if (!is_free && roles_.constant[id] && reach.from_variable) {
       // Weights are computed as they are packed, and quantized tables as they are read.
       return reach.only_packed && node.is<prim::Map>() ? Role::Inlined : Role::Anchor;

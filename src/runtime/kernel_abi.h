@@ -26,6 +26,7 @@ struct MatmulCall {
   int64_t b_depth_stride;
   int64_t b_panel_stride;
   int64_t c_row_stride;
+  int64_t of_bytes;  // whether the elements are words of bytes, and the results int32
 };
 
 /// The generated routines that kernels share.
@@ -37,6 +38,7 @@ struct Microkernels {
   using Block = void (*)(int64_t depth, const float* a, int64_t a_row_stride, const float* b, int64_t b_depth_stride,
                          float* c, int64_t c_row_stride, int64_t accumulate, const char* ahead, int64_t ahead_step,
                          int64_t a_depth_stride);
+  using Blocks = std::array<std::array<Block, kMostVectors>, kMostRows>;  // by rows - 1 and vectors - 1
   /// target[row * target_stride + column] = source[column * source_stride + row], for elements of four bytes.
   using Transpose = void (*)(const void* source, int64_t source_stride, void* target, int64_t target_stride,
                              int64_t rows, int64_t columns);
@@ -44,9 +46,9 @@ struct Microkernels {
   void (*multiply)(const Microkernels* self, const MatmulCall* call) = nullptr;
   Transpose transpose = nullptr;
   int64_t lanes = 0;
-  int64_t vectors = 0;                                              // in a full block
-  int64_t depth_block = 0;                                          // steps of a product that are taken at a time
-  std::array<std::array<Block, kMostVectors>, kMostRows> blocks{};  // by rows - 1 and vectors - 1
+  int64_t vectors = 0;             // in a full block
+  int64_t depth_block = 0;         // steps of a product that are taken at a time
+  std::array<Blocks, 2> blocks{};  // for floats, and for words of bytes
 };
 
 /// Drives the register blocks over one tile of a product.

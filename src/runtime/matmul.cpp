@@ -6,8 +6,8 @@
 namespace symfuse::runtime {
 
 void multiply_tile(const Microkernels* microkernels, const MatmulCall* call) {
-  const auto [a, b, c, rows, columns, depth, a_row_stride, a_depth_stride, b_depth_stride, b_panel_stride,
-              c_row_stride] = *call;
+  const auto [a, b, c, rows, columns, depth, a_row_stride, a_depth_stride, b_depth_stride, b_panel_stride, c_row_stride,
+              of_bytes] = *call;
   if (rows <= 0) return;
   const int64_t lanes = microkernels->lanes;
   const int64_t panel_columns = lanes * microkernels->vectors;
@@ -33,10 +33,10 @@ void multiply_tile(const Microkernels* microkernels, const MatmulCall* call) {
       const char* ahead = reinterpret_cast<const char*>(weights) + (packed && row_blocks > 1 ? steps * step_bytes : 0);
       for (int64_t block = 0, row = 0; block < row_blocks; ++block, ahead += steps * ahead_step) {
         const int64_t count = block_rows + (block < taller_blocks ? 1 : 0);
-        microkernels->blocks[count - 1][vectors - 1](steps, a + row * a_row_stride + done * a_depth_stride,
-                                                     a_row_stride, weights, b_depth_stride,
-                                                     c + row * c_row_stride + column, c_row_stride, done, ahead,
-                                                     row_blocks > 1 ? ahead_step : 0, a_depth_stride);
+        microkernels->blocks[of_bytes][count - 1][vectors - 1](steps, a + row * a_row_stride + done * a_depth_stride,
+                                                               a_row_stride, weights, b_depth_stride,
+                                                               c + row * c_row_stride + column, c_row_stride, done,
+                                                               ahead, row_blocks > 1 ? ahead_step : 0, a_depth_stride);
         row += count;
       }
       done += steps;

@@ -8,6 +8,7 @@
 #include "loop/nominal.h"
 #include "loop/queries.h"
 #include "loop/rewrite.h"
+#include "schedule/byte_products.h"
 #include "schedule/schedule.h"
 #include "schedule/workspace.h"
 
@@ -69,7 +70,8 @@ class WeightPacker {
     const auto is_quantized = [&](NodeId id) {
       return graph_[id].is<loop::Load>() && element_size(graph_[id].dtype) == 1;
     };
-    if (!any_of(cone, is_quantized)) return pack(weights, packing_of(varying_[weights], product.reduced_axes()));
+    if (multiplies_bytes(graph_, product) || !any_of(cone, is_quantized))
+      return pack(weights, packing_of(varying_[weights], product.reduced_axes()));
 
     loop::Copier expansion(graph_, result_);
     for (const NodeId id : cone) {
@@ -124,25 +126,28 @@ AxisId column_axis(const Node& product, const Varying& varying, const std::vecto
   return loop::in_order(loop::own_axes(product, 1, varying), order).back();
 }
 
-Graph orient_products(const Graph& graph) {
+bool suits_microkernels(const Graph& graph, const Node& product) {
   const auto varying = loop::varying_axes(graph);
+  // Without rows, only weights gain from the microkernels: anything else would be copied just to be read once.
+  const bool reuses =
+      !loop::own_axes(product, 0, varying).empty() || loop::find_constant_nodes(graph)[product.inputs[1].node];
+  return reuses && !loop::own_axes(product, 1, varying).empty() &&
+         loop::nominal_extent(graph, column_axis(product, varying, loop::order_axes(graph))) >= kFewestColumns;
+}
+
+Graph orient_products(const Graph& graph) {
   const auto constant = loop::find_constant_nodes(graph);
-  const auto order = loop::order_axes(graph);
   Graph result = loop::empty_like(graph);
   loop::Copier copier(graph, result);
   for (NodeId id = 0; id < graph.size(); ++id) {
     Node node = copier.relinked(id);
-    if (node.is<loop::Contraction>()) {
+    if (node.is<loop::Contraction>() && !multiplies_bytes(graph, graph[id])) {
       Node source = graph[id];
       if (constant[source.inputs[0].node] && !constant[source.inputs[1].node]) {
         std::swap(source.inputs[0], source.inputs[1]);
         std::swap(node.inputs[0], node.inputs[1]);
       }
-      // Without rows, only weights gain from the microkernels: anything else would be copied just to be read once.
-      const bool reuses = constant[source.inputs[1].node] || !loop::own_axes(source, 0, varying).empty();
-      const bool suits = node.dtype == DType::Float32 && reuses && !loop::own_axes(source, 1, varying).empty() &&
-                         loop::nominal_extent(graph, column_axis(source, varying, order)) >= kFewestColumns;
-      if (!suits) {
+      if (node.dtype != DType::Float32 || !suits_microkernels(graph, source)) {
         node.inputs = {result.add(loop::Compute{ScalarOp::Mul}, node.dtype, node.inputs)};
         node.operation = loop::Reduce{loop::Reduction::Sum, source.reduced_axes()};
       }

@@ -5,6 +5,9 @@
 
 namespace symfuse::schedule {
 
+/// Whether the microkernels gain anything on a contraction, with its second operand as the one to be vectorized.
+bool suits_microkernels(const loop::Graph& graph, const loop::Node& product);
+
 /// Leaves as contractions only those that suit the matrix microkernels, with the operand whose own axis is to be
 /// vectorized second. The others become sums of products.
 loop::Graph orient_products(const loop::Graph& graph);

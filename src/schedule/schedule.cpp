@@ -7,6 +7,7 @@
 #include "loop/nominal.h"
 #include "loop/queries.h"
 #include "loop/rewrite.h"
+#include "schedule/byte_products.h"
 #include "schedule/grid.h"
 #include "schedule/groups.h"
 #include "schedule/partition.h"
@@ -80,7 +81,7 @@ class Scheduler {
   explicit Scheduler(const Target& target) : target_(target) {}
 
   Schedule run(const Graph& hint) {
-    const Graph graph = orient_products(prepare(hint));
+    const Graph graph = orient_products(pack_bytes_in_words(prepare(hint)));
     const int reductions = count_nodes<loop::Reduce>(graph);
     if (count_nodes<loop::Contraction>(graph) > 0) {
       add_case({.name = "matmul"}, pack_weights(use_winograd(graph), target_));

@@ -41,6 +41,7 @@ struct MatmulShape {
   Expr b_depth_stride;
   Expr b_panel_stride;  // from a column to the one that is a register block further
   Expr c_row_stride;
+  bool of_bytes = false;  // see `multiplies_bytes`
 };
 
 /// What an input holds at this offset will be read soon. The offset is dense along the stage's vector axis.

@@ -5,6 +5,7 @@
 
 #include "loop/nominal.h"
 #include "loop/queries.h"
+#include "schedule/byte_products.h"
 #include "schedule/products.h"
 #include "schedule/strides.h"
 #include "schedule/tile_plan.h"
@@ -74,7 +75,9 @@ void TilePlan::copy_operands() {
           operand == 0 ? joined(axes.rows, node.reduced_axes()) : joined(node.reduced_axes(), {axes.column});
       const auto [copy, is_new] =
           copies.try_emplace({node.inputs[operand], operand, walked, node.reduced_axes().size()});
-      if (is_new) copy->second = result.add(loop::Broadcast{walked}, node.dtype, {node.inputs[operand]});
+      if (is_new)
+        copy->second =
+            result.add(loop::Broadcast{walked}, result.type_of(node.inputs[operand]), {node.inputs[operand]});
       node.inputs[operand] = copy->second;
     }
     copier.replace(id, result.add(std::move(node)));
@@ -123,7 +126,8 @@ void TilePlan::plan_product(NodeId id) {
                           .a_depth_stride = last_stride(operand_offset(0), depth),
                           .b_depth_stride = last_stride(operand_offset(1), depth),
                           .b_panel_stride = packed ? count(depth) * block : Expr(block),
-                          .c_row_stride = last_stride(result.offset, axes.rows)};
+                          .c_row_stride = last_stride(result.offset, axes.rows),
+                          .of_bytes = multiplies_bytes(graph_, product)};
   sinks_.push_back({id,
                     {.kind = Stage::Kind::Matmul,
                      .loops = axes.batch,

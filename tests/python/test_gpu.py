@@ -127,7 +127,9 @@ def test_attention_and_convolution_use_tiled_products():
 
 @cuda_only
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
-@pytest.mark.parametrize("equation", ["ik,kj->ij", "ki,jk->ij", "ik,jk->ji", "bik,kj->bij", "ik,bkj->bij", "ibk,bkj->bij"])
+@pytest.mark.parametrize(
+    "equation", ["ik,kj->ij", "ki,jk->ij", "ik,jk->ji", "bik,kj->bij", "ik,bkj->bij", "ibk,bkj->bij"]
+)
 def test_the_library_multiplies_in_every_layout(equation, dtype):
     def feed(**sizes):
         operands = equation.split("->")[0].split(",")

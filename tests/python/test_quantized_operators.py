@@ -1,9 +1,25 @@
 """Quantization, integer products and packed codes."""
 
+import itertools
+
 import numpy as np
 import pytest
+from onnx import helper
 
-from helpers import assert_refused, assert_same, check_node, check_runs, node_model, open_reference, random, run
+from fuzz.driver import instruction_sets
+from helpers import (
+    assert_refused,
+    assert_same,
+    check_node,
+    check_runs,
+    make_model,
+    node_model,
+    open_reference,
+    open_session,
+    parse,
+    random,
+    run,
+)
 
 
 def codes(*shape, dtype=np.uint8):
@@ -41,6 +57,36 @@ def test_integer_products_are_exact(dtype):
     check_runs("MatMulInteger", runs, constant=[1, 3], oracle=open_reference)
     a, rows = codes(19, 300), codes(19)
     assert_same(run(*node_model("MatMulInteger", a, b, rows)), [(np.int32(a) - rows[:, None]) @ b])
+
+
+@pytest.mark.parametrize(("left", "right"), list(itertools.product([np.uint8, np.int8], repeat=2)))
+@pytest.mark.parametrize("constant", [[], [0], [1, 3]])
+def test_byte_products_with_every_zero_point(left, right, constant):
+    for depth, zeros in (64, np.zeros(70, right)), (37, codes(70, dtype=right)):
+        a, b, rows = codes(2, 13, depth, dtype=left), codes(depth, 70, dtype=right), codes(2, 13, 1, dtype=left)
+        got = run(*node_model("MatMulInteger", a, b, rows, zeros, constant=constant))
+        assert_same(got, [(np.int32(a) - rows) @ (np.int32(b) - zeros)])
+
+
+@pytest.mark.parametrize("instruction_set", instruction_sets())
+def test_byte_products_never_saturate(instruction_set):
+    b = np.where(codes(4000, 21) < 128, -128, 127).astype(np.int8)
+    b[:, :2] = -128, 127
+    model = parse("(uint8[n, 4000] a) => (int32[n, 21] y) { y = MatMulInteger(a, b) }", {"b": b})
+    session = open_session(model, {"instruction_set": instruction_set})
+    for a in np.full((7, 4000), 255, np.uint8), codes(1, 4000):
+        assert_same(run(session, {"a": a}), [np.int32(a) @ b])
+
+
+@pytest.mark.parametrize(("left", "right"), list(itertools.product([np.uint8, np.int8], repeat=2)))
+def test_byte_weights_stay_bytes_and_use_the_microkernels(left, right):
+    b = codes(256, 128, dtype=right)
+    nodes = [helper.make_node("MatMulInteger", ["a", name, "p", "q"], [name + "_out"]) for name in "bc"]
+    feed, constants = {"a": codes(9, 256, dtype=left)}, {"b": b, "c": b[::-1], "p": left(3), "q": right(5)}
+    session = open_session(make_model(nodes, feed, ["b_out", "c_out"], constants), provider="CPUExecutionProvider")
+    last = session.profile(feed)[-1]
+    assert last.schedule.startswith("matmul"), last.schedule
+    assert session.summary()["const_memory_bytes"] < 2.2 * b.nbytes
 
 
 def test_qlinear_matmul():

@@ -21,10 +21,12 @@ void for_each_group(const schedule::Schedule& schedule, const std::function<void
   for (const schedule::Case& each : schedule.cases) std::for_each(each.groups.begin(), each.groups.end(), visit);
 }
 
-bool has_stage(const schedule::Schedule& schedule, Stage::Kind kind) {
+bool has_stage(const schedule::Schedule& schedule, Stage::Kind kind, bool of_bytes = false) {
   bool found = false;
   for_each_group(schedule, [&](const Group& group) {
-    found = found || any_of(group.stages, [&](const Stage& stage) { return stage.kind == kind; });
+    found = found || any_of(group.stages, [&](const Stage& stage) {
+              return stage.kind == kind && stage.matmul.of_bytes == of_bytes;
+            });
   });
   return found;
 }
@@ -42,12 +44,17 @@ class KernelCache::Batch {
 
   /// Returns a function that gives the code once `build` has run.
   std::function<runtime::CpuKernel::Code()> request(const schedule::Schedule& schedule) {
-    std::vector<const Object*> blocks;
-    const int vectors = schedule::register_block(target_).vectors;
-    for (int width = vectors; width >= 1 && has_stage(schedule, Stage::Kind::Matmul); --width) {
-      blocks.insert(blocks.begin(), want(format("blocks {}", width), [this, width](llvm::Module& module) {
-                      emit_matmul_blocks(module, target_, width);
-                    }));
+    std::vector<BlockObject> blocks;
+    for (const bool of_bytes : {false, true}) {
+      if (!has_stage(schedule, Stage::Kind::Matmul, of_bytes)) continue;
+      for (int width = schedule::register_block(target_).vectors; width >= 1; --width) {
+        const auto emit = [this, width, of_bytes](llvm::Module& module) {
+          emit_matmul_blocks(module, target_, width, of_bytes);
+        };
+        blocks.push_back(
+            {of_bytes, width,
+             want(format("blocks {} {} {}", width, of_bytes, of_bytes && target_.has_byte_products), emit)});
+      }
     }
     const Object* transpose =
         !has_stage(schedule, Stage::Kind::Transpose)
@@ -81,6 +88,12 @@ class KernelCache::Batch {
     std::shared_ptr<const LoadedObject> loaded;
   };
 
+  struct BlockObject {
+    bool of_bytes;
+    int width;
+    const Object* object;
+  };
+
   const Object* want(std::string_view contents, ModuleBuilder emit) {
     const std::string key = key_of(contents);
     const auto [entry, is_new] = objects_.try_emplace(key, Object{key, std::move(emit), cache_.objects_[key].lock()});
@@ -88,7 +101,7 @@ class KernelCache::Batch {
     return &entry->second;
   }
 
-  runtime::CpuKernel::Code link(const schedule::Schedule& schedule, const std::vector<const Object*>& blocks,
+  runtime::CpuKernel::Code link(const schedule::Schedule& schedule, const std::vector<BlockObject>& blocks,
                                 const Object* transpose, const std::vector<const Object*>& groups) const {
     runtime::CpuKernel::Code code;
     const auto find = [&]<typename Function>(const Object* object, std::string_view name, Function& function) {
@@ -99,9 +112,10 @@ class KernelCache::Batch {
     // A block of weights and the one being fetched share the second cache with the rows.
     const int64_t depth_block = std::clamp<int64_t>(target_.l2_bytes / 8 / (block.columns * 4LL), 128, 512);
     code.microkernels = {runtime::multiply_tile, nullptr, target_.float_lanes(), block.vectors, depth_block};
-    for (int width = 1; width <= count_of(blocks); ++width) {
+    for (const auto& [of_bytes, width, object] : blocks) {
+      auto& table = code.microkernels.blocks[of_bytes ? 1 : 0];
       for (int rows = 1; rows <= block.rows; ++rows)
-        find(blocks[width - 1], block_function(rows, width), code.microkernels.blocks[rows - 1][width - 1]);
+        find(object, block_function(rows, width), table[rows - 1][width - 1]);
     }
     if (transpose != nullptr) find(transpose, kTransposeFunction, code.microkernels.transpose);
     auto next = groups.begin();
@@ -155,13 +169,15 @@ std::string assembly_of(const schedule::Schedule& schedule, const Target& target
   };
   add(schedule.packing, "packing");
   for (const schedule::Case& each : schedule.cases) add(each.groups, "case " + each.name);
-  const bool multiplies = has_stage(schedule, Stage::Kind::Matmul);
-  const bool transposes = has_stage(schedule, Stage::Kind::Transpose);
-  if (multiplies || transposes) {
+  for (const bool of_bytes : {false, true}) {
+    if (!has_stage(schedule, Stage::Kind::Matmul, of_bytes)) continue;
     text += "# microkernels\n" + compile_assembly(target, [&](llvm::Module& module) {
-              if (multiplies) emit_matmul_blocks(module, target, schedule::register_block(target).vectors);
-              if (transposes) emit_transpose(module, target);
+              emit_matmul_blocks(module, target, schedule::register_block(target).vectors, of_bytes);
             });
+  }
+  if (has_stage(schedule, Stage::Kind::Transpose)) {
+    text +=
+        "# microkernels\n" + compile_assembly(target, [&](llvm::Module& module) { emit_transpose(module, target); });
   }
   return text;
 }

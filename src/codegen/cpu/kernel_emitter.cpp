@@ -47,6 +47,7 @@ void emit_matmul(KernelScope& scope, const Stage& stage) {
                                 shape.b_depth_stride, shape.b_panel_stride, shape.c_row_stride}) {
     fields.push_back(scope.evaluate(size));
   }
+  fields.push_back(f.integer(shape.of_bytes ? 1 : 0));
   Value* call = f.slot(llvm::ArrayType::get(f.getInt64Ty(), fields.size()));
   for (size_t k = 0; k < fields.size(); ++k) f.CreateStore(fields[k], f.field_address(call, k * sizeof(int64_t)));
   call_microkernel(scope, offsetof(runtime::Microkernels, multiply), {call}, true);

@@ -1,10 +1,13 @@
 #include "codegen/cpu/microkernels.h"
 
 #include <llvm/IR/InlineAsm.h>
+#include <llvm/IR/IntrinsicsAArch64.h>
+#include <llvm/IR/IntrinsicsX86.h>
 #include <llvm/IR/Module.h>
 
 #include <vector>
 
+#include "base/algorithm.h"
 #include "base/format.h"
 #include "codegen/cpu/elementwise.h"
 #include "codegen/cpu/function_builder.h"
@@ -15,7 +18,54 @@ namespace {
 
 using llvm::Value;
 
-void emit_block(llvm::Module& module, const Target& target, int rows, int vectors) {
+/// The arithmetic of one step of a product, which may take several passes over the sums.
+class Multiplier {
+ public:
+  Multiplier(FunctionBuilder& f, const Target& target, bool of_bytes) : f_(f), target_(target), of_bytes_(of_bytes) {
+    if (!of_bytes || !target.has_byte_products) return;
+    llvm::Function* function = f.GetInsertBlock()->getParent();
+    function->addFnAttr("target-features", "+avx512vnni");
+  }
+
+  llvm::Type* element() const { return of_bytes_ ? f_.getInt32Ty() : f_.getFloatTy(); }
+  /// Without an instruction for bytes, the even and the odd ones are multiplied as 16-bit numbers.
+  int passes() const { return of_bytes_ && !target_.has_byte_products ? 2 : 1; }
+
+  Value* operand(Value* vector, int pass, bool is_signed) const {
+    if (passes() == 1) return vector;
+    Value* pairs = f_.CreateBitCast(vector, llvm::FixedVectorType::get(f_.getInt16Ty(), 2 * target_.float_lanes()));
+    Value* high = pass == 0 ? f_.CreateShl(pairs, 8) : pairs;
+    return is_signed ? f_.CreateAShr(high, 8) : f_.CreateLShr(high, 8);
+  }
+
+  Value* multiply_add(Value* x, Value* weights, Value* sum) const {
+    if (!of_bytes_) return emit_fma(f_, target_, x, weights, sum);
+    if (passes() == 1) return f_.CreateIntrinsic(llvm::Intrinsic::x86_avx512_vpdpbusd_512, {}, {sum, x, weights});
+    return f_.CreateAdd(sum, pair_products(x, weights));
+  }
+
+  Value* add(Value* a, Value* b) const { return of_bytes_ ? f_.CreateAdd(a, b) : f_.CreateFAdd(a, b); }
+
+ private:
+  Value* pair_products(Value* x, Value* weights) const {
+    namespace intrinsic = llvm::Intrinsic;
+    switch (target_.instruction_set) {
+      case InstructionSet::X86Baseline: return f_.CreateIntrinsic(intrinsic::x86_sse2_pmadd_wd, {}, {x, weights});
+      case InstructionSet::Avx2: return f_.CreateIntrinsic(intrinsic::x86_avx2_pmadd_wd, {}, {x, weights});
+      case InstructionSet::Avx512: return f_.CreateIntrinsic(intrinsic::x86_avx512_pmaddw_d_512, {}, {x, weights});
+      case InstructionSet::Neon: break;
+    }
+    // The product of an unsigned and a signed byte fits in 16 bits.
+    return f_.CreateIntrinsic(llvm::FixedVectorType::get(f_.getInt32Ty(), target_.float_lanes()),
+                              intrinsic::aarch64_neon_saddlp, {f_.CreateMul(x, weights)});
+  }
+
+  FunctionBuilder& f_;
+  const Target& target_;
+  bool of_bytes_;
+};
+
+void emit_block(llvm::Module& module, const Target& target, int rows, int vectors, bool of_bytes) {
   llvm::Type* count = llvm::Type::getInt64Ty(module.getContext());
   llvm::Type* pointer = llvm::PointerType::get(module.getContext(), 0);
   FunctionBuilder f(module, block_function(rows, vectors),
@@ -33,8 +83,9 @@ void emit_block(llvm::Module& module, const Target& target, int rows, int vector
   Value* a_depth_stride = f.argument(10);
 
   const int lanes = target.float_lanes();
-  llvm::Type* vector = llvm::FixedVectorType::get(f.getFloatTy(), lanes);
-  const auto at = [&](Value* base, Value* offset) { return f.CreateGEP(f.getFloatTy(), base, offset); };
+  const Multiplier multiplier(f, target, of_bytes);
+  llvm::Type* vector = llvm::FixedVectorType::get(multiplier.element(), lanes);
+  const auto at = [&](Value* base, Value* offset) { return f.CreateGEP(multiplier.element(), base, offset); };
   const auto row_of = [&](Value* base, Value* stride, int row) {
     return at(base, f.CreateMul(stride, f.integer(row)));
   };
@@ -52,23 +103,33 @@ void emit_block(llvm::Module& module, const Target& target, int rows, int vector
   std::vector<llvm::AllocaInst*> row_pointers;
   for (int row = 0; row < rows; row += kRowsPerPointer)
     row_pointers.push_back(f.variable(f.CreateCall(opaque, {row_of(a, a_row_stride, row)})));
-  const auto step = [&] {
+  const auto run_pass = [&](int pass) {
+    // Hidden again, the operands are loaded again, and need not be kept in registers since the pass before.
+    const auto current = [&](llvm::AllocaInst* at_step) {
+      return pass == 0 ? f.get(at_step) : f.CreateCall(opaque, {f.get(at_step)});
+    };
+    Value* panel = current(b);
     std::vector<Value*> weights(vectors);
-    for (int v = 0; v < vectors; ++v) weights[v] = f.load_lanes(vector, at(f.get(b), f.integer(int64_t{v} * lanes)));
-    f.CreateStore(at(f.get(b), b_depth_stride), b);
+    for (int v = 0; v < vectors; ++v) {
+      weights[v] = multiplier.operand(f.load_lanes(vector, at(panel, f.integer(int64_t{v} * lanes))), pass, true);
+    }
+    const auto rows_at = mapped(row_pointers, current);
+    for (int row = 0; row < rows; ++row) {
+      Value* address = row_of(rows_at[row / kRowsPerPointer], a_row_stride, row % kRowsPerPointer);
+      Value* x = multiplier.operand(f.spread(f.load_lanes(multiplier.element(), address), lanes), pass, false);
+      for (int v = 0; v < vectors; ++v) {
+        llvm::AllocaInst* sum = sums[row * vectors + v];
+        f.CreateStore(multiplier.multiply_add(x, weights[v], f.get(sum)), sum);
+      }
+    }
+  };
+  const auto step = [&] {
     for (int line = 0; line == 0 || line < vectors * target.vector_bytes / 2; line += kCacheLine) {
       f.prefetch(f.field_address(f.get(ahead), line), 2);
     }
     f.CreateStore(f.CreateGEP(f.getInt8Ty(), f.get(ahead), ahead_step), ahead);
-    for (int row = 0; row < rows; ++row) {
-      Value* x = f.spread(f.load_lanes(f.getFloatTy(), row_of(f.get(row_pointers[row / kRowsPerPointer]), a_row_stride,
-                                                              row % kRowsPerPointer)),
-                          lanes);
-      for (int v = 0; v < vectors; ++v) {
-        llvm::AllocaInst* sum = sums[row * vectors + v];
-        f.CreateStore(emit_fma(f, target, x, weights[v], f.get(sum)), sum);
-      }
-    }
+    for (int pass = 0; pass < multiplier.passes(); ++pass) run_pass(pass);
+    f.CreateStore(at(f.get(b), b_depth_stride), b);
     for (llvm::AllocaInst* rows_at : row_pointers) f.CreateStore(at(f.get(rows_at), a_depth_stride), rows_at);
   };
   // Unrolled, LLVM would move the loads of later steps up and run out of registers.
@@ -83,7 +144,7 @@ void emit_block(llvm::Module& module, const Target& target, int rows, int vector
   // Adding at the end hides the wait for C, and sums long products in blocks, which is more accurate.
   f.when(f.CreateIsNotNull(accumulate), [&] {
     for_each_sum([&](llvm::AllocaInst* sum, Value* address) {
-      f.CreateStore(f.CreateFAdd(f.get(sum), f.load_lanes(vector, address)), sum);
+      f.CreateStore(multiplier.add(f.get(sum), f.load_lanes(vector, address)), sum);
     });
   });
   for_each_sum([&](llvm::AllocaInst* sum, Value* address) { f.store_lanes(f.get(sum), address); });
@@ -113,8 +174,10 @@ void transpose_in_registers(FunctionBuilder& f, std::vector<Value*>& rows) {
 
 std::string block_function(int rows, int vectors) { return format("block_{}x{}", rows, vectors); }
 
-void emit_matmul_blocks(llvm::Module& module, const Target& target, int vectors) {
-  for (int rows = 1; rows <= schedule::register_block(target).rows; ++rows) emit_block(module, target, rows, vectors);
+void emit_matmul_blocks(llvm::Module& module, const Target& target, int vectors, bool of_bytes) {
+  for (int rows = 1; rows <= schedule::register_block(target).rows; ++rows) {
+    emit_block(module, target, rows, vectors, of_bytes);
+  }
 }
 
 void emit_transpose(llvm::Module& module, const Target& target) {

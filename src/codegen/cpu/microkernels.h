@@ -15,7 +15,7 @@ constexpr const char* kTransposeFunction = "transpose";
 
 std::string block_function(int rows, int vectors);
 /// The register blocks of a product that are this many vectors wide.
-void emit_matmul_blocks(llvm::Module& module, const Target& target, int vectors);
+void emit_matmul_blocks(llvm::Module& module, const Target& target, int vectors, bool of_bytes);
 void emit_transpose(llvm::Module& module, const Target& target);
 
 }  // namespace symfuse::codegen::cpu
