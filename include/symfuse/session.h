@@ -60,7 +60,8 @@ struct RunOptions {
   std::vector<StepProfile>* profile = nullptr;
 };
 
-/// A queue of runs, which finish in the order that they were added. Copies refer to one queue.
+/// A queue of runs, which finish in the order that they were added. A run may start before the callback of the one
+/// before it, so its inputs must be final when it is added. Copies refer to one queue.
 class SYMFUSE_API Stream {
  public:
   /// Waits for the runs added so far, and their callbacks. Their errors go to those callbacks, not here.

@@ -231,6 +231,14 @@ def test_library_steps_run_on_the_host_and_their_copies_are_counted(tmp_path):
     assert any("top_k: on the host" in path.read_text() for path in tmp_path.glob("*placement.txt"))
 
 
+def test_a_kernel_with_more_parameters_than_the_device_takes_runs_on_the_host(tmp_path):
+    feed = {f"x{k}": random(1, 2, seed=k) for k in range(520 if CUDA else 130)}
+    model = make_model([helper.make_node("Concat", list(feed), ["y"], axis=0)], feed, ["y"], dynamic=False)
+    check(model, (feed, "on the host"))
+    placement = "".join(path.read_text() for path in tmp_path.glob("*placement.txt"))
+    assert "more parameters than the device takes" in placement
+
+
 def test_a_feed_is_copied_once_across_cuts_and_branches():
     model = parse("""(float[n] x, bool c) => (float[n] y, int64[1, m] where) {
         r = Relu(x) where = NonZero(r)

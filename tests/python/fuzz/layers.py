@@ -4,6 +4,7 @@ import itertools
 import math
 
 import numpy as np
+from onnx import helper
 
 from fuzz import bounded
 from fuzz.bounded import move, pointwise
@@ -69,6 +70,33 @@ def matmul(g):
 
 def _swap_last(g, x):
     return permute(g, x, [*range(x.rank - 2), x.rank - 1, x.rank - 2])
+
+
+@rule(1)
+def byte_product(g):
+    x = g.pick("iu")
+    need(x.rank > 1)
+    left, right = (np.dtype(g.choose("u1", "i1")) for _ in range(2))
+    if x.dtype != left:
+        x = g.add("Cast", [x], lambda x: bounded.cast(x, left), to=helper.np_dtype_to_tensor_dtype(left))
+
+    def any_bytes(sizes, _run):
+        return np.random.default_rng(sizes).integers(0, 256, sizes).astype(right)
+
+    def reference(a, b, a_zero, b_zero):
+        centred = [
+            pointwise(np.subtract, *(bounded.cast(v, np.int32) for v in vs)) for vs in ((a, a_zero), (b, b_zero))
+        ]
+        return _product(*centred)
+
+    def product():
+        columns = g.size()
+        g.check_size([*x.shape[:-1], columns])
+        weights = g.source([x.shape[-1], columns], right, 0.8, any_bytes)
+        b_zero = g.constant(0, right) if g.chance(0.4) else g.source(g.choose([], [columns]), right)
+        return g.add("MatMulInteger", [x, weights, g.source([], left), b_zero], reference)
+
+    return [product() for _ in range(g.choose(1, 1, 2))]
 
 
 @rule(2)
