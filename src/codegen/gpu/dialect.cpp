@@ -12,6 +12,7 @@ constexpr std::string_view kOpenCl = R"(#pragma OPENCL FP_CONTRACT OFF
 #define FUNCTION static inline
 #define GLOBAL __global
 #define SHARED __local
+#define ALIGNED
 #define RESTRICT restrict
 #define UNROLL
 #define THREAD ((int)get_local_id(0))
@@ -34,6 +35,7 @@ constexpr std::string_view kCuda = R"(#define HAS_DOUBLE
 #define FUNCTION static __device__ __forceinline__
 #define GLOBAL
 #define SHARED __shared__
+#define ALIGNED __align__(16)
 #define RESTRICT __restrict__
 #define UNROLL _Pragma("unroll")
 #define THREAD ((int)threadIdx.x)

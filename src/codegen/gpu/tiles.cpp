@@ -1,4 +1,5 @@
 // The forms that pass tiles through shared memory.
+#include <array>
 #include <cmath>
 
 #include "base/algorithm.h"
@@ -43,49 +44,41 @@ class TileWriter {
   }
 
   void product() {
-    constexpr int kThreads = 16;  // along each side
-    constexpr int kEach = kProductTile / kThreads;
-    static_assert(kThreads * kThreads == kBlock);
     const string type = register_type(graph_[group_.staged[0]].dtype);
-    w_.line("SHARED {0} row_tile[{1}][{2}], column_tile[{1}][{2}];", type, kProductDepth, kProductTile + 1);
+    w_.line("SHARED ALIGNED {0} row_tile[{1}][{2}], column_tile[{1}][{2}];", type, kProductDepth, kProductTile + kEach);
     const Scope tile = open_tile(kProductTile);
-    w_.line("const int x = THREAD % {0}, y = THREAD / {0};", kThreads);
-    const string row = format("y + r * {}", kThreads);
-    const string column = format("x + c * {}", kThreads);
-    const auto each_element = [&](const std::function<void()>& body) {
-      w_.repeat("r", kEach, [&] { w_.repeat("c", kEach, body); });
-    };
+    w_.line("const int x = THREAD % {0} * {1}, y = THREAD / {0} * {1};", kProductTile / kEach, kEach);
     for (const NodeId id : group_.staged) {
-      const Node& node = graph_[id];
-      const Axes depth = w_.in_order(node.reduced_axes());
-      const int left = contains(w_.varying(node.inputs[0].node), group_.rows.front()) ? 0 : 1;
-      const string sum = format("sums{}[r][c]", id);
-      w_.line("{0} sums{1}[{2}][{2}];", type, id, kEach);
-      each_element([&] { w_.line("{} = 0;", sum); });
-      w_.block(
-          format("for (long start = 0, depth = {}; start < depth; start += {})", w_.count(depth), kProductDepth), [&] {
-            stage_operand(node.inputs[left].node, "row", group_.rows, depth, tile);
-            stage_operand(node.inputs[1 - left].node, "column", group_.columns, depth, tile);
-            w_.line("BARRIER;");
-            w_.repeat("k", kProductDepth, [&] {
-              each_element([&] {
-                w_.line("{} = {};", sum,
-                        w_.multiply_add(id, format("row_tile[k][{}]", row), format("column_tile[k][{}]", column), sum));
-              });
-            });
-            w_.line("BARRIER;");
-          });
+      w_.line("{0} sums{1}[{2}][{2}] = {{{{0}}}};", type, id, kEach);
+      multiply(id, tile);
     }
+    const auto sums = mapped(group_.staged, [](NodeId id) { return Value{format("sums{}[r][c]", id)}; });
     each_element([&] {
-      at_element(row, column, tile, [&](Scope& scope) {
-        w_.finish_totals(group_.staged,
-                         mapped(group_.staged, [](NodeId id) { return Value{format("sums{}[r][c]", id)}; }), scope);
+      at_element("y + r", "x + c", tile, [&](Scope& scope) {
+        w_.finish_totals(group_.staged, sums, scope);
         w_.store_all(scope);
       });
     });
   }
 
  private:
+  static constexpr int kEach = 4;  // rows and columns of a thread's results
+  static constexpr int kStaged = kProductTile * kProductDepth / kBlock;
+  static_assert(kProductTile * kProductTile == kEach * kEach * kBlock);
+
+  /// The elements of an operand's tile that one thread brings into shared memory.
+  struct Staging {
+    NodeId operand;
+    string side;
+    std::vector<string> steps;   // along the depth
+    std::vector<string> places;  // along the operand's own axes
+    std::vector<Scope> at_places;
+  };
+
+  void each_element(const std::function<void()>& body) {
+    w_.repeat("r", kEach, [&] { w_.repeat("c", kEach, body); });
+  }
+
   /// Declares where this block's tile starts, and binds the batch axes.
   Scope open_tile(int tile) {
     w_.line("const long rows = {}, columns = {};", w_.count(group_.rows), w_.count(group_.columns));
@@ -116,22 +109,60 @@ class TileWriter {
     return HUGE_VAL;
   }
 
-  /// Fills the shared tile of one side, with zeros past the ends.
-  void stage_operand(NodeId operand, const string& side, const Axes& own, const Axes& depth, Scope scope) {
-    w_.repeat("e", kProductTile * kProductDepth / kBlock, [&] {
-      w_.line("const int slot = THREAD + e * {};", kBlock);
-      if (stride(operand, depth) < stride(operand, own)) {
-        w_.line("const int k = slot % {0}, at = slot / {0};", kProductDepth);
-      } else {
-        w_.line("const int k = slot / {0}, at = slot % {0};", kProductTile);
-      }
-      w_.line("{} element = 0;", register_type(graph_[operand].dtype));
-      w_.block(format("if (first_{0} + at < {0}s && start + k < depth)", side), [&] {
-        w_.bind(own, w_.let("long", format("first_{} + at", side)), scope);
-        w_.bind(depth, w_.let("long", "start + k"), scope);
-        w_.line("element = {};", w_.value(operand, scope)[0]);
+  /// Neighbouring threads take elements that are neighbours in memory.
+  Staging plan_staging(NodeId operand, const string& side, const Axes& own, const Axes& depth, const Scope& tile) {
+    const bool along_depth = stride(operand, depth) < stride(operand, own);
+    const int run = along_depth ? kProductDepth : kProductTile;
+    Staging staging{operand, side};
+    for (int k = 0; k < kStaged; ++k) {
+      const string fast = format("THREAD % {}", run);
+      const string slow = format("THREAD / {} + {}", run, k * kBlock / run);
+      staging.steps.push_back(along_depth ? fast : slow);
+      staging.places.push_back(along_depth ? slow : fast);
+      staging.at_places.push_back(k > 0 && !along_depth
+                                      ? staging.at_places.front()
+                                      : w_.slot(own, format("first_{} + {}", side, staging.places[k]), 1, tile));
+    }
+    return staging;
+  }
+
+  /// Each round starts the loads of one tile, and multiplies the tile before while they are under way.
+  void multiply(NodeId id, const Scope& tile) {
+    const Node& node = graph_[id];
+    const Axes depth = w_.in_order(node.reduced_axes());
+    const int left = contains(w_.varying(node.inputs[0].node), group_.rows.front()) ? 0 : 1;
+    const std::array sides = {plan_staging(node.inputs[left].node, "row", group_.rows, depth, tile),
+                              plan_staging(node.inputs[1 - left].node, "column", group_.columns, depth, tile)};
+    const bool is_small =
+        sym::product(mapped(depth, [&](AxisId axis) { return graph_.axis(axis).size; })).range().high < INT32_MAX;
+    const string head = format("for (long start = 0, depth = {0}; depth > 0 && start < depth + {1}; start += {1})",
+                               w_.count(depth), kProductDepth);
+    w_.block(head, [&] {
+      auto slots = mapped(sides, [&](const Staging& side) {
+        auto scopes = mapped(iota_range(0, kStaged), [&](int k) {
+          return w_.slot(depth, "start + " + side.steps[k], 1, side.at_places[k], is_small);
+        });
+        w_.prefetch({side.operand}, scopes);
+        return scopes;
       });
-      w_.line("{}_tile[k][at] = element;", side);
+      w_.only_if("start > 0", [&] {
+        w_.repeat("k", kProductDepth, [&] {
+          const string sum = format("sums{}[r][c]", id);
+          each_element([&] {
+            w_.line("{} = {};", sum, w_.multiply_add(id, "row_tile[k][y + r]", "column_tile[k][x + c]", sum));
+          });
+        });
+      });
+      w_.line("BARRIER;");
+      for (size_t at = 0; at < sides.size(); ++at) {
+        const Staging& side = sides[at];
+        for (int k = 0; k < kStaged; ++k) {
+          const string element = w_.value(side.operand, slots[at][k])[0];
+          w_.line("{}_tile[{}][{}] = {} ? {} : 0;", side.side, side.steps[k], side.places[k], slots[at][k].guard,
+                  element);
+        }
+      }
+      w_.line("BARRIER;");
     });
   }
 
