@@ -34,6 +34,15 @@ def test_every_target_is_generated_and_runs_where_it_can(instruction_set):
         check(BLOCK, feed, {"x": random(1, 40)}, options=options, atol=1e-4)
 
 
+@pytest.mark.parametrize("instruction_set", INSTRUCTION_SETS)
+def test_every_target_multiplies_bytes_as_integers(instruction_set):
+    model = parse("(uint8[n, 64] x) => (y) { y = MatMulInteger(x, w) }", {"w": random(64, 70, dtype=np.int8)})
+    (step,) = open_session(model).profile({"x": random(9, 64, dtype=np.uint8)})
+    exec(step.script(), script := {})
+    code = loop.compile(script["graph"], {"instruction_set": instruction_set}).code()
+    assert any(instruction in code for instruction in ("vpdpbusd", "pmaddwd", "sadalp"))
+
+
 def test_the_same_inputs_give_the_same_bits():
     total = parse("(float[n, 40] x) => (y) { y = ReduceSum(x) }")
     for model, count in (BLOCK, 300), (total, 50_000):
