@@ -61,13 +61,18 @@ def padding_mask(batch, length):
 
 
 def test_gpt2_decodes_with_its_cache(tmp_path):
+    import torch
     from transformers import DynamicCache, GPT2LMHeadModel
 
     def step(network, ids, mask, *past):
         cache = DynamicCache()
         for layer in range(len(past) // 2):
             cache.update(past[2 * layer], past[2 * layer + 1], layer)
-        logits = network(input_ids=ids, attention_mask=mask, past_key_values=cache, use_cache=True).logits
+        # The transformers that Optimum allows would make this mask with vmap, which cannot be exported.
+        keys = torch.arange(mask.shape[1])
+        visible = (keys <= keys[past[0].shape[2] :, None]) & (mask[:, None, None] == 1)
+        bias = torch.where(visible, 0.0, torch.finfo(torch.float32).min)
+        logits = network(input_ids=ids, attention_mask=bias, past_key_values=cache, use_cache=True).logits
         return logits, *(part for layer in cache.layers for part in (layer.keys, layer.values))
 
     def feed_of(ids, past):
