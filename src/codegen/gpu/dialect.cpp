@@ -23,7 +23,6 @@ constexpr std::string_view kOpenCl = R"(#pragma OPENCL FP_CONTRACT OFF
 #define LOAD4(to, from) vstore4(vload4(0, from), 0, to)
 #define STORE4(to, from) vstore4(vload4(0, from), 0, to)
 typedef char schar;
-FUNCTION float divide(float a, float b) { return a / b; }
 FUNCTION float near_reciprocal(float x) { return 1 / x; }
 FUNCTION float decode_half(ushort bits) { return vload_half(0, (const half*)&bits); }
 FUNCTION ushort encode_half(float x) { ushort bits; vstore_half_rte(x, 0, (half*)&bits); return bits; }
@@ -67,17 +66,6 @@ template <typename T> FUNCTION void LOAD4(T* to, const T* from) {
 template <typename T> FUNCTION void STORE4(T* to, const T* from) {
   *(Four<T>*)to = Four<T>{{from[0], from[1], from[2], from[3]}};
 }
-// The hardware's division takes its slow path for a dividend of 0.
-#if KNOB == 1
-FUNCTION float divide(float a, float b) { return a == 0 && fabs(b) > 0 ? a * copysign(1.0f, b) : a / b; }
-#elif KNOB == 2
-FUNCTION float divide(float a, float b) {
-  const float q = (a == 0 ? fmin(fabs(b), 1.0f) : a) / b;
-  return a == 0 ? a * q : q;
-}
-#else
-FUNCTION float divide(float a, float b) { return a / b; }
-#endif
 FUNCTION float near_reciprocal(float x) { asm("rcp.approx.f32 %0, %0;" : "+f"(x)); return x; }
 FUNCTION float as_float(uint bits) { return __uint_as_float(bits); }
 FUNCTION uint as_uint(float x) { return __float_as_uint(x); }
@@ -162,10 +150,7 @@ FUNCTION float narrow_double(double x) {
 }  // namespace
 
 std::string in_dialect(Placement dialect, std::string_view kernels) {
-  return (std::string("#define KNOB ") + (getenv("KNOB") ? getenv("KNOB") : "0") + "\n")
-      .append(dialect == Placement::Cuda ? kCuda : kOpenCl)
-      .append(kCommon)
-      .append(kernels);
+  return std::string(dialect == Placement::Cuda ? kCuda : kOpenCl).append(kCommon).append(kernels);
 }
 
 }  // namespace symfuse::codegen::gpu

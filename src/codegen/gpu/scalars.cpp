@@ -70,7 +70,6 @@ const char* single_pattern(ScalarOp op) {
   switch (op) {
     case ScalarOp::Min: return "min_or_nan({0}, {1})";
     case ScalarOp::Max: return "max_or_nan({0}, {1})";
-    case ScalarOp::Div: return "divide({0}, {1})";
     case ScalarOp::Sigmoid: return "near_reciprocal(1 + exp(-{0}))";
     default: return nullptr;
   }
