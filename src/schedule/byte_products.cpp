@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/algorithm.h"
+#include "loop/nominal.h"
 #include "loop/queries.h"
 #include "loop/rewrite.h"
 #include "schedule/products.h"
@@ -30,7 +31,12 @@ bool is_cast_from(const Graph& graph, Edge value, DType type) {
 class WordPacker {
  public:
   explicit WordPacker(const Graph& graph)
-      : graph_(graph), varying_(loop::varying_axes(graph)), result_(loop::empty_like(graph)), copier_(graph, result_) {}
+      : graph_(graph),
+        varying_(loop::varying_axes(graph)),
+        constant_(loop::find_constant_nodes(graph)),
+        order_(loop::order_axes(graph)),
+        result_(loop::empty_like(graph)),
+        copier_(graph, result_) {}
 
   Graph run() {
     for (NodeId id = 0; id < graph_.size(); ++id) {
@@ -65,7 +71,7 @@ class WordPacker {
              });
     };
     return is_cast_from(graph_, node.inputs[0], DType::UInt8) && is_cast_from(graph_, node.inputs[1], DType::Int8) &&
-           all_of(node.inputs, can_move) && suits_microkernels(graph_, node);
+           all_of(node.inputs, can_move) && suits_microkernels(graph_, node, varying_, constant_, order_);
   }
 
   /// Products over one axis keep sharing one, and so can share their first operand.
@@ -130,6 +136,8 @@ class WordPacker {
 
   const Graph& graph_;
   std::vector<std::vector<AxisId>> varying_;
+  std::vector<bool> constant_;
+  std::vector<AxisId> order_;
   Graph result_;
   loop::Copier copier_;
   std::map<AxisId, AxisId> word_axes_;

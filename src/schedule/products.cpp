@@ -126,17 +126,23 @@ AxisId column_axis(const Node& product, const Varying& varying, const std::vecto
   return loop::in_order(loop::own_axes(product, 1, varying), order).back();
 }
 
-bool suits_microkernels(const Graph& graph, const Node& product) {
-  const auto varying = loop::varying_axes(graph);
+bool suits_microkernels(const Graph& graph, const Node& product, const Varying& varying,
+                        const std::vector<bool>& constant, const std::vector<AxisId>& order) {
   // Without rows, only weights gain from the microkernels: anything else would be copied just to be read once.
-  const bool reuses =
-      !loop::own_axes(product, 0, varying).empty() || loop::find_constant_nodes(graph)[product.inputs[1].node];
+  const bool reuses = !loop::own_axes(product, 0, varying).empty() || constant[product.inputs[1].node];
   return reuses && !loop::own_axes(product, 1, varying).empty() &&
-         loop::nominal_extent(graph, column_axis(product, varying, loop::order_axes(graph))) >= kFewestColumns;
+         loop::nominal_extent(graph, column_axis(product, varying, order)) >= kFewestColumns;
+}
+
+void write_as_sum(Node& contraction, Graph& graph) {
+  contraction.inputs = {graph.add(loop::Compute{ScalarOp::Mul}, contraction.dtype, contraction.inputs)};
+  contraction.operation = loop::Reduce{loop::Reduction::Sum, contraction.reduced_axes()};
 }
 
 Graph orient_products(const Graph& graph) {
+  const auto varying = loop::varying_axes(graph);
   const auto constant = loop::find_constant_nodes(graph);
+  const auto order = loop::order_axes(graph);
   Graph result = loop::empty_like(graph);
   loop::Copier copier(graph, result);
   for (NodeId id = 0; id < graph.size(); ++id) {
@@ -147,9 +153,8 @@ Graph orient_products(const Graph& graph) {
         std::swap(source.inputs[0], source.inputs[1]);
         std::swap(node.inputs[0], node.inputs[1]);
       }
-      if (node.dtype != DType::Float32 || !suits_microkernels(graph, source)) {
-        node.inputs = {result.add(loop::Compute{ScalarOp::Mul}, node.dtype, node.inputs)};
-        node.operation = loop::Reduce{loop::Reduction::Sum, source.reduced_axes()};
+      if (node.dtype != DType::Float32 || !suits_microkernels(graph, source, varying, constant, order)) {
+        write_as_sum(node, result);
       }
     }
     copier.replace(id, result.add(std::move(node)));

@@ -6,7 +6,12 @@
 namespace symfuse::schedule {
 
 /// Whether the microkernels gain anything on a contraction, with its second operand as the one to be vectorized.
-bool suits_microkernels(const loop::Graph& graph, const loop::Node& product);
+bool suits_microkernels(const loop::Graph& graph, const loop::Node& product,
+                        const std::vector<std::vector<loop::AxisId>>& varying, const std::vector<bool>& constant,
+                        const std::vector<loop::AxisId>& order);
+
+/// Rewrites a contraction whose inputs are in `graph` as a sum of products.
+void write_as_sum(loop::Node& contraction, loop::Graph& graph);
 
 /// Leaves as contractions only those that suit the matrix microkernels, with the operand whose own axis is to be
 /// vectorized second. The others become sums of products.

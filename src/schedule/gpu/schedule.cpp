@@ -10,6 +10,7 @@
 #include "schedule/groups.h"
 #include "schedule/partition.h"
 #include "schedule/prepare.h"
+#include "schedule/products.h"
 #include "schedule/workspace.h"
 
 namespace symfuse::schedule::gpu {
@@ -31,10 +32,7 @@ Graph lower_thin_products(const Graph& graph) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     Node node = copier.relinked(id);
     const auto is_flat = [&](int operand) { return loop::own_axes(graph[id], operand, varying).empty(); };
-    if (multiplies(node) && (is_flat(0) || is_flat(1))) {
-      node.operation = loop::Reduce{loop::Reduction::Sum, graph[id].reduced_axes()};
-      node.inputs = {result.add(loop::Compute{ScalarOp::Mul}, node.dtype, node.inputs)};
-    }
+    if (multiplies(node) && (is_flat(0) || is_flat(1))) write_as_sum(node, result);
     copier.replace(id, result.add(std::move(node)));
   }
   copier.finish();
