@@ -21,6 +21,7 @@ constexpr ValueId kNoValue = -1;
 struct Dimension {
   int64_t size = -1;  // negative unless fixed
   std::string name;
+  std::string denotation;  // such as "DATA_BATCH"
 };
 
 /// What the file says of a value. Only that of a model's inputs is binding.
@@ -75,6 +76,7 @@ struct Model {
   std::vector<Node> nodes;
   std::vector<Graph> graphs;  // the main graph is first
   Metadata metadata;
+  std::optional<uint64_t> random_seed;  // for the nodes that have none of their own
 
   const Graph& main_graph() const { return graphs.front(); }
 };

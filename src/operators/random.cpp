@@ -1,4 +1,5 @@
 // Random numbers. A step draws standard ones, and kernels shape them.
+#include "base/algorithm.h"
 #include "operators/families.h"
 #include "operators/formulas.h"
 
@@ -11,7 +12,11 @@ Value draw(const Context& c, const char* step, const Shape& shape, DType dtype) 
   const DType wide = compute_type(dtype);
   graph::Attributes attributes;
   attributes.set("dtype", static_cast<int64_t>(wide));
-  if (c.attributes().has("seed")) attributes.set("seed", c.float_or("seed", 0));
+  if (c.attributes().has("seed")) {
+    attributes.set("seed", c.float_or("seed", 0));
+  } else if (c.model.random_seed) {
+    attributes.set("seed", static_cast<double>(mix_hash(mix_hash(0, *c.model.random_seed), c.node.id)));
+  }
   return c.builder.call(step, attributes, {c.builder.sizes(shape)}, {{wide, shape}})[0];
 }
 

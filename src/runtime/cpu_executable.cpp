@@ -259,6 +259,7 @@ class CpuExecutable final : public Executable {
   }
 
   void run_step(size_t at, Frame& frame, std::span<const Datum> inputs, const RunContext& context) const {
+    context.pass_checkpoint();
     const auto begin = context.profile != nullptr ? Profile::Clock::now() : Profile::Clock::time_point();
     const auto* kernel = std::get_if<KernelStep>(&program_.steps[at]);
     if (kernel != nullptr) {

@@ -18,12 +18,25 @@ namespace gpu {
 class Run;
 }
 
+/// Passed before each step and each iteration of a loop, where a run may pause, or be ended by a throw. The caller must
+/// then hold no lock that other runs need.
+class Checkpoint {
+ public:
+  virtual ~Checkpoint() = default;
+  virtual void pass() = 0;
+};
+
 /// What a run may use. Nested graphs get that of their caller.
 struct RunContext {
   ThreadPool& threads;
   const BufferPool& buffers;
   Profile* profile = nullptr;
   gpu::Run* device = nullptr;  // null on the CPU
+  Checkpoint* checkpoint = nullptr;
+
+  void pass_checkpoint() const {
+    if (checkpoint != nullptr) checkpoint->pass();
+  }
 
   /// An uninitialized tensor in pooled memory.
   Tensor allocate(DType dtype, std::vector<int64_t> shape) const;

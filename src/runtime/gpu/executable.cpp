@@ -226,6 +226,7 @@ class GpuExecutable::Frame {
 
   std::vector<Datum> run() {
     for (size_t at = 0; at < plan_.program_.steps.size(); ++at) {
+      context_.pass_checkpoint();
       if (context_.profile == nullptr) {
         run_step(at);
         continue;

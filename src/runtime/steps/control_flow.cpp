@@ -106,6 +106,7 @@ class Body {
 
   /// One iteration. Its first results replace the arguments from `first_carried` on; the others join the slices.
   void iterate(Data& arguments, size_t first_carried, std::vector<Sequence>& slices, const RunContext& context) const {
+    context.pass_checkpoint();
     Data results = graph_->run(arguments, context);
     const size_t carried = results.size() - slices.size();
     for (size_t k = 0; k < carried; ++k) arguments[first_carried + k] = std::move(results[k]);
