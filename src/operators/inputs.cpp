@@ -125,7 +125,7 @@ sym::Shape InputBinder::shape_of(int input, const Tensor& example) {
   const auto declared = part_.inputs[input].type.shape.value_or(std::vector<graph::Dimension>(example.rank()));
   ensure(count_of(declared) == example.rank(), "an input has the rank that is known of it");
   return mapped(iota_range(0, example.rank()), [&](int axis) {
-    const auto& [size, name] = declared[axis];
+    const auto& [size, name, denotation] = declared[axis];
     if (size >= 0) return sym::Expr(size);
     return create_symbol(name.empty() ? format("{}_dim{}", name_of(input), axis) : name,
                          {Source::Kind::Dimension, input, axis}, sym::kSizeRange);
