@@ -364,8 +364,9 @@ Value Builder::contract(Value a, Value b, int reduced_rank) {
 }
 
 std::vector<Value> Builder::call(std::string name, graph::Attributes attributes, const std::vector<Value>& operands,
-                                 const std::vector<Type>& results) {
-  Call call{std::move(name), std::make_shared<const graph::Attributes>(std::move(attributes)), count_of(results)};
+                                 const std::vector<Type>& results, std::shared_ptr<const Graph> cell) {
+  Call call{std::move(name), std::make_shared<const graph::Attributes>(std::move(attributes)), count_of(results),
+            std::move(cell)};
   const auto inputs = mapped(operands, [&](Value operand) {
     if (!operand) return none().id();
     ensure(operand.form() != Form::Pending, "nothing reads a value before its shape is known");

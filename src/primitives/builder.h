@@ -104,7 +104,7 @@ class Builder {
 
   /// A step of the runtime's library. An operand may be omitted; results are dense and of the given types.
   std::vector<Value> call(std::string name, graph::Attributes attributes, const std::vector<Value>& operands,
-                          const std::vector<Type>& results);
+                          const std::vector<Type>& results, std::shared_ptr<const Graph> cell = nullptr);
 
  private:
   Id add(Operation operation, Type type, std::vector<Id> inputs);

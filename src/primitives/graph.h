@@ -84,11 +84,15 @@ struct Contraction {
   bool operator==(const Contraction&) const = default;
 };
 
+struct Graph;
+
 /// A library step or control flow, by its name in the runtime's library. Its values are Result nodes.
 struct Call {
   std::string name;
   std::shared_ptr<const graph::Attributes> attributes;
   int result_count = 0;
+  /// For a recurrence, what one iteration computes. Its sizes are over the symbols of the graph around it.
+  std::shared_ptr<const Graph> cell;
   /// No two calls are one: a step may draw random numbers.
   bool operator==(const Call& /*other*/) const { return false; }
 };

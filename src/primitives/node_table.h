@@ -15,6 +15,7 @@ class NodeTable {
  public:
   NodeTable(sym::ShapeEnv& env, int64_t fold_limit) : env_(env), fold_limit_(fold_limit) {}
 
+  int64_t fold_limit() const { return fold_limit_; }
   Id add(Node node);
   int add_origin(Origin origin);
   const Node& operator[](Id id) const { return graph_.nodes[id]; }
