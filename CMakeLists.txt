@@ -19,10 +19,21 @@ endif()
 
 find_package(Threads REQUIRED)
 include(cmake/llvm.cmake)
+include(cmake/parts.cmake)
 
-file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
-add_library(symfuse_core STATIC ${core_sources})
-set_source_files_properties(src/runtime/steps/recurrence.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+symfuse_part(base_part FOLDERS base graph runtime runtime/* session symbolic)
+symfuse_part(operators_part FOLDERS operators
+             HEADERS base/algorithm.h operators/context.h primitives/algebra.h)
+symfuse_part(compiler_part FOLDERS codegen codegen/gpu compiler fusion jit loop primitives schedule schedule/*
+             HEADERS base/algorithm.h loop/graph.h primitives/graph.h)
+symfuse_part(llvm_part FOLDERS codegen/cpu
+             HEADERS <llvm/IR/IRBuilder.h> <llvm/IR/IntrinsicsX86.h> <llvm/IR/Module.h> base/algorithm.h loop/graph.h)
+target_include_directories(llvm_part SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
+set_source_files_properties(src/runtime/steps/recurrence.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast
+                            SKIP_PRECOMPILE_HEADERS ON)
+
+get_property(core_objects GLOBAL PROPERTY symfuse_objects)
+add_library(symfuse_core STATIC ${core_objects})
 target_include_directories(symfuse_core PUBLIC include src)
 target_include_directories(symfuse_core SYSTEM PUBLIC ${LLVM_INCLUDE_DIRS})
 target_link_libraries(symfuse_core PUBLIC ${llvm_libraries} Threads::Threads ${CMAKE_DL_LIBS})

@@ -12,7 +12,7 @@ endif()
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-add_library(symfuse SHARED $<TARGET_OBJECTS:symfuse_core>)
+add_library(symfuse SHARED ${core_objects} $<TARGET_OBJECTS:symfuse_core>)
 add_library(symfuse::symfuse ALIAS symfuse)
 symfuse_link_privately(symfuse)
 target_link_options(symfuse PRIVATE LINKER:--no-undefined)

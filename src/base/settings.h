@@ -27,6 +27,7 @@ struct CompileSettings {
   Target target = host_target();
   bool tune = false;  // autofuse_enable_pgo
   bool allow_tf32 = false;
+  bool winograd = true;
   std::string cache_directory;  // empty for no disk cache
 };
 

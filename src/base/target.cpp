@@ -4,8 +4,11 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#else
+#include <sys/auxv.h>
 #endif
 
+#include "base/algorithm.h"
 #include "base/error.h"
 #include "base/system.h"
 
@@ -24,6 +27,9 @@ constexpr std::array<NamedTarget, 4> kTargets = {{
     {"avx512", {InstructionSet::Avx512, 64, 32, true, true}},
     {"neon", {InstructionSet::Neon, 16, 32, true, false}},
 }};
+
+// In the order of Feature.
+constexpr std::array<std::string_view, 3> kFeatureNames = {"+avxvnni", "+avx512vnni", "+dotprod"};
 
 #if defined(__x86_64__)
 bool has_ecx_bits(unsigned leaf, unsigned bits) {
@@ -44,17 +50,32 @@ InstructionSet best_instruction_set() {
                       __builtin_cpu_supports("avx512vl");
   return level4 ? InstructionSet::Avx512 : InstructionSet::Avx2;
 }
+
+Features detect_features() {
+  Features features;
+  unsigned eax = 0;
+  unsigned unused = 0;
+  const InstructionSet best = best_instruction_set();
+  if (best >= InstructionSet::Avx2 && __get_cpuid_count(7, 1, &eax, &unused, &unused, &unused) != 0 &&
+      (eax & bit_AVXVNNI) != 0) {
+    features.add(Feature::AvxVnni);
+  }
+  if (best == InstructionSet::Avx512 && __builtin_cpu_supports("avx512vnni")) features.add(Feature::Avx512Vnni);
+  return features;
+}
 #elif defined(__aarch64__)
 InstructionSet best_instruction_set() { return InstructionSet::Neon; }
+
+Features detect_features() {
+  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0 ? Features{Feature::ArmDotProduct} : Features{};
+}
 #else
 #error "symfuse runs on x86-64 and AArch64"
 #endif
 
 Target detect_host() {
   Target target = kTargets[static_cast<size_t>(best_instruction_set())].target;
-#if defined(__x86_64__)
-  target.has_byte_products = target.instruction_set == InstructionSet::Avx512 && __builtin_cpu_supports("avx512vnni");
-#endif
+  target.features = detect_features();
   // Virtual machines report no caches at times, or absurd ones.
   const auto detect = [](int64_t& bytes, int level, int64_t least, int64_t most) {
     const int64_t found = data_cache_bytes(level);
@@ -70,6 +91,18 @@ Target detect_host() {
 
 std::string_view to_string(InstructionSet instruction_set) {
   return kTargets[static_cast<size_t>(instruction_set)].name;
+}
+
+std::string to_string(Features features) {
+  const auto present = filtered(iota_range(0, count_of(kFeatureNames)),
+                                [&](int k) { return features.covers({static_cast<Feature>(k)}); });
+  return join(present, ",", [](int k) { return kFeatureNames[k]; });
+}
+
+Target Target::with_features(Features only) const {
+  Target target = *this;
+  target.features = only;
+  return target;
 }
 
 Target host_target() {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/out_of_line.h"
 #include "symfuse/tensor.h"
 
 namespace symfuse::graph {
@@ -24,18 +25,19 @@ struct TypeAttribute {
   bool sequence = false;
 };
 
-using Attribute = std::variant<int64_t, double, std::string, Tensor, GraphId, TypeAttribute, std::vector<int64_t>,
-                               std::vector<double>, std::vector<std::string>>;
+struct Attribute : std::variant<int64_t, double, std::string, Tensor, GraphId, TypeAttribute, std::vector<int64_t>,
+                                std::vector<double>, std::vector<std::string>> {
+  using variant::variant;
+  Attribute() = default;
+  SYMFUSE_DECLARE_VALUE_MEMBERS(Attribute);
+};
 
 /// The named constants of a node or a library step.
 class Attributes {
  public:
   using Map = std::map<std::string, Attribute, std::less<>>;
 
-  Attributes& set(std::string name, Attribute value) {
-    entries_.insert_or_assign(std::move(name), std::move(value));
-    return *this;
-  }
+  Attributes& set(std::string name, Attribute value);
   bool has(std::string_view name) const { return entries_.contains(name); }
   const Map& entries() const { return entries_; }
 

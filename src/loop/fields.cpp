@@ -56,7 +56,7 @@ size_t find_name(Names names, std::string_view name) {
 }
 
 Operation operation_named(std::string_view kind) {
-  static const auto kOperations = default_operations(std::make_index_sequence<std::variant_size_v<Operation>>());
+  static const auto kOperations = default_operations(std::make_index_sequence<std::variant_size_v<Operation::Kinds>>());
   static const std::vector<std::string_view> kKinds = mapped(kOperations, kind_name);
   return kOperations[find_name(kKinds, kind)];
 }

@@ -29,6 +29,12 @@ void visit_exprs(AnyNode& node, Visit visit) {
 
 }  // namespace
 
+SYMFUSE_DEFINE_VALUE_MEMBERS(Operation);
+
+bool Operation::operator==(const Operation& other) const {
+  return static_cast<const variant&>(*this) == static_cast<const variant&>(other);
+}
+
 DType Node::output_type(int output) const {
   const auto* reduce = as<Reduce>();
   const bool finds_position =
@@ -77,7 +83,7 @@ const Axis& Graph::axis(AxisId id) const {
 }
 
 std::string_view kind_name(const Operation& operation) {
-  constexpr std::array<std::string_view, std::variant_size_v<Operation>> kNames = {
+  constexpr std::array<std::string_view, std::variant_size_v<Operation::Kinds>> kNames = {
       "data",  "output",    "workspace", "load",   "store",       "scalar", "predicate",
       "index", "broadcast", "compute",   "reduce", "contraction", "concat"};
   return kNames[operation.index()];

@@ -153,8 +153,14 @@ struct Concat {
   bool operator==(const Concat&) const = default;
 };
 
-using Operation = std::variant<Data, Output, Workspace, Load, Store, ScalarValue, Predicate, Index, Broadcast, Compute,
-                               Reduce, Contraction, Concat>;
+struct Operation : std::variant<Data, Output, Workspace, Load, Store, ScalarValue, Predicate, Index, Broadcast, Compute,
+                                Reduce, Contraction, Concat> {
+  using Kinds = variant;
+  using variant::variant;
+  Operation() = default;
+  SYMFUSE_DECLARE_VALUE_MEMBERS(Operation);
+  bool operator==(const Operation& other) const;
+};
 
 enum class ExecCondition : uint8_t {
   Always,

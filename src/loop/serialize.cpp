@@ -13,7 +13,7 @@
 namespace symfuse::loop {
 namespace {
 
-static_assert(field::node::kOperations.size() == std::variant_size_v<Operation>);
+static_assert(field::node::kOperations.size() == std::variant_size_v<Operation::Kinds>);
 
 /// A message being written. As in proto3, scalars and lists at their defaults are left out.
 class Message {

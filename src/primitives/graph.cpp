@@ -5,6 +5,12 @@
 
 namespace symfuse::prim {
 
+SYMFUSE_DEFINE_VALUE_MEMBERS(Operation);
+
+bool Operation::operator==(const Operation& other) const {
+  return static_cast<const variant&>(*this) == static_cast<const variant&>(other);
+}
+
 void transform_exprs(Node& node, const std::function<Expr(const Expr&)>& function) {
   const auto transform = [&](std::vector<Expr>& exprs) {
     for (Expr& expr : exprs) expr = function(expr);

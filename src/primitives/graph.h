@@ -102,8 +102,13 @@ struct Result {
   bool operator==(const Result&) const = default;
 };
 
-using Operation = std::variant<Input, Constant, Symbolic, Iota, Map, Reshape, View, Gather, Concat, Reduce, Contraction,
-                               Call, Result>;
+struct Operation : std::variant<Input, Constant, Symbolic, Iota, Map, Reshape, View, Gather, Concat, Reduce,
+                                Contraction, Call, Result> {
+  using variant::variant;
+  Operation() = default;
+  SYMFUSE_DECLARE_VALUE_MEMBERS(Operation);
+  bool operator==(const Operation& other) const;
+};
 
 enum class Form : uint8_t {
   Tensor,

@@ -19,7 +19,6 @@ using loop::Node;
 
 constexpr size_t kMostSinksWithSums = 6;
 constexpr size_t kMostSinks = 64;
-constexpr double kWorthKeeping = 5;
 
 /// Sinks that share one nest of loops.
 struct Bundle {
@@ -118,7 +117,7 @@ class StageBuilder {
         if (&first != &bundle && graph_[node].is<loop::Compute, loop::Load>() && plan_.varying(node) == first.axes &&
             vector_axis == bundle.stage.vector_axis && !scratch_.contains(node)) {
           const double cycles = plan_.cycles(plan_.cone(node), -1, vector_axis);
-          if (cycles >= kWorthKeeping) {
+          if (cycles >= target_.cycles.worth_keeping) {
             scratch_[node] = plan_.lay_out(plan_.loops_of(node), vector_axis);
             first.kept.push_back(node);
             first.stage.cycles_per_vector += 1;

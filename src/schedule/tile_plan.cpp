@@ -16,11 +16,6 @@ namespace {
 using loop::kNoAxis;
 using loop::Node;
 
-constexpr double kTransposeCycles = 6;  // for each vector
-constexpr double kGatherCyclesPerLane = 2;
-constexpr double kHorizontalCycles = 10;
-constexpr double kLoopCycles = 3;
-constexpr double kWorthHoisting = 8;
 constexpr double kShortestTransposed = 6;
 
 }  // namespace
@@ -123,8 +118,8 @@ double TilePlan::node_cycles(NodeId node, NodeId sink, AxisId vector_axis) const
   if (is_direct && (stride == -1 ? node != sink : stride > 1 && stride <= kMostShuffledStride && shuffles)) {
     return arithmetic + static_cast<double>(std::abs(stride)) + 1;
   }
-  if (computed && transposable_along(node, sink, vector_axis)) return arithmetic + kTransposeCycles;
-  return arithmetic + kGatherCyclesPerLane * target_.float_lanes() * (node == sink ? 2 : 1);
+  if (computed && transposable_along(node, sink, vector_axis)) return arithmetic + target_.cycles.transposed_vector;
+  return arithmetic + target_.cycles.gathered_lane * target_.float_lanes() * (node == sink ? 2 : 1);
 }
 
 double TilePlan::cycles(const std::vector<NodeId>& nodes, NodeId sink, AxisId vector_axis) const {
@@ -151,7 +146,7 @@ AxisId TilePlan::choose_vector_axis(NodeId sink, const std::vector<AxisId>& loop
       continue;
     const double extent = loop::nominal_extent(graph_, axis);
     const auto& reduced = graph_[sink].reduced_axes();
-    double per_row = contains(reduced, axis) ? kHorizontalCycles : kLoopCycles;
+    double per_row = contains(reduced, axis) ? target_.cycles.horizontal : target_.cycles.loop;
     double per_vector = cycles(nodes, sink, axis) + 1;
     // What varies along all other loops is done in scalars: for each row, or inside a reduction for each vector.
     for (const NodeId node : nodes) {
@@ -190,7 +185,7 @@ bool TilePlan::plan_transpose(NodeId id, const std::vector<AxisId>& loops) {
                      .loops = without(loops, {*row, *column}),
                      .inner_axes = {*row, *column},
                      .vector_axis = *column,
-                     .cycles_per_vector = kTransposeCycles},
+                     .cycles_per_vector = target_.cycles.transposed_vector},
                     scratch_.contains(source) ? std::vector<NodeId>() : std::vector{source}});
   return true;
 }
@@ -205,7 +200,7 @@ void TilePlan::set_apart(NodeId sink, const std::vector<AxisId>& loops, AxisId v
       if (*node == sink || scratch_.contains(*node) || !contains(varying_[*node], vector_axis)) continue;
       const auto repeats = without(outside, varying_[*node]);
       const bool hoists = loop::nominal_volume(graph_, repeats) >= 4 && !graph_[*node].is<loop::Index>() &&
-                          cycles(cone(*node), -1, vector_axis) >= kWorthHoisting;
+                          cycles(cone(*node), -1, vector_axis) >= target_.cycles.worth_hoisting;
       changed = hoists || transposable_along(*node, sink, vector_axis);
       if (!changed) continue;
       if (!repeats.empty()) prefer_tile(repeats.back(), 64);
@@ -249,7 +244,8 @@ void TilePlan::plan_loops(NodeId id, AxisId forced_vector_axis) {
   if (4 * loop::nominal_volume(graph_, stage.loops) >= largest_volume_)
     prefer_tile(vector_axis, across_rows ? 64 : 1024, target_.float_lanes());
   stage.cycles_per_vector = cycles(cone(id), id, vector_axis) + (reduced.empty() ? 0 : 1);
-  stage.cycles_per_row = contains(reduced, vector_axis) ? kHorizontalCycles + 2 * kLoopCycles : 2 * kLoopCycles;
+  stage.cycles_per_row =
+      contains(reduced, vector_axis) ? target_.cycles.horizontal + 2 * target_.cycles.loop : 2 * target_.cycles.loop;
   sinks_.push_back({id, std::move(stage)});
 }
 

@@ -73,6 +73,8 @@ Expr add_scaled(const Expr& a, const Expr& b, int64_t scale) {
 
 }  // namespace
 
+SYMFUSE_DEFINE_VALUE_MEMBERS(Expr);
+
 Expr::Expr(AtomPtr atom) : Expr(0, {Term{1, {std::move(atom)}}}) {}
 
 Expr::Expr(int64_t constant, std::vector<Term> terms) : constant_(constant) {

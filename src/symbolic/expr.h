@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "base/out_of_line.h"
 #include "base/scalar_op.h"
 #include "symbolic/range.h"
 
@@ -43,6 +44,7 @@ class Expr {
   explicit Expr(AtomPtr atom);
   /// Sorts and combines the terms.
   Expr(int64_t constant, std::vector<Term> terms);
+  SYMFUSE_DECLARE_VALUE_MEMBERS(Expr);
 
   static Expr size(int id, Range range = kSizeRange);
   /// An index in [0, extent). Its identity is its kind and id alone.

@@ -53,7 +53,7 @@ class KernelCache::Batch {
         };
         blocks.push_back(
             {of_bytes, width,
-             want(format("blocks {} {} {}", width, of_bytes, of_bytes && target_.has_byte_products), emit)});
+             want(format("blocks {} {} {}", width, of_bytes, of_bytes ? to_string(target_.features) : ""), emit)});
       }
     }
     const Object* transpose =

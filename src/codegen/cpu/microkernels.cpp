@@ -22,14 +22,14 @@ using llvm::Value;
 class Multiplier {
  public:
   Multiplier(FunctionBuilder& f, const Target& target, bool of_bytes) : f_(f), target_(target), of_bytes_(of_bytes) {
-    if (!of_bytes || !target.has_byte_products) return;
+    if (!of_bytes || !target.features.covers({Feature::Avx512Vnni})) return;
     llvm::Function* function = f.GetInsertBlock()->getParent();
     function->addFnAttr("target-features", "+avx512vnni");
   }
 
   llvm::Type* element() const { return of_bytes_ ? f_.getInt32Ty() : f_.getFloatTy(); }
   /// Without an instruction for bytes, the even and the odd ones are multiplied as 16-bit numbers.
-  int passes() const { return of_bytes_ && !target_.has_byte_products ? 2 : 1; }
+  int passes() const { return of_bytes_ && !target_.features.covers({Feature::Avx512Vnni}) ? 2 : 1; }
 
   Value* operand(Value* vector, int pass, bool is_signed) const {
     if (passes() == 1) return vector;

@@ -1,0 +1,23 @@
+# symfuse_part(NAME FOLDERS folder... [HEADERS header...]) compiles some folders of src/ as the object library NAME.
+# The headers are those that nearly all of its files include, and are parsed once.
+
+function(symfuse_precompile target)
+  target_precompile_headers(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src/precompiled.h ${ARGN})
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+    target_compile_options(${target} PRIVATE "SHELL:-Xclang -fno-pch-timestamp")
+    # A precompiled header holds its own path. ccache hashes this file in its place, besides the headers themselves, so
+    # that build folders share their objects.
+    file(CONFIGURE OUTPUT CMakeFiles/${target}.dir/cmake_pch.hxx.pch.sum CONTENT ${target})
+  endif()
+endfunction()
+
+function(symfuse_part name)
+  cmake_parse_arguments(PARSE_ARGV 1 part "" "" "FOLDERS;HEADERS")
+  list(TRANSFORM part_FOLDERS REPLACE ".+" "src/\\0/*.cpp" OUTPUT_VARIABLE patterns)
+  file(GLOB sources CONFIGURE_DEPENDS ${patterns})
+  add_library(${name} OBJECT ${sources})
+  target_include_directories(${name} PUBLIC include src)
+  list(TRANSFORM part_HEADERS REPLACE "^[^<].*" "${PROJECT_SOURCE_DIR}/src/\\0")
+  symfuse_precompile(${name} ${part_HEADERS})
+  set_property(GLOBAL APPEND PROPERTY symfuse_objects $<TARGET_OBJECTS:${name}>)
+endfunction()
