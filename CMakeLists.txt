@@ -27,7 +27,7 @@ symfuse_part(operators_part FOLDERS operators
 symfuse_part(compiler_part FOLDERS codegen codegen/gpu compiler fusion jit loop primitives schedule schedule/*
              HEADERS base/algorithm.h loop/graph.h primitives/graph.h)
 symfuse_part(llvm_part FOLDERS codegen/cpu
-             HEADERS <llvm/IR/IRBuilder.h> <llvm/IR/IntrinsicsX86.h> <llvm/IR/Module.h> base/algorithm.h loop/graph.h)
+             HEADERS llvm/IR/IRBuilder.h llvm/IR/IntrinsicsX86.h llvm/IR/Module.h base/algorithm.h loop/graph.h)
 target_include_directories(llvm_part SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 set_source_files_properties(src/runtime/steps/recurrence.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast
                             SKIP_PRECOMPILE_HEADERS ON)

@@ -1,8 +1,12 @@
 # symfuse_part(NAME FOLDERS folder... [HEADERS header...]) compiles some folders of src/ as the object library NAME.
 # The headers are those that nearly all of its files include, and are parsed once.
 
+set(CMAKE_PCH_PROLOGUE "")  # or they would count as system headers, which get no warnings
+
 function(symfuse_precompile target)
-  target_precompile_headers(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src/precompiled.h ${ARGN})
+  set(headers precompiled.h ${ARGN})
+  list(TRANSFORM headers REPLACE ".+" "<\\0>")
+  target_precompile_headers(${target} PRIVATE ${headers})
   if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
     target_compile_options(${target} PRIVATE "SHELL:-Xclang -fno-pch-timestamp")
     # A precompiled header holds its own path. ccache hashes this file in its place, besides the headers themselves, so
@@ -17,7 +21,6 @@ function(symfuse_part name)
   file(GLOB sources CONFIGURE_DEPENDS ${patterns})
   add_library(${name} OBJECT ${sources})
   target_include_directories(${name} PUBLIC include src)
-  list(TRANSFORM part_HEADERS REPLACE "^[^<].*" "${PROJECT_SOURCE_DIR}/src/\\0")
   symfuse_precompile(${name} ${part_HEADERS})
   set_property(GLOBAL APPEND PROPERTY symfuse_objects $<TARGET_OBJECTS:${name}>)
 endfunction()

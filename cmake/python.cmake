@@ -24,7 +24,7 @@ file(GLOB binding_sources CONFIGURE_DEPENDS python/bindings/*.cpp)
 nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
 target_compile_definitions(_native PRIVATE SYMFUSE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_native PRIVATE symfuse_core Python::NumPy)
-symfuse_precompile(_native <nanobind/nanobind.h>)
+symfuse_precompile(_native nanobind/nanobind.h)
 symfuse_link_privately(_native)
 
 if(SKBUILD)
