@@ -8,6 +8,7 @@
 #include "codegen/gpu/kernel_source.h"
 #include "jit/device.h"
 #include "loop/verify.h"
+#include "runtime/gpu/device.h"
 #include "runtime/gpu/nvrtc.h"
 
 namespace symfuse::python {
@@ -27,11 +28,11 @@ void create(DeviceArray* self, nb::handle array, const nb::str& device) {
   const std::string name = from_str(device);
   nb::module_::import_("symfuse._providers").attr("prepare_device")(device);
   new (self) DeviceArray{without_gil([&] {
-    const gpu::Device* found = jit::find_device(name);
-    if (found == nullptr || host.placement() != Placement::Host) {
+    const Placement placement = jit::find_device(name);
+    if (placement == Placement::Host || host.placement() != Placement::Host) {
       fail(ErrorCode::InvalidArgument, "a DeviceArray is a copy of a host array on 'cuda' or 'opencl'");
     }
-    return gpu::copy_to_device(host, found->properties().placement);
+    return gpu::copy_to_device(host, placement);
   })};
 }
 

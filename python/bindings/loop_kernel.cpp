@@ -50,7 +50,7 @@ class CheckedKernel {
 
   nb::tuple plan(const Sizes& sizes, int forced_case) const {
     checker_.check_sizes(sizes);
-    const schedule::Plan chosen = kernel_.plan(sizes, forced_case);
+    const runtime::cpu::Plan chosen = kernel_.plan(sizes, forced_case);
     return nb::make_tuple(chosen.case_index, kernel_.describe(chosen));
   }
 

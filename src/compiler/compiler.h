@@ -5,11 +5,10 @@
 #include "base/dumper.h"
 #include "base/settings.h"
 #include "primitives/graph.h"
-#include "runtime/executable.h"
-
-namespace symfuse::runtime::gpu {
-class Device;
-}
+#include "runtime/cpu/tuner.h"
+#include "runtime/module.h"
+#include "runtime/profile.h"
+#include "symbolic/shape_env.h"
 
 namespace symfuse::compiler {
 
@@ -18,18 +17,29 @@ struct KernelCounts {
   int from_cache = 0;  // and that were read from disk
 };
 
-/// Turns primitives into executables. One serves all variants and execution points of a graph, which share its kernels
-/// and packed constants. Thread-safe; executables may outlive it.
+struct Compiled {
+  runtime::Module module;
+  std::vector<runtime::StepInfo> infos;  // by step
+};
+
+/// The inputs that match the signatures and pass the guards that lowering left in the environment.
+runtime::Guards make_guards(std::vector<InputSignature> inputs, const sym::ShapeEnv& env);
+
+/// One that keeps its winners in the disk cache; null unless the settings ask for tuning.
+std::shared_ptr<runtime::cpu::Tuner> make_tuner(const CompileSettings& settings);
+
+/// Turns primitives into modules. One serves all variants and execution points of a graph, which share its kernels.
+/// Thread-safe; modules may outlive it.
 class Compiler {
  public:
-  /// `thread_count` bounds how many kernels are built at once. Without a device, kernels are for the CPU.
-  Compiler(CompileSettings settings, int thread_count, runtime::gpu::Device* device = nullptr);
+  /// `thread_count` bounds how many kernels are built at once.
+  Compiler(CompileSettings settings, int thread_count, Placement placement);
   ~Compiler();
   Compiler(const Compiler&) = delete;
   Compiler& operator=(const Compiler&) = delete;
 
-  std::shared_ptr<runtime::Executable> compile(prim::Graph graph, const runtime::NestedGraphs& nested_graphs,
-                                               const Dumper& dumper = {}, const sym::SymbolNames& names = {});
+  Compiled compile(const prim::Graph& graph, runtime::Guards guards, const Dumper& dumper = {},
+                   const sym::SymbolNames& names = {});
   KernelCounts kernel_counts() const;
 
  private:

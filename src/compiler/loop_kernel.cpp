@@ -4,8 +4,12 @@
 #include "base/error.h"
 #include "codegen/cpu/kernel_cache.h"
 #include "loop/verify.h"
+#include "runtime/errors.h"
+#include "schedule/launch_model.h"
 
 namespace symfuse::compiler {
+
+namespace cpu = runtime::cpu;
 
 struct LoopKernel::State {
   static constexpr size_t kMostIdleBytes = size_t{256} << 20;
@@ -14,17 +18,18 @@ struct LoopKernel::State {
       : graph(hint), target(target), threads(thread_count) {}
 
   loop::Graph graph;
+  loop::Graph labelled = graph;
   Target target;
   ThreadPool threads;
   BufferPool buffers{kMostIdleBytes};
-  std::shared_ptr<const runtime::CpuKernel> kernel;
+  std::shared_ptr<const cpu::Kernel> kernel;
 };
 
 LoopKernel::LoopKernel(const loop::Graph& graph, const CompileSettings& settings, int thread_count)
     : state_(std::make_unique<State>(graph, settings.target, thread_count)) {
   loop::verify(graph);
   // A failed check is reported by its label, so here that is the id of its node.
-  loop::Graph labelled = graph;
+  loop::Graph& labelled = state_->labelled;
   for (loop::NodeId id = 0; id < labelled.size(); ++id) {
     if (auto* index = labelled.nodes[id].as<loop::Index>()) index->label = id;
   }
@@ -33,43 +38,43 @@ LoopKernel::LoopKernel(const loop::Graph& graph, const CompileSettings& settings
                                     state_->threads.thread_count());
     state_->kernel = cache.get({&labelled, 1}).front();
   } else {
-    state_->kernel = std::make_shared<const runtime::CpuKernel>("", schedule::make_schedule(labelled, settings.target),
-                                                                settings.target, runtime::CpuKernel::Code());
+    state_->kernel = std::make_shared<const cpu::Kernel>(
+        cpu::Kernel{.model = schedule::make_launch_model(schedule(), settings.target)});
   }
 }
 
 LoopKernel::~LoopKernel() = default;
 
-const schedule::Schedule& LoopKernel::schedule() const { return state_->kernel->schedule(); }
+schedule::Schedule LoopKernel::schedule() const { return schedule::make_schedule(state_->labelled, state_->target); }
 
 std::string LoopKernel::code() const { return codegen::cpu::assembly_of(schedule(), state_->target); }
 
-schedule::Plan LoopKernel::plan(std::span<const int64_t> sizes, int forced_case) const {
+cpu::Plan LoopKernel::plan(std::span<const int64_t> sizes, int forced_case) const {
   if (sizes.size() != state_->graph.sizes.size()) {
     fail(ErrorCode::InvalidArgument, "expected {} sizes, but got {}", state_->graph.sizes.size(), sizes.size());
   }
-  if (forced_case >= count_of(schedule().cases)) {
-    fail(ErrorCode::InvalidArgument, "there is no case {}: the kernel has {}", forced_case, schedule().cases.size());
+  if (forced_case >= count_of(state_->kernel->model.cases)) {
+    fail(ErrorCode::InvalidArgument, "there is no case {}: the kernel has {}", forced_case,
+         state_->kernel->model.cases.size());
   }
-  return state_->kernel->cost_model().plan(sizes, state_->threads.thread_count(), {forced_case});
+  return cpu::make_plan(state_->kernel->model, sizes, state_->threads.thread_count(), {forced_case});
 }
 
-std::string LoopKernel::describe(const schedule::Plan& plan) const {
-  return state_->kernel->cost_model().describe(plan);
-}
+std::string LoopKernel::describe(const cpu::Plan& plan) const { return cpu::describe(state_->kernel->model, plan); }
 
 void LoopKernel::run(std::span<void* const> data, std::span<void* const> outputs, std::span<const int64_t> sizes,
                      int forced_case) const {
   if (!host_can_run(state_->target.instruction_set)) {
     fail(ErrorCode::Unsupported, "this machine cannot run {} code", to_string(state_->target.instruction_set));
   }
-  const schedule::Plan chosen = plan(sizes, forced_case);
-  const auto packed = mapped(schedule().constant_bytes, [&](int64_t bytes) { return state_->buffers.take(bytes); });
+  const cpu::Plan chosen = plan(sizes, forced_case);
+  const auto packed =
+      mapped(state_->kernel->model.constant_bytes, [&](int64_t bytes) { return state_->buffers.take(bytes); });
   const auto constants = mapped(packed, [](const auto& memory) { return memory.get(); });
-  const auto temporary = state_->buffers.take(runtime::temporary_bytes(chosen));
-  state_->kernel->pack({data, outputs, constants}, state_->threads);
-  const runtime::IndexFault fault = state_->kernel->run(chosen, {data, outputs, constants},
-                                                        static_cast<std::byte*>(temporary.get()), state_->threads);
+  const auto temporary = state_->buffers.take(cpu::temporary_bytes(chosen));
+  cpu::pack(*state_->kernel, {data, outputs, constants}, state_->threads);
+  const runtime::IndexFault fault = cpu::run(*state_->kernel, chosen, {data, outputs, constants},
+                                             static_cast<std::byte*>(temporary.get()), state_->threads);
   if (fault.label >= 0) {
     fail(ErrorCode::InvalidArgument, "{}: {}", loop::describe(state_->graph, static_cast<loop::NodeId>(fault.label)),
          runtime::describe(fault));

@@ -5,7 +5,8 @@
 #include <string>
 
 #include "base/settings.h"
-#include "schedule/cost_model.h"
+#include "runtime/cpu/cost_model.h"
+#include "schedule/schedule.h"
 
 namespace symfuse::compiler {
 
@@ -19,13 +20,13 @@ class LoopKernel {
   LoopKernel& operator=(const LoopKernel&) = delete;
 
   /// Its cases, their groups and their impl graphs.
-  const schedule::Schedule& schedule() const;
+  schedule::Schedule schedule() const;
   /// The assembly of all of them.
   std::string code() const;
 
   /// The case and tiles for these sizes. A negative `forced_case` leaves the case to the cost model.
-  schedule::Plan plan(std::span<const int64_t> sizes, int forced_case = -1) const;
-  std::string describe(const schedule::Plan& plan) const;
+  runtime::cpu::Plan plan(std::span<const int64_t> sizes, int forced_case = -1) const;
+  std::string describe(const runtime::cpu::Plan& plan) const;
   /// The caller has checked that the arrays, by Data and Output index, are long enough for these sizes, and that the
   /// sizes are in their ranges. Constant arrays are packed on each call.
   void run(std::span<void* const> data, std::span<void* const> outputs, std::span<const int64_t> sizes,

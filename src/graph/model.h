@@ -5,10 +5,15 @@
 #include <string>
 #include <vector>
 
-#include "graph/attributes.h"
+#include "base/attributes.h"
 #include "symfuse/tensor.h"
 
 namespace symfuse::graph {
+
+using symfuse::Attribute;
+using symfuse::Attributes;
+using symfuse::GraphId;
+using symfuse::TypeAttribute;
 
 /// Values and nodes are numbered across all graphs of a model, so that a branch can be spliced into its parent, and a
 /// graph cut in two, without renaming anything.

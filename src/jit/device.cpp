@@ -3,6 +3,9 @@
 #include <array>
 
 #include "base/error.h"
+#include "compiler/compiler.h"
+#include "runtime/cpu/backend.h"
+#include "runtime/gpu/backend.h"
 
 namespace symfuse::jit {
 namespace {
@@ -27,12 +30,17 @@ std::vector<std::string> available_devices() {
   return names;
 }
 
-runtime::gpu::Device* find_device(std::string_view device) {
-  if (device == "cpu") return nullptr;
+Placement find_device(std::string_view device) {
+  if (device == "cpu") return Placement::Host;
   for (const Placement gpu : kGpus) {
-    if (device == name_of(gpu)) return &runtime::gpu::device_for(gpu);
+    if (device == name_of(gpu)) return runtime::gpu::device_for(gpu).properties().placement;
   }
   fail(ErrorCode::Unsupported, "the device '{}' is not available; the choices are: cpu, cuda, opencl", device);
+}
+
+std::shared_ptr<const runtime::Backend> make_backend(Placement placement, const CompileSettings& settings) {
+  if (placement == Placement::Host) return runtime::cpu::make_backend(compiler::make_tuner(settings));
+  return runtime::gpu::make_backend(runtime::gpu::device_for(placement), settings.allow_tf32);
 }
 
 }  // namespace symfuse::jit

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "runtime/gpu/device.h"
+#include "base/settings.h"
+#include "runtime/backend.h"
 
 /// The one place where a device's name chooses a back end.
 namespace symfuse::jit {
@@ -12,7 +14,9 @@ namespace symfuse::jit {
 /// Best first. This opens the GPUs' drivers.
 std::vector<std::string> available_devices();
 
-/// Null for "cpu", which opens no driver. Refuses a device that is not available, and says why.
-runtime::gpu::Device* find_device(std::string_view device);
+/// Refuses a device that is not available, and says why. "cpu" opens no driver.
+Placement find_device(std::string_view device);
+
+std::shared_ptr<const runtime::Backend> make_backend(Placement placement, const CompileSettings& settings);
 
 }  // namespace symfuse::jit

@@ -7,16 +7,19 @@
 #include "base/log.h"
 #include "jit/device.h"
 #include "jit/reference.h"
+#include "runtime/interpreter.h"
 
 namespace symfuse::jit {
 
-using Role = ExecutionPoint::Role;
+using Kind = ExecutionPoint::Kind;
 
-Engine::Engine(Setup setup) : setup_(std::move(setup)) {
+Engine::Engine(Setup setup)
+    : setup_(std::move(setup)),
+      backend_(make_backend(setup_.reference ? Placement::Host : find_device(setup_.device), settings().compile)) {
   ops::Part part = ops::main_part(model(), model().main_graph().outputs);
   ops::check_operators(model(), part);
   lowering_options_ = {settings().slicing && ops::can_be_sliced(model(), part), setup_.reference};
-  main_ = std::make_unique<ExecutionPoint>(*this, std::move(part), Role::First);
+  main_ = std::make_unique<ExecutionPoint>(*this, std::move(part), Kind::First);
 }
 
 std::shared_ptr<ExecutionPoint> Engine::fetching(const std::vector<graph::ValueId>& values) {
@@ -31,10 +34,10 @@ std::shared_ptr<ExecutionPoint> Engine::fetching(const std::vector<graph::ValueI
   ops::Part part = ops::main_part(model(), values);
   ops::check_operators(model(), part);
   if (fetching_.size() == kMostLists) fetching_.pop_front();
-  return fetching_.emplace_back(std::make_shared<ExecutionPoint>(*this, std::move(part), Role::First));
+  return fetching_.emplace_back(std::make_shared<ExecutionPoint>(*this, std::move(part), Kind::First));
 }
 
-std::shared_ptr<ExecutionPoint> Engine::point_for(ops::Part part, Role role) {
+std::shared_ptr<ExecutionPoint> Engine::point_for(ops::Part part, Kind kind) {
   const graph::NodeId key = part.steps.empty() ? -1 : part.steps.front().node;
   const std::lock_guard lock(mutex_);
   for (auto [entry, end] = shared_points_.equal_range(key); entry != end;) {
@@ -42,7 +45,7 @@ std::shared_ptr<ExecutionPoint> Engine::point_for(ops::Part part, Role role) {
     if (point && ops::covers(point->part(), part)) return point;
     entry = point ? std::next(entry) : shared_points_.erase(entry);
   }
-  auto point = std::make_shared<ExecutionPoint>(*this, std::move(part), role);
+  auto point = std::make_shared<ExecutionPoint>(*this, std::move(part), kind);
   shared_points_.emplace(key, point);
   return point;
 }
@@ -50,25 +53,24 @@ std::shared_ptr<ExecutionPoint> Engine::point_for(ops::Part part, Role role) {
 compiler::Compiler& Engine::compiler() {
   const std::lock_guard lock(mutex_);
   if (!compiler_)
-    compiler_ =
-        std::make_unique<compiler::Compiler>(settings().compile, setup_.thread_count, find_device(setup_.device));
+    compiler_ = std::make_unique<compiler::Compiler>(settings().compile, setup_.thread_count, backend_->placement());
   return *compiler_;
 }
 
-std::shared_ptr<runtime::Executable> Engine::build(prim::Graph graph, const sym::ShapeEnv& env,
+std::shared_ptr<runtime::Executable> Engine::build(prim::Graph graph, runtime::Guards guards, const sym::ShapeEnv& env,
                                                    const runtime::NestedGraphs& nested_graphs, const Dumper& dumper) {
-  if (setup_.reference) return make_reference_executable(std::move(graph), nested_graphs);
-  // The executable may keep the names, and outlives the environment.
-  const auto names = [symbols = std::make_shared<const std::vector<sym::SymbolInfo>>(env.symbols())](sym::Symbol s) {
-    return s.kind == sym::SymbolKind::Size ? (*symbols)[s.id].name : sym::to_string(sym::Expr::index(s, 2));
+  if (setup_.reference) return make_reference_executable(std::move(graph), std::move(guards), nested_graphs);
+  const auto names = [&](sym::Symbol s) {
+    return s.kind == sym::SymbolKind::Size ? env.symbols()[s.id].name : sym::to_string(sym::Expr::index(s, 2));
   };
-  return compiler().compile(std::move(graph), nested_graphs, dumper, names);
+  auto [module, infos] = compiler().compile(graph, std::move(guards), dumper, names);
+  return runtime::make_interpreter(std::move(module), {backend_, constants_, nested_graphs, std::move(infos)});
 }
 
-int Engine::count_point(Role role) {
+int Engine::count_point(Kind kind) {
   const std::lock_guard lock(mutex_);
   // In a whole graph, what follows a cut is a nested graph.
-  if (role == Role::First || (role == Role::Remainder && lowering_options_.sliced)) ++counts_.execution_points;
+  if (kind == Kind::First || (kind == Kind::Remainder && lowering_options_.sliced)) ++counts_.execution_points;
   return numbered_points_++;
 }
 

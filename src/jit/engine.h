@@ -11,12 +11,13 @@
 #include "base/options.h"
 #include "compiler/compiler.h"
 #include "jit/execution_point.h"
+#include "runtime/backend.h"
 #include "symfuse/graph_info.h"
 
 namespace symfuse::jit {
 
-/// What the execution points of one added graph share: its model, settings and compiler, the points that several
-/// variants may lead to, and the record of what was compiled. Thread-safe.
+/// What the execution points of one added graph share: its model, settings, compiler, back end and constants, the
+/// points that several variants may lead to, and the record of what was compiled. Thread-safe.
 class Engine {
  public:
   struct Setup {
@@ -34,6 +35,7 @@ class Engine {
   const Setup& setup() const { return setup_; }
   const graph::Model& model() const { return *setup_.model; }
   const GraphSettings& settings() const { return setup_.settings; }
+  const runtime::Backend& backend() const { return *backend_; }
   const ops::LoweringOptions& lowering_options() const { return lowering_options_; }
 
   /// The first point of the model's own outputs.
@@ -41,12 +43,12 @@ class Engine {
   /// The first point of these values of the main graph.
   std::shared_ptr<ExecutionPoint> fetching(const std::vector<graph::ValueId>& values);
   /// The point for a nested graph or for what a cut left over, shared by all variants that need one alike.
-  std::shared_ptr<ExecutionPoint> point_for(ops::Part part, ExecutionPoint::Role role);
+  std::shared_ptr<ExecutionPoint> point_for(ops::Part part, ExecutionPoint::Kind kind);
 
-  std::shared_ptr<runtime::Executable> build(prim::Graph graph, const sym::ShapeEnv& env,
+  std::shared_ptr<runtime::Executable> build(prim::Graph graph, runtime::Guards guards, const sym::ShapeEnv& env,
                                              const runtime::NestedGraphs& nested_graphs, const Dumper& dumper);
   /// Notes a point that compiles for the first time, and gives it a number.
-  int count_point(ExecutionPoint::Role role);
+  int count_point(ExecutionPoint::Kind kind);
   /// The reason is empty for the first variant of a point.
   void count_compilation(std::string reason);
   Dumper next_dumper(int point);
@@ -58,6 +60,8 @@ class Engine {
   compiler::Compiler& compiler();
 
   const Setup setup_;
+  const std::shared_ptr<const runtime::Backend> backend_;
+  const std::shared_ptr<runtime::ConstantStore> constants_ = std::make_shared<runtime::ConstantStore>();
   ops::LoweringOptions lowering_options_;
   std::atomic<int> dumps_ = 0;
 

@@ -5,7 +5,7 @@
 
 #include "base/algorithm.h"
 #include "jit/engine.h"
-#include "runtime/gpu/run.h"
+#include "runtime/backend.h"
 
 namespace symfuse::jit {
 namespace {
@@ -22,57 +22,81 @@ std::string part_text(const graph::Model& model, const ops::Part& part) {
   return text + format("outputs: {}\n", names(part.outputs));
 }
 
+/// Those of the outputs that a variant finishes, but for the buffers of inputs that the points after it still read.
+std::vector<runtime::Destination> destinations_before_cut(const ops::Lowered& plan, std::span<const Datum> inputs,
+                                                          const std::vector<int>& unfinished,
+                                                          runtime::Destinations destinations) {
+  std::vector<runtime::Destination> usable;
+  for (size_t k = 0; k < unfinished.size() && !destinations.empty(); ++k) {
+    if (!plan.outputs[k]) continue;
+    const runtime::Destination& destination = destinations[unfinished[k]];
+    const auto is_read_later = [&](const ops::Handover& source) {
+      return !source.from_result && runtime::overlaps(*destination.tensor, input_at(inputs, source.index));
+    };
+    const bool is_usable = destination.tensor != nullptr && !any_of(plan.handovers, is_read_later);
+    usable.push_back(is_usable ? destination : runtime::Destination());
+  }
+  return usable;
+}
+
 }  // namespace
 
-ExecutionPoint::ExecutionPoint(Engine& engine, ops::Part part, Role role)
-    : engine_(engine), part_(std::move(part)), role_(role) {
-  if (role == Role::First) find_needs({});
+ExecutionPoint::ExecutionPoint(Engine& engine, ops::Part part, Kind kind)
+    : engine_(engine), part_(std::move(part)), kind_(kind) {
+  if (kind == Kind::First) find_needs({});
 }
 
 void ExecutionPoint::find_needs(std::span<const Datum> examples) {
   std::call_once(has_needs_, [&] { needs_ = ops::find_needs(engine_.model(), part_, examples); });
 }
 
-std::vector<Datum> ExecutionPoint::placed(std::span<const Datum> inputs, const runtime::RunContext& context) {
-  find_needs(inputs);
-  std::vector<Datum> result(inputs.begin(), inputs.end());
-  for (size_t k = 0; k < result.size(); ++k) {
-    if (needs_[k] != ops::Need::Nothing) context.device->move_to_host(result[k], context);
+std::span<const Datum> ExecutionPoint::placed(std::span<const Datum> inputs, std::vector<Datum>& storage,
+                                              const runtime::RunContext& context) {
+  for (size_t k = 0; k < inputs.size(); ++k) {
+    const auto* tensor = std::get_if<Tensor>(&inputs[k]);
+    if (tensor == nullptr || tensor->placement() == Placement::Host) continue;
+    find_needs(inputs);
+    if (needs_[k] == ops::Need::Nothing) continue;
+    if (inputs.data() != storage.data()) inputs = storage = {inputs.begin(), inputs.end()};
+    context.run.move_to_host(storage[k], context);
   }
-  return result;
+  return inputs;
 }
 
 std::vector<Datum> ExecutionPoint::run(std::span<const Datum> inputs, const runtime::RunContext& context) {
-  if (context.device == nullptr) return follow(inputs, context, false);
-  std::vector<Datum> outputs = follow(placed(inputs, context), context, false);
-  if (role_ == Role::Nested) {
-    for (Datum& output : outputs) context.device->move_to_host(output, context);
+  std::vector<Datum> outputs = follow(inputs, context, {}, false);
+  if (kind_ == Kind::Nested) {
+    for (Datum& output : outputs) context.run.move_to_host(output, context);
   }
   return outputs;
 }
 
+std::vector<Datum> ExecutionPoint::run(std::span<const Datum> inputs, const runtime::RunContext& context,
+                                       runtime::Destinations destinations) {
+  return follow(inputs, context, destinations, false);
+}
+
 void ExecutionPoint::compile_all(std::span<const Datum> inputs, const runtime::RunContext& context) {
-  if (context.device == nullptr) {
-    follow(inputs, context, true);
-  } else {
-    follow(placed(inputs, context), context, true);
-  }
+  follow(inputs, context, {}, true);
 }
 
 std::vector<Datum> ExecutionPoint::follow(std::span<const Datum> inputs, const runtime::RunContext& context,
-                                          bool compile_only) {
+                                          runtime::Destinations destinations, bool compile_only) {
+  std::vector<Datum> handed_over;
+  inputs = placed(inputs, handed_over, context);
   SymbolValues symbols;
   std::shared_ptr<const Variant> variant = variant_for(inputs, symbols);
-  if (!variant->next() && !compile_only) return variant->executable().run(inputs, symbols.values(), context);
+  if (!variant->next() && !compile_only)
+    return variant->executable().run(inputs, symbols.values(), context, destinations);
 
   std::vector<Datum> outputs(part_.outputs.size());
   std::vector<int> unfinished = iota_range(0, count_of(outputs));
-  std::vector<Datum> handed_over;
   while (!compile_only || variant->next() || !variant->nested().empty()) {
-    std::vector<Datum> results = variant->executable().run(inputs, symbols.values(), context);
     const ops::Lowered& plan = variant->lowered();
+    std::vector<Datum> results = variant->executable().run(
+        inputs, symbols.values(), context, destinations_before_cut(plan, inputs, unfinished, destinations));
     handed_over = mapped(plan.handovers, [&](const ops::Handover& source) {
-      return source.from_result ? results[source.index] : ops::input_at(inputs, source.index);
+      return source.from_result ? results[source.index] : input_at(inputs, source.index);
     });
     inputs = handed_over;
     size_t finished = 0;
@@ -85,7 +109,7 @@ std::vector<Datum> ExecutionPoint::follow(std::span<const Datum> inputs, const r
     }
     unfinished.resize(unfinished.size() - finished);
     if (!variant->next()) break;
-    if (context.device != nullptr) inputs = handed_over = variant->next()->placed(inputs, context);
+    inputs = variant->next()->placed(inputs, handed_over, context);
     variant = variant->next()->variant_for(inputs, symbols);
   }
   return outputs;
@@ -124,16 +148,17 @@ std::shared_ptr<const Variant> ExecutionPoint::compile(std::span<const Datum> in
   sym::ShapeEnv env;
   ops::Lowered lowered = ops::lower(model, part_, needs_, inputs, env, engine_.lowering_options());
 
-  if (!number_) number_ = engine_.count_point(role_);
+  if (!number_) number_ = engine_.count_point(kind_);
   const Dumper dumper = engine_.next_dumper(*number_);
   dumper.write("onnx.txt", [&] { return part_text(model, part_); });
   std::map<int, std::shared_ptr<ExecutionPoint>> nested;
-  for (auto& [graph, part] : lowered.nested) nested[graph] = engine_.point_for(std::move(part), Role::Nested);
+  for (auto& [graph, part] : lowered.nested) nested[graph] = engine_.point_for(std::move(part), Kind::Nested);
   auto executable = engine_.build(
-      std::move(lowered.graph), env, [nested](graph::GraphId graph) { return nested.at(graph.index); }, dumper);
+      std::move(lowered.graph), compiler::make_guards(std::move(lowered.signature), env), env,
+      [nested](GraphId graph) { return nested.at(graph.index); }, dumper);
   std::shared_ptr<ExecutionPoint> next;
   if (lowered.remainder) {
-    next = engine_.point_for(std::move(*lowered.remainder), role_ == Role::Nested ? Role::Nested : Role::Remainder);
+    next = engine_.point_for(std::move(*lowered.remainder), kind_ == Kind::Nested ? Kind::Nested : Kind::Remainder);
   }
   auto variant = std::make_shared<Variant>(std::move(lowered), env, std::move(executable), std::move(next),
                                            mapped(nested, [](const auto& entry) { return entry.second; }));

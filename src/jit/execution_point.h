@@ -17,13 +17,16 @@ class Engine;
 /// cut, so that the first point of a graph stands for its whole execution order. Thread-safe.
 class ExecutionPoint final : public runtime::NestedGraph {
  public:
-  enum class Role : uint8_t { First, Remainder, Nested };
+  enum class Kind : uint8_t { First, Remainder, Nested };
 
   /// The engine must outlive the point.
-  ExecutionPoint(Engine& engine, ops::Part part, Role role);
+  ExecutionPoint(Engine& engine, ops::Part part, Kind kind);
 
   /// Runs this point and all that follow it.
   std::vector<Datum> run(std::span<const Datum> inputs, const runtime::RunContext& context) override;
+  /// Likewise. An output is its destination if it could be written there; see `Executable::run`.
+  std::vector<Datum> run(std::span<const Datum> inputs, const runtime::RunContext& context,
+                         runtime::Destinations destinations);
   /// Compiles all that a run on these inputs would, running no more than it takes to get there.
   void compile_all(std::span<const Datum> inputs, const runtime::RunContext& context);
   /// The variant for the inputs, compiled if there is none. It reads the elements of value-dependent inputs only.
@@ -44,13 +47,15 @@ class ExecutionPoint final : public runtime::NestedGraph {
   std::shared_ptr<const Variant> compile(std::span<const Datum> inputs);
   void publish(std::shared_ptr<const Variant> variant);
   void find_needs(std::span<const Datum> examples);
-  /// The inputs, with those whose elements decide sizes on the host.
-  std::vector<Datum> placed(std::span<const Datum> inputs, const runtime::RunContext& context);
-  std::vector<Datum> follow(std::span<const Datum> inputs, const runtime::RunContext& context, bool compile_only);
+  /// The inputs, with those whose elements decide sizes on the host. If any has to move, the list is put in `storage`.
+  std::span<const Datum> placed(std::span<const Datum> inputs, std::vector<Datum>& storage,
+                                const runtime::RunContext& context);
+  std::vector<Datum> follow(std::span<const Datum> inputs, const runtime::RunContext& context,
+                            runtime::Destinations destinations, bool compile_only);
 
   Engine& engine_;
   const ops::Part part_;
-  const Role role_;
+  const Kind kind_;
   std::once_flag has_needs_;
   std::vector<ops::Need> needs_;
 

@@ -7,7 +7,8 @@
 #include "base/algorithm.h"
 #include "base/error_context.h"
 #include "base/memory.h"
-#include "operators/inputs.h"
+#include "base/signature.h"
+#include "runtime/gpu/device.h"
 
 namespace symfuse::jit {
 namespace {
@@ -31,28 +32,27 @@ bool shape_fits(const DeclaredType& type, const Sizes& sizes) {
   return !type.shape || std::ranges::equal(*type.shape, sizes, fits);
 }
 
-void check_device_tensor(const Tensor& tensor, runtime::gpu::Device* device) {
-  if (device == nullptr || device->properties().placement != tensor.placement() || !is_numeric(tensor.dtype())) {
+void check_device_tensor(const Tensor& tensor, const runtime::Backend* backend) {
+  if (backend == nullptr || backend->placement() != tensor.placement() || !is_numeric(tensor.dtype())) {
     fail(ErrorCode::InvalidArgument,
          "it is on the device '{}', where this call cannot take it; copy it to the CPU first",
          runtime::gpu::name_of(tensor.placement()));
   }
-  device->check_process();
-  if (tensor.data() != nullptr && tensor.element_count() > 0) device->check_tensor(tensor);
+  backend->check_tensor(tensor);
 }
 
-void check_feed(const graph::Value& input, const Datum& feed, bool need_data, runtime::gpu::Device* device) {
+void check_feed(const graph::Value& input, const Datum& feed, bool need_data, const runtime::Backend* backend) {
   const DeclaredType& type = input.type;
   const auto check = [&](bool holds) {
     if (holds) return;
     fail(ErrorCode::InvalidArgument, "input '{}': expected {}, but got {}", input.name, declared_text(type),
-         ops::describe(feed));
+         describe(feed));
   };
   const auto check_elements = [&](const Tensor& tensor) {
     check(tensor.dtype() != DType::Undefined && (type.element == DType::Undefined || tensor.dtype() == type.element));
     if (tensor.placement() != Placement::Host) {
       with_context([&] { return format("input '{}'", input.name); },
-                   [&] { check_device_tensor(tensor, type.sequence ? nullptr : device); });
+                   [&] { check_device_tensor(tensor, type.sequence ? nullptr : backend); });
     }
     if (need_data && tensor.data() == nullptr && tensor.element_count() > 0) {
       fail(ErrorCode::InvalidArgument, "input '{}' has no data", input.name);
@@ -138,7 +138,7 @@ class ExampleMaker {
   }
 
   Datum example(int input, ops::Need need, const Defaults& defaults) {
-    const Datum& given = ops::input_at(given_, input);
+    const Datum& given = input_at(given_, input);
     if (!given_.empty() && (!lacks_data(given) || need == ops::Need::Nothing)) return given;
     const graph::Value& value = model_.values[part_.inputs[input].value];
     const Hint* values = hint_for(settings_.hint_values, input);
@@ -202,12 +202,12 @@ bool lacks_data(const Datum& feed) {
 }
 
 void check_feeds(const graph::Model& model, const ops::Part& part, std::span<const Datum> feeds, bool need_data,
-                 runtime::gpu::Device* device) {
+                 const runtime::Backend* backend) {
   if (feeds.size() > part.inputs.size()) {
     fail(ErrorCode::InvalidArgument, "expected at most {} inputs, but got {}", part.inputs.size(), feeds.size());
   }
   for (size_t k = 0; k < part.inputs.size(); ++k) {
-    check_feed(model.values[part.inputs[k].value], ops::input_at(feeds, k), need_data, device);
+    check_feed(model.values[part.inputs[k].value], input_at(feeds, k), need_data, backend);
   }
 }
 

@@ -5,14 +5,15 @@
 
 #include "base/options.h"
 #include "operators/value_dependence.h"
-#include "runtime/gpu/device.h"
+#include "runtime/backend.h"
 
 /// The inputs of a model: checking real ones, and making up examples from hints.
 namespace symfuse::jit {
 
 /// Refuses inputs that disagree with what the model declares. With `need_data` off, a tensor may lack its elements.
+/// Without a back end, all must be on the host.
 void check_feeds(const graph::Model& model, const ops::Part& part, std::span<const Datum> feeds, bool need_data = true,
-                 runtime::gpu::Device* device = nullptr);
+                 const runtime::Backend* backend = nullptr);
 
 /// Whether it is a tensor with a shape but no elements.
 bool lacks_data(const Datum& feed);

@@ -30,15 +30,18 @@ Tensor evaluate_tensor(const prim::Node& node, const Data& inputs) {
 
 class ReferenceExecutable final : public runtime::Executable {
  public:
-  ReferenceExecutable(prim::Graph graph, const runtime::NestedGraphs& nested_graphs) : graph_(std::move(graph)) {
+  ReferenceExecutable(prim::Graph graph, runtime::Guards guards, const runtime::NestedGraphs& nested_graphs)
+      : graph_(std::move(graph)), guards_(std::move(guards)) {
     for (prim::Id id = 0; id < graph_.size(); ++id) {
       const auto* call = graph_[id].as<prim::Call>();
       if (call != nullptr) calls_[id] = runtime::make_library_step(call->name, *call->attributes, nested_graphs);
     }
   }
 
-  Data run(std::span<const Datum> inputs, std::span<const int64_t> /*symbols*/,
-           const runtime::RunContext& context) const override {
+  const runtime::Guards& guards() const override { return guards_; }
+
+  Data run(std::span<const Datum> inputs, std::span<const int64_t> /*symbols*/, const runtime::RunContext& context,
+           runtime::Destinations /*destinations*/) const override {
     std::vector<Data> values(graph_.size());  // only a call has more than one
     for (prim::Id id = 0; id < graph_.size(); ++id) {
       const int origin = graph_[id].origin;
@@ -55,11 +58,11 @@ class ReferenceExecutable final : public runtime::Executable {
   }
 
   // It plans no memory and has no steps to tell of.
-  void load(const runtime::RunContext& /*context*/) const override {}
+  void load(ThreadPool& /*threads*/) const override {}
   const std::vector<runtime::StepInfo>& steps() const override { return no_steps_; }
   size_t const_memory_bytes() const override { return 0; }
   size_t feature_memory_bytes(std::span<const int64_t> /*symbols*/, int /*thread_count*/) const override { return 0; }
-  void use_const_memory(std::span<std::byte> /*buffer*/, const runtime::RunContext& /*context*/) override {}
+  void use_const_memory(std::span<std::byte> /*buffer*/, ThreadPool& /*threads*/) override {}
   void use_feature_memory(std::span<std::byte> /*buffer*/) override {}
 
  private:
@@ -81,15 +84,16 @@ class ReferenceExecutable final : public runtime::Executable {
   }
 
   prim::Graph graph_;
+  runtime::Guards guards_;
   std::map<prim::Id, runtime::LibraryStep> calls_;
   std::vector<runtime::StepInfo> no_steps_;
 };
 
 }  // namespace
 
-std::shared_ptr<runtime::Executable> make_reference_executable(prim::Graph graph,
+std::shared_ptr<runtime::Executable> make_reference_executable(prim::Graph graph, runtime::Guards guards,
                                                                const runtime::NestedGraphs& nested_graphs) {
-  return std::make_shared<ReferenceExecutable>(std::move(graph), nested_graphs);
+  return std::make_shared<ReferenceExecutable>(std::move(graph), std::move(guards), nested_graphs);
 }
 
 }  // namespace symfuse::jit

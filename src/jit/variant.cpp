@@ -7,19 +7,12 @@
 
 namespace symfuse::jit {
 
-void SymbolValues::read(const std::vector<sym::SymbolInfo>& symbols, std::span<const Datum> inputs) {
-  count_ = symbols.size();
-  if (count_ > few_.size()) many_.resize(count_);
-  int64_t* values = count_ <= few_.size() ? few_.data() : many_.data();
-  for (size_t k = 0; k < count_; ++k) values[k] = ops::read_symbol(symbols[k].source, inputs);
-}
-
 Variant::Variant(ops::Lowered lowered, const sym::ShapeEnv& env, std::shared_ptr<runtime::Executable> executable,
                  std::shared_ptr<ExecutionPoint> next, std::vector<std::shared_ptr<ExecutionPoint>> nested)
     : lowered_(std::move(lowered)),
       symbols_(env.symbols()),
-      checker_(env.guards()),
       executable_(std::move(executable)),
+      guards_(executable_->guards()),
       next_(std::move(next)),
       nested_(std::move(nested)),
       last_symbols_(symbols_.size()) {
@@ -28,32 +21,15 @@ Variant::Variant(ops::Lowered lowered, const sym::ShapeEnv& env, std::shared_ptr
   lowered_.nested.clear();
 }
 
-std::optional<size_t> Variant::first_mismatch(std::span<const Datum> inputs) const {
-  for (size_t k = 0; k < lowered_.signature.size(); ++k) {
-    if (!lowered_.signature[k].matches(ops::input_at(inputs, k))) return k;
-  }
-  return std::nullopt;
-}
-
-bool Variant::accepts(std::span<const Datum> inputs, SymbolValues& symbols) const {
-  if (first_mismatch(inputs)) return false;
-  symbols.read(symbols_, inputs);
-  const auto failure = checker_.first_failure(symbols.values());
-  if (failure && failure->guard->kind == sym::Guard::Kind::Assertion) {
-    fail(ErrorCode::InvalidArgument, "{}", failure->describe(names()));
-  }
-  return !failure;
-}
-
 std::string Variant::refusal(std::span<const Datum> inputs, const graph::Model& model, const ops::Part& part) const {
-  if (const auto k = first_mismatch(inputs)) {
+  if (const auto k = runtime::first_mismatch(guards_, inputs)) {
     return format("input '{}': expected {}, but got {}", model.values[part.inputs[*k].value].name,
-                  ops::describe(lowered_.signature[*k]), ops::describe(ops::input_at(inputs, *k)));
+                  describe(guards_.inputs[*k]), describe(input_at(inputs, *k)));
   }
   SymbolValues symbols;
-  symbols.read(symbols_, inputs);
-  const auto failure = checker_.first_failure(symbols.values());
-  return failure ? failure->describe(names()) : "the inputs changed while they were read";
+  symbols.read(guards_, inputs);
+  const auto failure = guards_.conditions.first_failure(symbols.values());
+  return failure ? failure->describe() : "the inputs changed while they were read";
 }
 
 sym::SymbolNames Variant::names() const {
@@ -67,12 +43,12 @@ int64_t Variant::hint(const sym::Expr& expr) const {
 std::vector<std::string> Variant::describe_guards(const graph::Model& model, const ops::Part& part) const {
   std::vector<std::string> lines;
   for (size_t k = 0; k < part.inputs.size(); ++k) {
-    if (!lowered_.signature[k].contents) continue;
+    if (!guards_.inputs[k].contents) continue;
     lines.push_back(format("expect the same elements, for input '{}'", model.values[part.inputs[k].value].name));
   }
-  for (const sym::Guard& guard : checker_.guards()) {
-    lines.push_back(format("{} {}, for {}", guard.kind == sym::Guard::Kind::Assertion ? "assert" : "expect",
-                           to_string(guard.condition, names()), guard.where));
+  for (const GuardProgram::Check& check : guards_.conditions.checks) {
+    lines.push_back(format("{} {}, for {}", check.kind == GuardKind::Assertion ? "assert" : "expect", check.condition,
+                           check.where));
   }
   return lines;
 }

@@ -1,22 +1,14 @@
 #include "operators/inputs.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/algorithm.h"
-#include "base/overloaded.h"
 
 namespace symfuse::ops {
 namespace {
 
 using prim::Form;
-using Source = sym::SymbolSource;
-
-bool same_contents(const Tensor& a, const Tensor& b) {
-  if (a.shape() != b.shape()) return false;
-  if (a.dtype() == DType::String) return std::ranges::equal(a.elements<std::string>(), b.elements<std::string>());
-  return a.element_count() == 0 || std::memcmp(a.data(), b.data(), a.byte_size()) == 0;
-}
+using Source = SymbolSource;
 
 sym::Range range_of(DType dtype) {
   if (is_float(dtype) || dtype == DType::UInt64) return {};
@@ -39,45 +31,6 @@ std::string identifier(std::string_view name) {
 }
 
 }  // namespace
-
-bool InputSignature::matches(const Datum& input) const {
-  if (const auto* tensor = std::get_if<Tensor>(&input)) {
-    return form == Form::Tensor && tensor->dtype() == dtype && tensor->rank() == rank &&
-           (!contents || same_contents(*contents, *tensor));
-  }
-  const auto* sequence = std::get_if<Sequence>(&input);
-  if (sequence == nullptr) return form == Form::None;
-  return form == Form::Sequence && (sequence->empty() || sequence->front().dtype() == dtype);
-}
-
-std::string describe(const Datum& datum) {
-  return match(
-      datum, [](std::monostate) { return format("no value"); },
-      [](const Tensor& tensor) {
-        return format("a tensor of {} with shape {}", to_string(tensor.dtype()), shape_text(tensor.shape()));
-      },
-      [](const Sequence& sequence) {
-        return sequence.empty() ? "an empty sequence" : format("a sequence of {}", to_string(sequence[0].dtype()));
-      });
-}
-
-std::string describe(const InputSignature& signature) {
-  if (signature.contents) return "the same elements as before in " + describe(*signature.contents);
-  if (signature.form == Form::Sequence) return format("a sequence of {}", to_string(signature.dtype));
-  if (signature.form != Form::Tensor) return "no value";
-  return format("a tensor of {} with rank {}", to_string(signature.dtype), signature.rank);
-}
-
-int64_t read_symbol(const Source& source, std::span<const Datum> inputs) {
-  const auto& tensor = std::get<Tensor>(inputs[source.input]);
-  if (source.kind == Source::Kind::Dimension) return tensor.shape()[source.index];
-  if (source.kind == Source::Kind::Element) {
-    return source.index < tensor.element_count() ? load_scalar(tensor.data(), source.index, tensor.dtype()) : 0;
-  }
-  uint64_t total = 0;  // wraps, as a kernel's sum would
-  for (int64_t k = 0; k < tensor.element_count(); ++k) total += load_scalar(tensor.data(), k, tensor.dtype());
-  return convert(static_cast<Scalar>(total), DType::Int64, tensor.dtype());
-}
 
 prim::Value InputBinder::bind(int input, Need need, bool as_constant) {
   const PartInput& declared = part_.inputs[input];

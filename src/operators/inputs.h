@@ -1,40 +1,15 @@
 #pragma once
 
-#include <optional>
 #include <set>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "base/signature.h"
 #include "operators/value_dependence.h"
 #include "primitives/builder.h"
 
 namespace symfuse::ops {
-
-/// What a lowering assumed of an input, beyond the guards on its symbols.
-struct InputSignature {
-  prim::Form form = prim::Form::None;
-  DType dtype = DType::Undefined;
-  int rank = 0;
-  /// Of an input whose contents decide a shape, and that cannot be had as symbols.
-  std::optional<Tensor> contents;
-
-  bool matches(const Datum& input) const;
-};
-
-/// Such as "a tensor of float32 with shape [2, 3]".
-std::string describe(const Datum& datum);
-std::string describe(const InputSignature& signature);
-
-/// An input past the end of the list counts as omitted.
-inline const Datum& input_at(std::span<const Datum> inputs, size_t index) {
-  static const Datum kOmitted;
-  return index < inputs.size() ? inputs[index] : kOmitted;
-}
-
-/// The value of a symbol, for inputs that match the signature. An element past the end reads as 0: the guards on the
-/// input's sizes come first, and fail.
-int64_t read_symbol(const sym::SymbolSource& source, std::span<const Datum> inputs);
 
 /// Turns the inputs of a part into values over new symbols, whose hints are read from example inputs.
 class InputBinder {
@@ -51,7 +26,7 @@ class InputBinder {
   const std::vector<InputSignature>& signature() const { return signature_; }
 
  private:
-  sym::Expr create_symbol(std::string_view name, sym::SymbolSource source, sym::Range range);
+  sym::Expr create_symbol(std::string_view name, SymbolSource source, sym::Range range);
   sym::Shape shape_of(int input, const Tensor& example);
   prim::Value elements_of(int input, const Tensor& example, const sym::Shape& shape);
   const std::string& name_of(int input) const { return model_.values[part_.inputs[input].value].name; }

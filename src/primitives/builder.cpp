@@ -363,9 +363,9 @@ Value Builder::contract(Value a, Value b, int reduced_rank) {
   return {this, add(Contraction{}, {held, shape}, {operand(a), operand(b)}), a.dtype()};
 }
 
-std::vector<Value> Builder::call(std::string name, graph::Attributes attributes, const std::vector<Value>& operands,
+std::vector<Value> Builder::call(std::string name, Attributes attributes, const std::vector<Value>& operands,
                                  const std::vector<Type>& results, std::shared_ptr<const Graph> cell) {
-  Call call{std::move(name), std::make_shared<const graph::Attributes>(std::move(attributes)), count_of(results),
+  Call call{std::move(name), std::make_shared<const Attributes>(std::move(attributes)), count_of(results),
             std::move(cell)};
   const auto inputs = mapped(operands, [&](Value operand) {
     if (!operand) return none().id();

@@ -103,7 +103,7 @@ class Builder {
   Value contract(Value a, Value b, int reduced_rank);
 
   /// A step of the runtime's library. An operand may be omitted; results are dense and of the given types.
-  std::vector<Value> call(std::string name, graph::Attributes attributes, const std::vector<Value>& operands,
+  std::vector<Value> call(std::string name, Attributes attributes, const std::vector<Value>& operands,
                           const std::vector<Type>& results, std::shared_ptr<const Graph> cell = nullptr);
 
  private:

@@ -5,7 +5,8 @@
 #include <variant>
 #include <vector>
 
-#include "graph/attributes.h"
+#include "base/attributes.h"
+#include "base/signature.h"
 #include "symbolic/expr.h"
 #include "symfuse/tensor.h"
 
@@ -89,7 +90,7 @@ struct Graph;
 /// A library step or control flow, by its name in the runtime's library. Its values are Result nodes.
 struct Call {
   std::string name;
-  std::shared_ptr<const graph::Attributes> attributes;
+  std::shared_ptr<const Attributes> attributes;
   int result_count = 0;
   /// For a recurrence, what one iteration computes. Its sizes are over the symbols of the graph around it.
   std::shared_ptr<const Graph> cell;
@@ -110,12 +111,8 @@ struct Operation : std::variant<Input, Constant, Symbolic, Iota, Map, Reshape, V
   bool operator==(const Operation& other) const;
 };
 
-enum class Form : uint8_t {
-  Tensor,
-  Sequence,  // only calls can look inside
-  None,      // an empty optional or omitted operand; also a Call itself
-  Pending,   // a result whose shape, or even form, only the run will tell: it can only be an output
-};
+/// That of a Call itself is None.
+using Form = DatumKind;
 
 struct Type {
   DType dtype = DType::Undefined;

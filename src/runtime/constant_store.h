@@ -6,32 +6,30 @@
 #include <string>
 #include <vector>
 
-#include "runtime/cpu_kernel.h"
-#include "runtime/program.h"
+#include "base/thread_pool.h"
+#include "runtime/module.h"
 
 namespace symfuse::runtime {
 
-using CpuKernels = std::vector<std::shared_ptr<const CpuKernel>>;
-
-/// The constants that the steps of one program read.
+/// The constants that the steps of one module read.
 struct LoadedConstants {
   struct Array {
     std::shared_ptr<const void> memory;
     size_t bytes = 0;
     void* data() const { return const_cast<void*>(memory.get()); }
   };
-  std::map<prim::Id, Array> values;
-  std::vector<std::vector<Array>> packed;  // by step, then as in its schedule
+  std::map<ValueId, Array> values;
+  std::vector<std::vector<Array>> packed;  // by step, then as in its launch model
 };
 
-/// The sizes of a program's constants, without their memory.
-LoadedConstants list_constants(const Program& program, const CpuKernels& kernels);
+/// The sizes of a module's constants, without their memory.
+LoadedConstants list_constants(const Module& module);
 
 /// Computed and packed constants, keyed by what they are made from and how, and shared by all variants of a graph.
-/// One lives as long as a program that reads it.
+/// One lives as long as a module that reads it.
 class ConstantStore {
  public:
-  LoadedConstants load(const Program& program, const CpuKernels& kernels, ThreadPool& threads);
+  LoadedConstants load(const Module& module, ThreadPool& threads);
 
  private:
   class Loader;

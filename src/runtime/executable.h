@@ -3,22 +3,26 @@
 #include <span>
 #include <vector>
 
+#include "runtime/destinations.h"
 #include "runtime/library.h"
+#include "runtime/module.h"
 #include "runtime/profile.h"
 
 namespace symfuse::runtime {
 
-/// A compiled graph of primitives, on some device. Any number of threads may run it at once.
+/// A graph that is ready to run. Any number of threads may run it at once.
 class Executable {
  public:
   virtual ~Executable() = default;
 
-  /// `symbols` holds the value of each Size symbol, and must satisfy the guards that the graph was built under.
-  /// The results own their elements, and share them with no input, constant or other result.
+  virtual const Guards& guards() const = 0;
+  /// The guards must accept the inputs, and `symbols` is what they read.
+  /// A result is its destination if it could be written there, safely and with no further copy. All others own their
+  /// elements, and share them with no input, constant or other result.
   virtual std::vector<Datum> run(std::span<const Datum> inputs, std::span<const int64_t> symbols,
-                                 const RunContext& context) const = 0;
+                                 const RunContext& context, Destinations destinations) const = 0;
   /// Computes and packs the constants, once. The first run does it if nobody has.
-  virtual void load(const RunContext& context) const = 0;
+  virtual void load(ThreadPool& threads) const = 0;
 
   /// The kernels and library steps of a run, in order.
   virtual const std::vector<StepInfo>& steps() const = 0;
@@ -27,7 +31,7 @@ class Executable {
 
   /// From now on keeps the constants, or the intermediates, in the caller's buffer, which is long enough and aligned.
   /// No run may be in flight; with the caller's feature memory, runs take turns.
-  virtual void use_const_memory(std::span<std::byte> buffer, const RunContext& context) = 0;
+  virtual void use_const_memory(std::span<std::byte> buffer, ThreadPool& threads) = 0;
   virtual void use_feature_memory(std::span<std::byte> buffer) = 0;
 };
 

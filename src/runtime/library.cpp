@@ -14,8 +14,7 @@ Tensor RunContext::allocate(DType dtype, std::vector<int64_t> shape) const {
   return {dtype, std::move(shape), data, std::move(buffer)};
 }
 
-LibraryStep make_library_step(std::string_view name, const graph::Attributes& attributes,
-                              const NestedGraphs& nested_graphs) {
+LibraryStep make_library_step(std::string_view name, const Attributes& attributes, const NestedGraphs& nested_graphs) {
   // clang-format off
   const std::vector<LibraryTable (*)()> families = {
       accumulation_steps,

@@ -6,17 +6,15 @@
 #include <string_view>
 #include <vector>
 
+#include "base/attributes.h"
 #include "base/memory.h"
 #include "base/thread_pool.h"
-#include "graph/attributes.h"
 #include "symfuse/tensor.h"
 
 namespace symfuse::runtime {
 
 class Profile;
-namespace gpu {
 class Run;
-}
 
 /// Passed before each step and each iteration of a loop, where a run may pause, or be ended by a throw. The caller must
 /// then hold no lock that other runs need.
@@ -30,8 +28,8 @@ class Checkpoint {
 struct RunContext {
   ThreadPool& threads;
   const BufferPool& buffers;
+  Run& run;
   Profile* profile = nullptr;
-  gpu::Run* device = nullptr;  // null on the CPU
   Checkpoint* checkpoint = nullptr;
 
   void pass_checkpoint() const {
@@ -51,7 +49,7 @@ class NestedGraph {
 };
 
 /// Gives the nested graph that a Call's attribute refers to.
-using NestedGraphs = std::function<std::shared_ptr<NestedGraph>(graph::GraphId)>;
+using NestedGraphs = std::function<std::shared_ptr<NestedGraph>(GraphId)>;
 
 /// Work that is no generated kernel. An omitted operand is std::monostate. Operands may be borrowed and unaligned,
 /// and are never written; results must own their elements (see Tensor::owned). May be called from many threads.
@@ -59,10 +57,9 @@ using LibraryStep = std::function<std::vector<Datum>(std::span<const Datum> oper
 
 struct LibraryEntry {
   std::string_view name;
-  LibraryStep (*make)(const graph::Attributes& attributes, const NestedGraphs& nested_graphs);
+  LibraryStep (*make)(const Attributes& attributes, const NestedGraphs& nested_graphs);
 };
 
-LibraryStep make_library_step(std::string_view name, const graph::Attributes& attributes,
-                              const NestedGraphs& nested_graphs);
+LibraryStep make_library_step(std::string_view name, const Attributes& attributes, const NestedGraphs& nested_graphs);
 
 }  // namespace symfuse::runtime

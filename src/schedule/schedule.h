@@ -6,6 +6,7 @@
 
 #include "base/target.h"
 #include "loop/graph.h"
+#include "runtime/array_ref.h"
 
 /// A hint graph yields alternative cases. A case is a list of groups that all run, joined through workspace. A group is
 /// a parallel loop over tiles, whose sizes are chosen on each run, around ordered stages that share a thread's scratch.
@@ -13,6 +14,7 @@ namespace symfuse::schedule {
 
 using loop::AxisId;
 using loop::NodeId;
+using runtime::ArrayRef;
 using sym::Expr;
 
 /// Up to this stride, moving whole vectors and shuffling their lanes beats a gather or a scatter.
@@ -90,14 +92,6 @@ struct GridAxis {
   Role role = Role::Plain;
   int64_t granule = 1;    // a tile is a multiple of this, or the whole axis
   int64_t preferred = 1;  // and at least this long unless threads lack work
-};
-
-/// An array of the whole hint graph, or a workspace by its position in the case's or the schedule's list.
-struct ArrayRef {
-  enum class Kind : uint8_t { Data, Output, Workspace, Constant };
-  Kind kind = Kind::Data;
-  int index = 0;
-  bool operator==(const ArrayRef&) const = default;
 };
 
 /// How a group differs from the others with the same hint graph.

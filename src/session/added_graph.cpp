@@ -6,10 +6,8 @@
 
 #include "base/algorithm.h"
 #include "base/log.h"
-#include "jit/device.h"
 #include "jit/feeds.h"
 #include "jit/report.h"
-#include "runtime/gpu/run.h"
 
 namespace symfuse {
 namespace {
@@ -53,10 +51,7 @@ StepProfile public_form(const runtime::Profile::Event& event) {
 }  // namespace
 
 AddedGraph::AddedGraph(jit::Engine::Setup setup, std::shared_ptr<ThreadPool> threads)
-    : threads_(std::move(threads)),
-      buffers_(kMostIdleBytes),
-      engine_(std::move(setup)),
-      device_(jit::find_device(engine_.setup().device)) {
+    : threads_(std::move(threads)), buffers_(kMostIdleBytes), engine_(std::move(setup)) {
   jit::check_hints(engine_.model(), engine_.main().part(), engine_.settings());
 }
 
@@ -86,14 +81,12 @@ void AddedGraph::compile(std::span<const Datum> inputs) {
     return sequence != nullptr ? any_of(*sequence, jit::lacks_data) : jit::lacks_data(input);
   };
   const bool is_partial = any_of(inputs, lacks_data);
-  jit::check_feeds(engine_.model(), engine_.main().part(), inputs, false, is_partial ? nullptr : device_);
+  jit::check_feeds(engine_.model(), engine_.main().part(), inputs, false, is_partial ? nullptr : &engine_.backend());
   if (is_partial) return compile_first_point(inputs);
   const std::shared_lock lock(memory_mutex_);
-  runtime::RunContext compiling = context();
-  std::optional<runtime::gpu::Run> run;
-  if (device_ != nullptr) compiling.device = &run.emplace(*device_, inputs, engine_.settings().compile.allow_tf32);
-  engine_.main().compile_all(inputs, compiling);
-  if (run) run->wait();
+  const auto run = engine_.backend().start_run(inputs);
+  engine_.main().compile_all(inputs, context(*run));
+  run->wait();
 }
 
 void AddedGraph::load() {
@@ -103,44 +96,42 @@ void AddedGraph::load() {
     log_info("graph {} will be loaded by its first run: {}", engine_.setup().graph_id, error.what());
   }
   const std::shared_lock lock(memory_mutex_);
-  for (const auto& used : jit::variants_last_used(engine_)) used.variant->executable().load(context());
+  for (const auto& used : jit::variants_last_used(engine_)) used.variant->executable().load(*threads_);
 }
 
 Outputs AddedGraph::run(std::span<const Datum> inputs, const RunOptions& options) {
-  jit::check_feeds(engine_.model(), engine_.main().part(), inputs, true, device_);
+  jit::check_feeds(engine_.model(), engine_.main().part(), inputs, true, &engine_.backend());
   std::shared_lock lock(memory_mutex_, std::defer_lock);
   if (!engine_.settings().autofuse) lock.lock();
   runtime::Profile profile;
-  const runtime::RunContext running = context(options.profile != nullptr ? &profile : nullptr);
-  Outputs outputs = device_ == nullptr ? fetch(inputs, options.outputs, running)
-                                       : start_on_device(inputs, options.outputs, running)();
+  const auto run = engine_.backend().start_run(inputs);
+  const runtime::RunContext running = context(*run, options.profile != nullptr ? &profile : nullptr);
+  Outputs outputs = fetch(inputs, options.outputs, running);
+  finish(outputs, running);
   if (options.profile != nullptr) *options.profile = mapped(profile.events, public_form);
-  for (Datum& output : outputs) unshare(output);
   return outputs;
 }
 
 std::function<Outputs()> AddedGraph::start(std::span<const Datum> inputs) {
-  jit::check_feeds(engine_.model(), engine_.main().part(), inputs, true, device_);
-  return [finish = start_on_device(inputs, {}, context())] {
-    Outputs outputs = finish();
-    for (Datum& output : outputs) unshare(output);
-    return outputs;
+  jit::check_feeds(engine_.model(), engine_.main().part(), inputs, true, &engine_.backend());
+  auto run = engine_.backend().start_run(inputs);
+  Outputs outputs = fetch(inputs, {}, context(*run));
+  run->flush();
+  return [this, run = std::move(run), outputs = std::move(outputs)]() mutable {
+    finish(outputs, context(*run));
+    return std::move(outputs);
   };
 }
 
-std::function<Outputs()> AddedGraph::start_on_device(std::span<const Datum> inputs,
-                                                     const std::vector<std::string>& names,
-                                                     runtime::RunContext context) {
-  auto run = std::make_shared<runtime::gpu::Run>(*device_, inputs, engine_.settings().compile.allow_tf32);
-  context.device = run.get();
-  Outputs outputs = fetch(inputs, names, context);
-  run->flush();
-  return [this, run = std::move(run), outputs = std::move(outputs), context]() mutable {
-    run->deliver(outputs, context);
-    host_to_device_bytes_ = run->feed_bytes();
-    host_step_bytes_ = run->host_step_bytes();
-    return std::move(outputs);
-  };
+void AddedGraph::finish(Outputs& outputs, const runtime::RunContext& context) {
+  context.run.wait();
+  for (Datum& output : outputs) {
+    context.run.deliver(output, context);
+    unshare(output);
+  }
+  const runtime::Run::Traffic traffic = context.run.traffic();
+  host_to_device_bytes_.store(traffic.feed_bytes, std::memory_order_relaxed);
+  host_step_bytes_.store(traffic.host_step_bytes, std::memory_order_relaxed);
 }
 
 Summary AddedGraph::summary() const {
@@ -191,7 +182,8 @@ Outputs AddedGraph::run_reference(std::span<const Datum> inputs) {
   jit::check_feeds(engine_.model(), engine_.main().part(), inputs);
   jit::Engine::Setup setup = engine_.setup();
   setup.reference = true;
-  return jit::Engine(std::move(setup)).main().run(inputs, context());
+  const jit::Engine reference(std::move(setup));
+  return reference.main().run(inputs, context(*reference.backend().start_run(inputs)));
 }
 
 void AddedGraph::claim_mode(RunGraphMode mode) {
@@ -219,7 +211,7 @@ void AddedGraph::use_const_memory(std::span<std::byte> buffer) {
   const auto variant = static_variant("set the constant memory");
   check_buffer(buffer, variant->executable().const_memory_bytes(), "constant memory");
   const std::unique_lock lock(memory_mutex_);
-  variant->executable().use_const_memory(buffer, context());
+  variant->executable().use_const_memory(buffer, *threads_);
 }
 
 void AddedGraph::use_feature_memory(std::span<std::byte> buffer) {

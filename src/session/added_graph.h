@@ -8,7 +8,6 @@
 #include <unordered_map>
 
 #include "jit/engine.h"
-#include "runtime/gpu/device.h"
 #include "symfuse/session.h"
 
 namespace symfuse {
@@ -29,7 +28,7 @@ class AddedGraph {
   /// On a device, gives it the work of a run. The function waits for that and gives the outputs; the inputs must last
   /// until then.
   std::function<Outputs()> start(std::span<const Datum> inputs);
-  bool has_device() const { return device_ != nullptr; }
+  bool has_device() const { return engine_.backend().placement() != Placement::Host; }
   Outputs run_reference(std::span<const Datum> inputs);
 
   Summary summary() const;
@@ -43,9 +42,11 @@ class AddedGraph {
   void use_feature_memory(std::span<std::byte> buffer);
 
  private:
-  runtime::RunContext context(runtime::Profile* profile = nullptr) const { return {*threads_, buffers_, profile}; }
-  std::function<Outputs()> start_on_device(std::span<const Datum> inputs, const std::vector<std::string>& names,
-                                           runtime::RunContext context);
+  runtime::RunContext context(runtime::Run& run, runtime::Profile* profile = nullptr) const {
+    return {*threads_, buffers_, run, profile};
+  }
+  /// Waits for the run, and makes its outputs fit for the caller.
+  void finish(Outputs& outputs, const runtime::RunContext& context);
   Outputs fetch(std::span<const Datum> inputs, const std::vector<std::string>& names,
                 const runtime::RunContext& context);
   graph::ValueId value_named(const std::string& name);
@@ -55,7 +56,6 @@ class AddedGraph {
   std::shared_ptr<ThreadPool> threads_;
   BufferPool buffers_;
   jit::Engine engine_;
-  runtime::gpu::Device* device_;  // null on the CPU
   std::atomic<int64_t> host_to_device_bytes_ = 0;
   std::atomic<int64_t> host_step_bytes_ = 0;
   std::atomic<RunGraphMode> mode_ = RunGraphMode::Unset;

@@ -4,24 +4,43 @@
 #include "base/error.h"
 
 namespace symfuse::sym {
+namespace {
 
-int Program::add(const Expr& expr) {
+using Opcode = SizeProgram::Opcode;
+
+static_assert(kSizeRange.high == kMostSize);
+
+Opcode opcode_of(AtomKind kind) {
+  switch (kind) {
+    case AtomKind::Symbol: return Opcode::Symbol;
+    case AtomKind::FloorDiv: return Opcode::Quotient;
+    case AtomKind::Mod: return Opcode::Remainder;
+    case AtomKind::Min: return Opcode::Min;
+    case AtomKind::Max: return Opcode::Max;
+    case AtomKind::Apply: break;
+  }
+  return Opcode::Apply;
+}
+
+}  // namespace
+
+int ProgramWriter::add(const Expr& expr) {
   if (const auto known = registers_.find(expr); known != registers_.end()) return known->second;
   const int result = compute(expr);
   registers_.emplace(expr, result);
   return result;
 }
 
-std::vector<int> Program::add(std::span<const Expr> exprs) {
+std::vector<int> ProgramWriter::add(std::span<const Expr> exprs) {
   return mapped(exprs, [&](const Expr& expr) { return add(expr); });
 }
 
-int Program::emit(const Instruction& instruction) {
-  code_.push_back(instruction);
-  return register_count() - 1;
+int ProgramWriter::emit(const SizeProgram::Instruction& instruction) {
+  program_.code.push_back(instruction);
+  return program_.register_count() - 1;
 }
 
-int Program::compute(const Expr& expr) {
+int ProgramWriter::compute(const Expr& expr) {
   if (expr.is_constant()) return emit({.immediate = expr.constant_term()});
   if (const Atom* atom = expr.as_atom()) return compute(*atom);
   const auto combine = [&](Opcode opcode, int a, int b) {
@@ -36,43 +55,14 @@ int Program::compute(const Expr& expr) {
   return sum;
 }
 
-int Program::compute(const Atom& atom) {
+int ProgramWriter::compute(const Atom& atom) {
   if (atom.kind == AtomKind::Symbol) {
     ensure(atom.symbol.kind == SymbolKind::Size, "a size program uses sizes only");
     return emit({.opcode = Opcode::Symbol, .immediate = atom.symbol.id});
   }
-  Instruction instruction{.opcode = Opcode::Atom, .kind = atom.kind, .function = atom.function};
+  SizeProgram::Instruction instruction{.opcode = opcode_of(atom.kind), .function = atom.function};
   for (size_t k = 0; k < atom.operands.size(); ++k) instruction.operands[k] = add(atom.operands[k]);
   return emit(instruction);
-}
-
-int Program::run(std::span<const int64_t> symbols, int64_t* registers) const {
-  for (int at = 0; at < register_count(); ++at) {
-    const Instruction& instruction = code_[at];
-    const auto operand = [&](int k) { return registers[instruction.operands[k]]; };
-    switch (instruction.opcode) {
-      case Opcode::Constant: registers[at] = instruction.immediate; break;
-      case Opcode::Symbol: registers[at] = symbols[instruction.immediate]; break;
-      case Opcode::Add:
-        if (__builtin_add_overflow(operand(0), operand(1), &registers[at])) return at;
-        break;
-      case Opcode::Multiply:
-        if (__builtin_mul_overflow(operand(0), operand(1), &registers[at])) return at;
-        break;
-      case Opcode::Atom:
-        registers[at] = instruction.kind == AtomKind::Apply
-                            ? symfuse::evaluate(instruction.function, operand(0), operand(1), operand(2))
-                            : evaluate(instruction.kind, operand(0), operand(1));
-        break;
-    }
-  }
-  return register_count();
-}
-
-void Program::run_checked(std::span<const int64_t> symbols, int64_t* registers) const {
-  if (run(symbols, registers) < register_count()) {
-    fail(ErrorCode::OutOfMemory, "a size overflows 64 bits when the symbolic sizes are {}", shape_text(symbols));
-  }
 }
 
 }  // namespace symfuse::sym

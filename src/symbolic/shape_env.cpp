@@ -125,8 +125,9 @@ void ShapeEnv::require(const Condition& condition, std::string what) {
   Guard guard{Guard::Kind::Assertion, condition, context_, std::move(what)};
   if (!holds_for_hints(condition)) {
     guard.where.clear();  // whoever set the context adds it to every error
-    const GuardFailure failure{&guard, hint(condition.left), hint(condition.right)};
-    fail(ErrorCode::InvalidArgument, "{}", failure.describe(names()));
+    const GuardProgram broken = compile_guards({&guard, 1}, names());
+    const GuardProgram::Failure failure{broken.checks.data(), hint(condition.left), hint(condition.right)};
+    fail(ErrorCode::InvalidArgument, "{}", failure.describe());
   }
   add_guard(std::move(guard));
 }

@@ -5,22 +5,11 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/signature.h"
 #include "symbolic/expr.h"
 #include "symbolic/guard.h"
 
 namespace symfuse::sym {
-
-/// Where a symbol's value is read on each run.
-struct SymbolSource {
-  enum class Kind : uint8_t {
-    Dimension,  // size `index` of the input's shape
-    Element,    // element `index` of the input, as a Scalar
-    Sum,        // the total of the input's elements
-  };
-  Kind kind = Kind::Dimension;
-  int input = 0;
-  int index = 0;
-};
 
 struct SymbolInfo {
   std::string name;

@@ -5,6 +5,7 @@
 
 #include "base/algorithm.h"
 #include "base/error.h"
+#include "base/size_program.h"
 #include "symbolic/expr.h"
 
 namespace symfuse::sym {
@@ -155,12 +156,7 @@ void for_each_atom(const Expr& expr, const std::function<void(const Atom&)>& vis
 int64_t evaluate(AtomKind kind, int64_t a, int64_t b) {
   if (kind == AtomKind::Min) return std::min(a, b);
   if (kind == AtomKind::Max) return std::max(a, b);
-  if (b == 0) return 0;
-  if (b == -1) return kind == AtomKind::Mod ? 0 : static_cast<int64_t>(-static_cast<uint64_t>(a));
-  const int64_t remainder = a % b;
-  const bool rounded_up = remainder != 0 && (remainder < 0) != (b < 0);
-  if (kind == AtomKind::Mod) return rounded_up ? remainder + b : remainder;
-  return a / b - (rounded_up ? 1 : 0);
+  return kind == AtomKind::Mod ? floor_remainder(a, b) : floor_quotient(a, b);
 }
 
 int64_t evaluate(const Expr& expr, const std::function<int64_t(Symbol)>& value_of) {

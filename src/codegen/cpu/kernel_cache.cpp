@@ -9,6 +9,7 @@
 #include "codegen/cpu/microkernels.h"
 #include "codegen/in_parallel.h"
 #include "loop/serialize.h"
+#include "schedule/launch_model.h"
 
 namespace symfuse::codegen::cpu {
 namespace {
@@ -43,7 +44,7 @@ class KernelCache::Batch {
   }
 
   /// Returns a function that gives the code once `build` has run.
-  std::function<runtime::CpuKernel::Code()> request(const schedule::Schedule& schedule) {
+  std::function<runtime::cpu::Kernel::Code()> request(const schedule::Schedule& schedule) {
     std::vector<BlockObject> blocks;
     for (const bool of_bytes : {false, true}) {
       if (!has_stage(schedule, Stage::Kind::Matmul, of_bytes)) continue;
@@ -101,9 +102,9 @@ class KernelCache::Batch {
     return &entry->second;
   }
 
-  runtime::CpuKernel::Code link(const schedule::Schedule& schedule, const std::vector<BlockObject>& blocks,
-                                const Object* transpose, const std::vector<const Object*>& groups) const {
-    runtime::CpuKernel::Code code;
+  runtime::cpu::Kernel::Code link(const schedule::Schedule& schedule, const std::vector<BlockObject>& blocks,
+                                  const Object* transpose, const std::vector<const Object*>& groups) const {
+    runtime::cpu::Kernel::Code code;
     const auto find = [&]<typename Function>(const Object* object, std::string_view name, Function& function) {
       if (code.owners.empty() || code.owners.back() != object->loaded) code.owners.push_back(object->loaded);
       function = reinterpret_cast<Function>(object->loaded->address_of(name));
@@ -136,7 +137,7 @@ class KernelCache::Batch {
 KernelCache::KernelCache(const Target& target, DiskCache disk, int thread_count)
     : target_(target), disk_(std::move(disk)), thread_count_(thread_count) {}
 
-runtime::CpuKernels KernelCache::get(std::span<const loop::Graph> graphs) {
+std::vector<std::shared_ptr<const runtime::cpu::Kernel>> KernelCache::get(std::span<const loop::Graph> graphs) {
   const std::lock_guard lock(mutex_);
   std::erase_if(kernels_, [](const auto& entry) { return entry.second.expired(); });
   std::erase_if(objects_, [](const auto& entry) { return entry.second.expired(); });
@@ -146,15 +147,17 @@ runtime::CpuKernels KernelCache::get(std::span<const loop::Graph> graphs) {
   const auto missing = filtered(iota_range(0, count_of(graphs)), [&](int k) { return !kernels[k]; });
 
   std::vector<schedule::Schedule> schedules(missing.size());
-  in_parallel(missing.size(), thread_count_,
-              [&](size_t k) { schedules[k] = schedule::make_schedule(graphs[missing[k]], target_); });
+  std::vector<runtime::cpu::LaunchModel> models(missing.size());
+  in_parallel(missing.size(), thread_count_, [&](size_t k) {
+    schedules[k] = schedule::make_schedule(graphs[missing[k]], target_);
+    models[k] = schedule::make_launch_model(schedules[k], target_);
+  });
   const auto links = mapped(schedules, [&](const schedule::Schedule& schedule) { return batch.request(schedule); });
   batch.build();
   for (size_t k = 0; k < missing.size(); ++k) {
     const std::string& key = keys[missing[k]];
-    runtime::CpuKernel::Code code = links[k]();
     kernels_[key] = kernels[missing[k]] =
-        std::make_shared<const runtime::CpuKernel>(key, std::move(schedules[k]), target_, std::move(code));
+        std::make_shared<const runtime::cpu::Kernel>(runtime::cpu::Kernel{key, std::move(models[k]), links[k]()});
   }
   return kernels;
 }

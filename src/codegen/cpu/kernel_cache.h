@@ -9,7 +9,8 @@
 
 #include "codegen/cpu/machine_code.h"
 #include "codegen/disk_cache.h"
-#include "runtime/constant_store.h"
+#include "runtime/cpu/kernel.h"
+#include "schedule/schedule.h"
 
 namespace symfuse::codegen::cpu {
 
@@ -19,7 +20,7 @@ class KernelCache {
  public:
   KernelCache(const Target& target, DiskCache disk, int thread_count);
 
-  runtime::CpuKernels get(std::span<const loop::Graph> graphs);
+  std::vector<std::shared_ptr<const runtime::cpu::Kernel>> get(std::span<const loop::Graph> graphs);
   int built() const { return built_; }
   int from_disk() const { return from_disk_; }
 
@@ -30,7 +31,7 @@ class KernelCache {
   DiskCache disk_;
   int thread_count_;
   std::mutex mutex_;
-  std::map<std::string, std::weak_ptr<const runtime::CpuKernel>> kernels_;
+  std::map<std::string, std::weak_ptr<const runtime::cpu::Kernel>> kernels_;
   std::map<std::string, std::weak_ptr<const LoadedObject>> objects_;
   std::atomic<int> built_ = 0;
   std::atomic<int> from_disk_ = 0;

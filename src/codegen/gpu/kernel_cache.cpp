@@ -9,19 +9,19 @@
 
 namespace symfuse::codegen::gpu {
 
-using runtime::gpu::Kernel;
-
 class KernelCache::Batch {
  public:
   explicit Batch(KernelCache& cache) : cache_(cache), device_(cache.device_.properties()) {}
 
   /// Its functions are filled in by `build`.
-  std::shared_ptr<Kernel> request(const loop::Graph& graph) {
+  std::shared_ptr<BuiltKernel> request(const loop::Graph& graph) {
     constexpr size_t kFixedParameters = 3;
     const bool multiplies = any_of(graph.nodes, [](const loop::Node& node) { return node.is<loop::Contraction>(); });
     const schedule::gpu::Capabilities capabilities{multiplies && cache_.device_.has_library(), device_.cluster_blocks};
-    auto kernel = std::make_shared<Kernel>(Kernel{schedule::gpu::make_schedule(graph, capabilities)});
-    for (const schedule::gpu::Case& each : kernel->schedule.cases) {
+    const schedule::gpu::Schedule scheduled = schedule::gpu::make_schedule(graph, capabilities);
+    auto kernel = std::make_shared<BuiltKernel>();
+    kernel->model = schedule::gpu::make_launch_model(scheduled);
+    for (const schedule::gpu::Case& each : scheduled.cases) {
       auto& groups = kernel->functions.emplace_back();
       for (const schedule::gpu::Group& group : each.groups) {
         groups.emplace_back(group.variants.size());
@@ -31,7 +31,7 @@ class KernelCache::Batch {
         }
       }
     }
-    auto sources = sources_of(kernel->schedule);
+    auto sources = sources_of(scheduled);
     kernel->source = join(sources, "", [](const KernelSource& source) { return source.text; });
     if (!device_.has_double && kernel->source.find("double") != std::string::npos) {
       kernel->refusal = "the device has no float64";
@@ -47,16 +47,16 @@ class KernelCache::Batch {
       Unit& unit = units_[k];
       const std::string source = in_dialect(device_.placement, unit.text);
       const std::string key = content_hash(format("{} {} {}", compiler_build_id(), device_.identity, source));
-      unit.program = cache_.device_.build(source, cache_.disk_.load(key), unit.names);
-      if (!unit.program.binary.empty()) cache_.disk_.store(key, unit.program.binary);
+      unit.built = cache_.device_.build(source, cache_.disk_.load(key), unit.names);
+      if (!unit.built.binary.empty()) cache_.disk_.store(key, unit.built.binary);
     });
     for (const auto& [kernel, sources] : requests_) {
       bool from_disk = true;
       for (const KernelSource& source : sources) {
         const Unit& unit = units_[unit_of_.at(source.name)];
-        from_disk = from_disk && unit.program.from_binary;
+        from_disk = from_disk && unit.built.from_binary;
         kernel->functions[source.case_index][source.group][source.variant] =
-            unit.program.functions[index_of(unit.names, source.name)];
+            unit.built.functions[index_of(unit.names, source.name)];
       }
       if (!sources.empty()) ++(from_disk ? cache_.from_disk_ : cache_.built_);
     }
@@ -67,7 +67,7 @@ class KernelCache::Batch {
   struct Unit {
     std::vector<std::string> names;
     std::string text;
-    runtime::gpu::Device::Program program;
+    runtime::gpu::Device::Built built;
   };
 
   /// An OpenCL driver takes long to start on a program, and NVRTC does not.
@@ -81,12 +81,12 @@ class KernelCache::Batch {
 
   KernelCache& cache_;
   const runtime::gpu::Device::Properties& device_;
-  std::vector<std::pair<std::shared_ptr<Kernel>, std::vector<KernelSource>>> requests_;
+  std::vector<std::pair<std::shared_ptr<BuiltKernel>, std::vector<KernelSource>>> requests_;
   std::vector<Unit> units_;
   std::map<std::string, size_t> unit_of_;
 };
 
-runtime::gpu::Kernels KernelCache::get(std::span<const loop::Graph> graphs) {
+BuiltKernels KernelCache::get(std::span<const loop::Graph> graphs) {
   device_.check_process();
   const std::lock_guard lock(mutex_);
   std::erase_if(kernels_, [](const auto& entry) { return entry.second.expired(); });
@@ -94,7 +94,7 @@ runtime::gpu::Kernels KernelCache::get(std::span<const loop::Graph> graphs) {
   // If building fails, the new kernels expire with this list.
   auto kernels = mapped(graphs, [&](const loop::Graph& graph) {
     auto& known = kernels_[content_hash(loop::serialize(graph))];
-    std::shared_ptr<const Kernel> kernel = known.lock();
+    std::shared_ptr<const BuiltKernel> kernel = known.lock();
     if (!kernel) known = kernel = batch.request(graph);
     return kernel;
   });

@@ -5,18 +5,24 @@
 #include <mutex>
 
 #include "codegen/disk_cache.h"
-#include "runtime/gpu/executable.h"
+#include "loop/graph.h"
+#include "runtime/gpu/kernel.h"
 
 namespace symfuse::codegen::gpu {
 
-/// Builds each distinct kernel once. Programs are kept on disk by a hash of their source and the device. Thread-safe.
+struct BuiltKernel : runtime::gpu::Kernel {
+  std::string source;   // without its dialect
+  std::string refusal;  // why the device cannot run it, if it cannot
+};
+using BuiltKernels = std::vector<std::shared_ptr<const BuiltKernel>>;
+
+/// Builds each distinct kernel once. Binaries are kept on disk by a hash of their source and the device. Thread-safe.
 class KernelCache {
  public:
   KernelCache(runtime::gpu::Device& device, DiskCache disk, int thread_count)
       : device_(device), disk_(std::move(disk)), thread_count_(thread_count) {}
 
-  runtime::gpu::Kernels get(std::span<const loop::Graph> graphs);
-  runtime::gpu::Device& device() const { return device_; }
+  BuiltKernels get(std::span<const loop::Graph> graphs);
   int built() const { return built_; }
   int from_disk() const { return from_disk_; }
 
@@ -27,7 +33,7 @@ class KernelCache {
   DiskCache disk_;
   int thread_count_;
   std::mutex mutex_;
-  std::map<std::string, std::weak_ptr<const runtime::gpu::Kernel>> kernels_;
+  std::map<std::string, std::weak_ptr<const BuiltKernel>> kernels_;
   std::atomic<int> built_ = 0;
   std::atomic<int> from_disk_ = 0;
 };

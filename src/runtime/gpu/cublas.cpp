@@ -47,7 +47,7 @@ const std::optional<Api>& api() {
 }
 
 struct Operand {
-  Operand(const schedule::gpu::Gemm::Matrix& matrix, void* buffer)
+  Operand(const Gemm::Matrix& matrix, void* buffer)
       : data(static_cast<std::byte*>(buffer) + matrix.start * static_cast<int64_t>(element_size(matrix.dtype))),
         type(type_code(matrix.dtype)),
         operation(matrix.transposed ? 1 : 0),
@@ -92,7 +92,7 @@ void Cublas::multiply(const GemmCall& call, void* stream) {
     // A new stream resets the workspace, and without one a recorded call would allocate.
     blas.set_workspace(handle_, workspace_, kWorkspaceBytes);
   }
-  const schedule::gpu::Gemm& gemm = call.gemm;
+  const Gemm& gemm = call.gemm;
   const Operand a(gemm.a, call.buffers[0]);
   const Operand b(gemm.b, call.buffers[1]);
   const Operand c(gemm.c, call.buffers[2]);

@@ -2,8 +2,8 @@
 #include "base/error.h"
 #include "runtime/gpu/cublas.h"
 #include "runtime/gpu/cuda_api.h"
+#include "runtime/gpu/launch_model.h"
 #include "runtime/gpu/nvrtc.h"
-#include "schedule/gpu/schedule.h"
 
 namespace symfuse::runtime::gpu {
 namespace {
@@ -37,15 +37,15 @@ class CudaDevice final : public Device {
     if (attribute(kClusterLaunch) != 0) {
       // Larger clusters are promised only on a whole Hopper card.
       const bool is_large = architecture_ == 90 && attribute(kMultiprocessorCount) > 100;
-      properties_.cluster_blocks = is_large ? schedule::gpu::kMostClusterBlocks : kPortableClusterBlocks;
+      properties_.cluster_blocks = is_large ? kMostClusterBlocks : kPortableClusterBlocks;
     }
     device_ = device;
   }
 
-  Program build(const std::string& source, const std::optional<std::string>& binary,
-                std::span<const std::string> names) override {
+  Built build(const std::string& source, const std::optional<std::string>& binary,
+              std::span<const std::string> names) override {
     const InContext current(api());
-    Program result;
+    Built result;
     void* handle = nullptr;
     result.from_binary = binary && api_.load_module.attempt(&handle, binary->data()) == 0;
     if (!result.from_binary) {

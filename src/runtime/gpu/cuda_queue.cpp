@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "runtime/gpu/cublas.h"
 #include "runtime/gpu/cuda_api.h"
-#include "schedule/gpu/schedule.h"
+#include "runtime/gpu/launch_model.h"
 
 namespace symfuse::runtime::gpu {
 namespace {
@@ -87,9 +87,8 @@ class CudaQueue final : public Queue {
     for (void*& buffer : call.buffers) parameters.push_back(static_cast<void*>(&buffer));
     for (int64_t& number : call.numbers) parameters.push_back(&number);
     const ClusterAttribute cluster{.dimensions = {static_cast<unsigned>(call.cluster_blocks), 1, 1}};
-    const LaunchConfig config{
-        {static_cast<unsigned>(call.blocks), 1, 1}, {schedule::gpu::kBlock, 1, 1}, 0, stream, &cluster,
-        call.cluster_blocks > 1 ? 1U : 0U};
+    const LaunchConfig config{{static_cast<unsigned>(call.blocks), 1, 1}, {kBlock, 1, 1}, 0, stream, &cluster,
+                              call.cluster_blocks > 1 ? 1U : 0U};
     api_.launch(&config, call.function.get(), parameters.data(), nullptr);
   }
   void issue(const GemmCall& call, void* stream) const { library_->multiply(call, stream); }

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "schedule/gpu/gemm.h"
+#include "runtime/gpu/gemm.h"
 #include "symfuse/tensor.h"
 
 namespace symfuse::runtime::gpu {
@@ -32,7 +32,7 @@ struct KernelCall {
 };
 
 struct GemmCall {
-  schedule::gpu::Gemm gemm;
+  Gemm gemm;
   std::array<void*, 3> buffers{};  // of A, B and C
   bool allows_tf32 = false;
   bool operator==(const GemmCall&) const = default;
@@ -71,7 +71,7 @@ class Device {
     size_t memory_bytes = 0;
     int cluster_blocks = 1;
   };
-  struct Program {
+  struct Built {
     std::vector<Function> functions;
     std::string binary;  // to keep for next time; empty if there is nothing new to keep
     bool from_binary = false;
@@ -81,8 +81,8 @@ class Device {
   const Properties& properties() const { return properties_; }
 
   /// Loads the binary if there is one that the driver takes, and otherwise compiles the source.
-  virtual Program build(const std::string& source, const std::optional<std::string>& binary,
-                        std::span<const std::string> names) = 0;
+  virtual Built build(const std::string& source, const std::optional<std::string>& binary,
+                      std::span<const std::string> names) = 0;
   /// Whether it has a library of matrix products, which this loads.
   virtual bool has_library() = 0;
   /// Refuses a caller's tensor that kernels could not read.

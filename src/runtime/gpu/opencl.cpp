@@ -5,7 +5,7 @@
 #include "base/algorithm.h"
 #include "base/error.h"
 #include "runtime/gpu/drivers.h"
-#include "schedule/gpu/schedule.h"
+#include "runtime/gpu/launch_model.h"
 
 namespace symfuse::runtime::gpu {
 namespace {
@@ -126,7 +126,7 @@ class ClQueue final : public Queue {
     uint32_t next = 0;
     for (void* const& buffer : call.buffers) api_.set_argument(kernel.handle, next++, sizeof buffer, &buffer);
     for (const int64_t& number : call.numbers) api_.set_argument(kernel.handle, next++, sizeof number, &number);
-    const size_t local = schedule::gpu::kBlock;
+    const size_t local = kBlock;
     const size_t global = local * call.blocks;
     api_.launch(handle_, kernel.handle, 1, nullptr, &global, &local, 0, nullptr, nullptr);
   }
@@ -170,9 +170,9 @@ class ClDevice final : public Device {
     keeps_binaries_ = properties_.identity.find("PoCL") == std::string::npos;
   }
 
-  Program build(const std::string& source, const std::optional<std::string>& binary,
-                std::span<const std::string> names) override {
-    Program result;
+  Built build(const std::string& source, const std::optional<std::string>& binary,
+              std::span<const std::string> names) override {
+    Built result;
     std::shared_ptr<void> program;
     if (binary) {
       const char* bytes = binary->data();
@@ -229,14 +229,14 @@ class ClDevice final : public Device {
         std::vector<void*> devices(kMost);
         if (api_.devices.attempt(platform, type, kMost, devices.data(), &count) != 0) continue;
         for (void* device : std::span(devices).first(std::min(count, kMost))) {
-          if (query<size_t>(api_.device_info, device, kDeviceMaxWorkGroupSize) >= schedule::gpu::kBlock &&
+          if (query<size_t>(api_.device_info, device, kDeviceMaxWorkGroupSize) >= kBlock &&
               query<uint32_t>(api_.device_info, device, kDeviceAddressBits) == 64) {
             return device;
           }
         }
       }
     }
-    fail(ErrorCode::Unsupported, "no OpenCL device has 64-bit addresses and work-groups of {}", schedule::gpu::kBlock);
+    fail(ErrorCode::Unsupported, "no OpenCL device has 64-bit addresses and work-groups of {}", kBlock);
   }
 
   std::shared_ptr<void> owned(void* program) const {

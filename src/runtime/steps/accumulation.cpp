@@ -90,7 +90,7 @@ Targets slice_targets(const std::vector<int64_t>& shape, const Tensor& indices) 
 struct Scatter {
   int64_t axis;
   std::string reduction;
-  explicit Scatter(const graph::Attributes& attributes)
+  explicit Scatter(const Attributes& attributes)
       : axis(attributes.get_or<int64_t>("axis", -1)), reduction(attributes.get_or<std::string>("reduction", "")) {}
 
   Results operator()(Operands operands, const RunContext& context) const {
@@ -136,7 +136,7 @@ struct Running {
   int64_t axis;
   bool exclusive;
   bool reverse;
-  explicit Running(const graph::Attributes& attributes)
+  explicit Running(const Attributes& attributes)
       : axis(attributes.get<int64_t>("axis")),
         exclusive(attributes.get_or<int64_t>("exclusive", 0) != 0),
         reverse(attributes.get_or<int64_t>("reverse", 0) != 0) {}

@@ -11,7 +11,6 @@
 namespace symfuse::runtime {
 namespace {
 
-using graph::Attributes;
 using Data = std::vector<Datum>;
 using Numbers = std::vector<int64_t>;
 
@@ -95,7 +94,7 @@ int64_t entry_of(const Numbers& list, size_t k) { return k < list.size() ? list[
 class Body {
  public:
   Body(const Attributes& attributes, const NestedGraphs& nested_graphs)
-      : graph_(nested_graphs(attributes.get<graph::GraphId>("body"))),
+      : graph_(nested_graphs(attributes.get<GraphId>("body"))),
         types_(attributes.get<Numbers>("scan_types")),
         axes_(attributes.get_or<Numbers>("scan_output_axes", {})),
         directions_(attributes.get_or<Numbers>("scan_output_directions", {})) {
@@ -137,7 +136,7 @@ class Body {
 };
 
 LibraryStep make_if(const Attributes& attributes, const NestedGraphs& nested_graphs) {
-  const auto branch = [&](std::string_view name) { return nested_graphs(attributes.get<graph::GraphId>(name)); };
+  const auto branch = [&](std::string_view name) { return nested_graphs(attributes.get<GraphId>(name)); };
   return [yes = branch("then_branch"), no = branch("else_branch")](std::span<const Datum> operands,
                                                                    const RunContext& context) {
     return (only_element(operands[0], "the condition") != 0 ? yes : no)->run(operands.subspan(1), context);
@@ -247,7 +246,7 @@ LibraryStep make_scan(const Attributes& attributes, const NestedGraphs& nested_g
 }
 
 LibraryStep make_sequence_map(const Attributes& attributes, const NestedGraphs& nested_graphs) {
-  return [body = nested_graphs(attributes.get<graph::GraphId>("body")), inputs = attributes.get<int64_t>("input_count"),
+  return [body = nested_graphs(attributes.get<GraphId>("body")), inputs = attributes.get<int64_t>("input_count"),
           result_count = attributes.get<int64_t>("result_count")](std::span<const Datum> operands,
                                                                   const RunContext& context) {
     const size_t length = std::get<Sequence>(operands[0]).size();

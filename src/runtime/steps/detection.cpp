@@ -28,8 +28,7 @@ std::optional<T> optional_number(Operands operands, size_t k) {
 
 struct NonMaxSuppression {
   bool centered;
-  explicit NonMaxSuppression(const graph::Attributes& attributes)
-      : centered(attributes.get<int64_t>("centered") != 0) {}
+  explicit NonMaxSuppression(const Attributes& attributes) : centered(attributes.get<int64_t>("centered") != 0) {}
 
   Box read_box(const float* v) const {
     if (centered) return {v[1] - v[3] / 2, v[0] - v[2] / 2, v[1] + v[3] / 2, v[0] + v[2] / 2};
@@ -78,7 +77,7 @@ template <typename Pool>
 struct RegionPooling {
   std::vector<int64_t> bins;
   Pool pool;
-  explicit RegionPooling(const graph::Attributes& attributes)
+  explicit RegionPooling(const Attributes& attributes)
       : bins(attributes.get<std::vector<int64_t>>("bins")), pool(attributes) {}
 
   template <typename T>
@@ -139,7 +138,7 @@ struct Aligned {
   bool centered;
   bool takes_max;
   int64_t samples;
-  explicit Aligned(const graph::Attributes& attributes)
+  explicit Aligned(const Attributes& attributes)
       : centered(attributes.get<int64_t>("centered") != 0),
         takes_max(attributes.get<int64_t>("takes_max") != 0),
         samples(attributes.get<int64_t>("samples")) {
@@ -191,7 +190,7 @@ struct Quantized {
   struct Bin {
     int64_t begin, end;
   };
-  explicit Quantized(const graph::Attributes& /*attributes*/) {}
+  explicit Quantized(const Attributes& /*attributes*/) {}
 
   template <typename T>
   std::vector<Bin> divide(T from, T to, int64_t bin_count, int64_t size) const {

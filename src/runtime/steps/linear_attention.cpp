@@ -43,7 +43,7 @@ struct State {
 /// the last state and, on request, all states.
 class LinearAttention {
  public:
-  explicit LinearAttention(const graph::Attributes& attributes)
+  explicit LinearAttention(const Attributes& attributes)
       : keeps_states_(attributes.get<int64_t>("keeps_states") != 0) {}
 
   Results operator()(Operands operands, const RunContext& context) const {

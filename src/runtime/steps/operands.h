@@ -17,13 +17,13 @@ using Results = std::vector<Datum>;
 
 /// Makes a table entry of a class that is constructed from the attributes and called like a LibraryStep.
 template <typename Step>
-LibraryStep make_step(const graph::Attributes& attributes, const NestedGraphs& /*nested_graphs*/) {
+LibraryStep make_step(const Attributes& attributes, const NestedGraphs& /*nested_graphs*/) {
   return Step(attributes);
 }
 
 /// Likewise of a function, for a step without attributes.
 template <Results (*Function)(Operands, const RunContext&)>
-LibraryStep make_step(const graph::Attributes& /*attributes*/, const NestedGraphs& /*nested_graphs*/) {
+LibraryStep make_step(const Attributes& /*attributes*/, const NestedGraphs& /*nested_graphs*/) {
   return Function;
 }
 

@@ -119,7 +119,7 @@ constexpr Activation kActivations[] = {
 // clang-format on
 
 /// The functions that have parameters take them from the two lists in turn.
-std::vector<Activation> read_activations(const graph::Attributes& attributes) {
+std::vector<Activation> read_activations(const Attributes& attributes) {
   const auto alphas = attributes.get_or<std::vector<double>>("activation_alpha", {});
   const auto betas = attributes.get_or<std::vector<double>>("activation_beta", {});
   auto alpha = alphas.begin();
@@ -145,7 +145,7 @@ struct Recurrence {
   double clip;
   Loops loops = best_loops();
 
-  explicit Recurrence(const graph::Attributes& attributes)
+  explicit Recurrence(const Attributes& attributes)
       : activations(read_activations(attributes)),
         reverse(attributes.get_or<std::string>("direction", "") == "reverse"),
         linear_before_reset(attributes.get_or<int64_t>("linear_before_reset", 0) != 0),

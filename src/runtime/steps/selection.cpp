@@ -60,7 +60,7 @@ Results non_zero(Operands operands, const RunContext& context) {
 
 struct Compress {
   int64_t axis;
-  explicit Compress(const graph::Attributes& attributes) : axis(attributes.get<int64_t>("axis")) {}
+  explicit Compress(const Attributes& attributes) : axis(attributes.get<int64_t>("axis")) {}
 
   Results operator()(Operands operands, const RunContext& context) const {
     const Tensor x = tensor_at(operands, 0);
@@ -121,7 +121,7 @@ std::vector<int64_t> all_keys(const Tensor& tensor) {
 struct Unique {
   int64_t axis;
   bool sorted;
-  explicit Unique(const graph::Attributes& attributes)
+  explicit Unique(const Attributes& attributes)
       : axis(attributes.get<int64_t>("axis")), sorted(attributes.get<int64_t>("sorted") != 0) {}
 
   /// For each slice, the position of the first that equals it; and those first positions in the order of their slices.
@@ -170,7 +170,7 @@ struct TopK {
 
   int64_t axis;
   bool largest;
-  explicit TopK(const graph::Attributes& attributes)
+  explicit TopK(const Attributes& attributes)
       : axis(attributes.get<int64_t>("axis")), largest(attributes.get<int64_t>("largest") != 0) {}
 
   /// Leaves the best k in order at the front of `best`. Whenever that fills up, all but the best k are dropped, and

@@ -77,7 +77,7 @@ void copy_part(const Tensor& whole, const Tensor& part, int64_t axis, int64_t st
 struct Concatenate {
   int64_t given_axis;
   bool stacks;
-  explicit Concatenate(const graph::Attributes& attributes)
+  explicit Concatenate(const Attributes& attributes)
       : given_axis(attributes.get<int64_t>("axis")), stacks(attributes.get<int64_t>("stacks") != 0) {}
 
   Results operator()(Operands operands, const RunContext& context) const {
@@ -113,7 +113,7 @@ struct Concatenate {
 struct Split {
   int64_t axis;
   bool keeps_axis;
-  explicit Split(const graph::Attributes& attributes)
+  explicit Split(const Attributes& attributes)
       : axis(attributes.get<int64_t>("axis")), keeps_axis(attributes.get<int64_t>("keeps_axis") != 0) {}
 
   static std::vector<int64_t> lengths_of(const Tensor& split, int64_t size) {

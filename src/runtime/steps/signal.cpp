@@ -98,7 +98,7 @@ class FourierPlan {
 struct Fourier {
   bool inverse;
   bool one_sided;
-  explicit Fourier(const graph::Attributes& attributes)
+  explicit Fourier(const Attributes& attributes)
       : inverse(attributes.get<int64_t>("inverse") != 0), one_sided(attributes.get<int64_t>("one_sided") != 0) {}
 
   template <typename T>
@@ -152,7 +152,7 @@ struct Fourier {
 template <bool Normal>
 class Random {
  public:
-  explicit Random(const graph::Attributes& attributes)
+  explicit Random(const Attributes& attributes)
       : dtype_(static_cast<DType>(attributes.get<int64_t>("dtype"))),
         stream_(std::make_shared<Stream>(attributes.has("seed") ? float_bits(attributes.get<double>("seed"))
                                                                 : fresh_seed())) {}

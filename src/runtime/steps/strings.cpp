@@ -69,7 +69,7 @@ Results format_numbers(Operands operands, const RunContext& context) {
 
 struct ParseNumbers {
   DType to;
-  explicit ParseNumbers(const graph::Attributes& attributes) : to(static_cast<DType>(attributes.get<int64_t>("to"))) {}
+  explicit ParseNumbers(const Attributes& attributes) : to(static_cast<DType>(attributes.get<int64_t>("to"))) {}
 
   template <typename T>
   static std::optional<T> parsed(std::string_view text) {
@@ -99,7 +99,7 @@ struct ParseNumbers {
 
 struct MatchStrings {
   std::function<bool(std::string_view)> matches;
-  explicit MatchStrings(const graph::Attributes& attributes)
+  explicit MatchStrings(const Attributes& attributes)
       : matches(compile_pattern(attributes.get<std::string>("pattern"))) {}
 
   Results operator()(Operands operands, const RunContext& context) const {
@@ -111,7 +111,7 @@ struct MatchStrings {
 struct SplitStrings {
   std::string delimiter;  // empty for runs of whitespace
   uint64_t most_splits;
-  explicit SplitStrings(const graph::Attributes& attributes)
+  explicit SplitStrings(const Attributes& attributes)
       : delimiter(attributes.get_or<std::string>("delimiter", "")),
         most_splits(attributes.get_or<int64_t>("maxsplit", -1)) {}
 
@@ -148,7 +148,7 @@ struct NormalizeStrings {
   bool heeds_case;
   std::string action;
   std::vector<std::string> stop_words;  // sorted
-  explicit NormalizeStrings(const graph::Attributes& attributes)
+  explicit NormalizeStrings(const Attributes& attributes)
       : heeds_case(attributes.get_or<int64_t>("is_case_sensitive", 0) != 0),
         action(attributes.get_or<std::string>("case_change_action", "NONE")),
         stop_words(attributes.get_or<std::vector<std::string>>("stopwords", {})) {
@@ -175,7 +175,7 @@ struct NormalizeStrings {
 /// Gives each element's position among the keys: the last of equal ones, or the number of keys if it is none.
 class LookUp {
  public:
-  explicit LookUp(const graph::Attributes& attributes) {
+  explicit LookUp(const Attributes& attributes) {
     const auto& keys = attributes.get<Tensor>("keys");
     if (keys.dtype() != DType::String && !is_numeric(keys.dtype())) {
       fail(ErrorCode::Unsupported, "cannot look up {} keys", to_string(keys.dtype()));
@@ -211,7 +211,7 @@ class LookUp {
 /// Counts the n-grams of a pool in each row of tokens.
 class CountNgrams {
  public:
-  explicit CountNgrams(const graph::Attributes& attributes)
+  explicit CountNgrams(const Attributes& attributes)
       : tokens_(attributes),
         shortest_(attributes.get<int64_t>("min_gram_length")),
         longest_(attributes.get<int64_t>("max_gram_length")),

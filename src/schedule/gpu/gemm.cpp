@@ -16,9 +16,9 @@ using loop::Edge;
 using loop::Graph;
 using loop::Node;
 using loop::NodeId;
+using runtime::gpu::GemmAxis;
 using sym::Expr;
 using sym::SymbolKind;
-using Role = GemmPattern::Loop::Role;
 
 bool is_linear(const Expr& offset) {
   return !offset.uses(SymbolKind::Indirect) && all_of(offset.symbols(SymbolKind::Axis), [&](AxisId axis) {
@@ -63,44 +63,6 @@ std::array<Cut, 2> operand_edges(const Graph& graph, NodeId contraction) {
     return {Cut{graph[inputs[0]].inputs[0], inputs[0].node}, Cut{graph[inputs[1]].inputs[0], inputs[1].node}};
   }
   return {Cut{inputs[0], contraction}, Cut{inputs[1], contraction}};
-}
-
-struct Run {
-  int64_t extent = 1;
-  std::array<int64_t, 3> strides{};
-};
-
-/// Joins the loops that follow each other in all three arrays.
-std::vector<Run> joined(std::vector<Run> runs) {
-  for (size_t outer = 0; outer < runs.size();) {
-    const auto inner = std::ranges::find_if(runs, [&](const Run& run) {
-      return &run != &runs[outer] && std::ranges::equal(runs[outer].strides, run.strides, {}, {},
-                                                        [&](int64_t stride) { return stride * run.extent; });
-    });
-    if (inner == runs.end()) {
-      ++outer;
-      continue;
-    }
-    inner->extent *= runs[outer].extent;
-    runs.erase(runs.begin() + static_cast<ptrdiff_t>(std::exchange(outer, 0)));
-  }
-  return runs;
-}
-
-/// Takes out the loop that is densest in the result.
-Run take_densest(std::vector<Run>& runs) {
-  if (runs.empty()) return {};
-  const auto densest = std::ranges::min_element(runs, {}, [](const Run& run) { return run.strides[2]; });
-  const Run taken = *densest;
-  runs.erase(densest);
-  return taken;
-}
-
-/// The distance between columns, if the elements down a column are neighbours.
-std::optional<int64_t> leading_dimension(const Run& down, const Run& across, int array) {
-  const int64_t leading = across.extent == 1 ? down.extent : across.strides[array];
-  const bool is_dense = down.extent == 1 || down.strides[array] == 1;
-  return is_dense && leading >= down.extent && leading <= INT32_MAX ? std::optional(leading) : std::nullopt;
 }
 
 }  // namespace
@@ -159,61 +121,15 @@ std::optional<GemmPattern> match_gemm(const Graph& graph, NodeId store) {
   std::vector<AxisId> axes = varying[product];
   append(axes, graph[product].reduced_axes());
   for (const AxisId axis : axes) {
-    GemmPattern::Loop& each = pattern.loops.emplace_back(GemmPattern::Loop{Role::Batch, graph.axis(axis).size});
-    if (!contains(varying[nodes[1]], axis)) each.role = Role::Row;
-    if (!contains(varying[nodes[0]], axis)) each.role = Role::Column;
-    if (axis == axes.back()) each.role = Role::Depth;
+    GemmPattern::Loop& each = pattern.loops.emplace_back(GemmPattern::Loop{GemmAxis::Batch, graph.axis(axis).size});
+    if (!contains(varying[nodes[1]], axis)) each.axis = GemmAxis::Row;
+    if (!contains(varying[nodes[0]], axis)) each.axis = GemmAxis::Column;
+    if (axis == axes.back()) each.axis = GemmAxis::Depth;
     for (size_t k = 0; k < offsets.size(); ++k) {
       each.strides[k] = sym::coefficient_of(offsets[k], {SymbolKind::Axis, axis}).value_or(0);
     }
   }
   return pattern;
-}
-
-std::optional<Gemm> plan_gemm(const GemmPattern& pattern, std::span<const int64_t> sizes) {
-  const auto value = [&](const Expr& expr) {
-    return sym::evaluate(expr, [&](sym::Symbol size) { return sizes[size.id]; });
-  };
-  if (any_of(pattern.loops, [&](const GemmPattern::Loop& each) { return value(each.extent) <= 0; }))
-    return std::nullopt;
-  const auto runs_of = [&](Role role) {
-    std::vector<Run> runs;
-    for (const auto& [its_role, extent, strides] : pattern.loops) {
-      if (its_role != role || value(extent) == 1) continue;
-      runs.push_back({value(extent), {value(strides[0]), value(strides[1]), value(strides[2])}});
-    }
-    return joined(std::move(runs));
-  };
-  std::vector<Run> rest = runs_of(Role::Batch);
-  const auto matrix_side = [&](Role role) {
-    std::vector<Run> runs = runs_of(role);
-    const Run side = take_densest(runs);
-    append(rest, runs);
-    return side;
-  };
-  Run rows = matrix_side(Role::Row);
-  Run columns = matrix_side(Role::Column);
-  const Run depth = matrix_side(Role::Depth);
-  rest = joined(std::move(rest));
-  const Run batch = take_densest(rest);
-  if (!rest.empty() || std::ranges::min(batch.strides) < 0) return std::nullopt;
-  if (std::max({rows.extent, columns.extent, depth.extent, batch.extent}) > INT32_MAX) return std::nullopt;
-
-  // The result cannot be transposed, but the operands can change places.
-  const int first = leading_dimension(rows, columns, 2) ? 0 : 1;
-  if (first == 1) std::swap(rows, columns);
-  const auto matrix = [&](int array, const Run& down, const Run& across) -> std::optional<Gemm::Matrix> {
-    const auto as_is = leading_dimension(down, across, array);
-    const auto leading = as_is ? as_is : leading_dimension(across, down, array);
-    if (!leading) return std::nullopt;
-    const GemmPattern::Access& access = pattern.accesses[array];
-    return Gemm::Matrix{access.array, access.dtype, value(access.start), !as_is, *leading, batch.strides[array]};
-  };
-  const auto a = matrix(first, rows, depth);
-  const auto b = matrix(1 - first, depth, columns);
-  const auto c = matrix(2, rows, columns);
-  if (!a || !b || !c || c->transposed) return std::nullopt;
-  return Gemm{*a, *b, *c, rows.extent, columns.extent, depth.extent, batch.extent};
 }
 
 }  // namespace symfuse::schedule::gpu

@@ -2,10 +2,10 @@
 
 #include <array>
 #include <optional>
-#include <span>
 #include <vector>
 
 #include "loop/graph.h"
+#include "runtime/gpu/gemm.h"
 
 /// Contractions that a BLAS can compute.
 namespace symfuse::schedule::gpu {
@@ -22,8 +22,7 @@ struct GemmPattern {
     sym::Expr start;
   };
   struct Loop {
-    enum class Role : uint8_t { Row, Column, Depth, Batch };
-    Role role = Role::Batch;
+    runtime::gpu::GemmAxis axis = runtime::gpu::GemmAxis::Batch;
     sym::Expr extent;
     std::array<sym::Expr, 3> strides;
   };
@@ -31,24 +30,5 @@ struct GemmPattern {
   std::vector<Loop> loops;
 };
 std::optional<GemmPattern> match_gemm(const loop::Graph& graph, loop::NodeId store);
-
-/// C[m, n] = A[m, k] B[k, n] for each of `batch`, in BLAS's column-major terms and counted in elements.
-struct Gemm {
-  struct Matrix {
-    int array = 0;
-    DType dtype = DType::Undefined;
-    int64_t start = 0;
-    bool transposed = false;
-    int64_t leading = 0;
-    int64_t batch_stride = 0;
-    bool operator==(const Matrix&) const = default;
-  };
-  Matrix a, b, c;
-  int64_t m = 0, n = 0, k = 0, batch = 0;
-  bool operator==(const Gemm&) const = default;
-};
-
-/// Nothing if one call cannot express the strides at these sizes, or if there is nothing to multiply.
-std::optional<Gemm> plan_gemm(const GemmPattern& pattern, std::span<const int64_t> sizes);
 
 }  // namespace symfuse::schedule::gpu

@@ -1,11 +1,11 @@
 // The loops of one launch, and the variants that are compiled for it.
-#include <array>
 #include <map>
 #include <utility>
 
 #include "base/algorithm.h"
 #include "loop/nominal.h"
 #include "loop/queries.h"
+#include "runtime/gpu/plan.h"
 #include "schedule/gpu/schedule.h"
 #include "schedule/gpu/vectors.h"
 
@@ -61,7 +61,7 @@ class GroupAnalysis {
     group_.inner.empty() ? add_pointwise_variants() : add_loop_variants();
     group_.batch =
         filtered(group_.outer, [&](AxisId a) { return !contains(group_.rows, a) && !contains(group_.columns, a); });
-    if (graph_.sizes.empty()) group_.variants = {plan_launch(group_, {}).variant};
+    if (graph_.sizes.empty()) group_.variants = {runtime::gpu::plan_launch(make_group_model(group_), {}).variant};
   }
 
  private:
@@ -188,7 +188,7 @@ class GroupAnalysis {
     if (shortest == longest) {
       const int width = widths().front();
       const int64_t lanes =
-          row_lanes(longest, longest <= int64_t{kBlock} * kFewElements ? kFewElements : kManyElements);
+          runtime::gpu::row_lanes(longest, longest <= int64_t{kBlock} * kFewElements ? kFewElements : kManyElements);
       if (lanes > group_.most_lanes || widths().size() > 1) return false;
       const auto steps = static_cast<int>(ceil_div(longest, lanes * width));
       group_.variants.push_back({Form::Row, width, steps, static_cast<int>(lanes), lanes > kBlock});
@@ -254,13 +254,6 @@ class GroupAnalysis {
 };
 
 }  // namespace
-
-std::string_view name_of(const Variant& variant) {
-  constexpr std::array kScalar = {"lane", "strip", "team", "row", "transpose", "product", "library"};
-  constexpr std::array kVectors = {"vector", "vector_strip", "vector_team", "vector_row"};
-  const auto form = static_cast<size_t>(variant.form);
-  return variant.width == 1 ? kScalar.at(form) : kVectors.at(form);
-}
 
 Group make_group(Part part, const Capabilities& device) {
   Group group{std::move(part)};

@@ -153,7 +153,7 @@ Case make_case(const Graph& graph, std::vector<Chunking> chunkings, const Capabi
           make_group(extract_part(align_row_loops(std::move(part)), workspaces, workspaces), device));
     }
   }
-  result.workspace_registers = result.workspace_sizes.add(workspaces.bytes);
+  result.workspace_bytes = std::move(workspaces.bytes);
   return result;
 }
 

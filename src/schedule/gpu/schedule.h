@@ -1,53 +1,31 @@
 #pragma once
 
 #include <optional>
-#include <span>
-#include <string>
 #include <vector>
 
+#include "runtime/gpu/launch_model.h"
 #include "schedule/gpu/gemm.h"
 #include "schedule/schedule.h"
-#include "symbolic/program.h"
 
 /// As on the CPU, a hint graph yields cases, and a case is a list of groups that are joined through workspace. Here a
 /// group is one launch, of whichever of its variants suits the sizes of the run.
 namespace symfuse::schedule::gpu {
 
-constexpr int kBlock = 256;  // threads, in every launch
+using runtime::gpu::Form;
+using runtime::gpu::kBlock;
+using runtime::gpu::kProductTile;
+using runtime::gpu::kShortLoop;
+using runtime::gpu::kTransposeTile;
+using runtime::gpu::kVector;
+using runtime::gpu::Variant;
+
 constexpr int kWarp = 32;
-constexpr int kVector = 4;
-constexpr int kTransposeTile = 32;
-constexpr int kProductTile = 64;
 constexpr int kProductDepth = 16;
-constexpr int kMostClusterBlocks = 16;
-/// A loop of up to this many elements is not worth sharing.
-constexpr int64_t kShortLoop = 8;
 
 struct Capabilities {
   bool has_library = false;  // of matrix products
   int cluster_blocks = 1;    // how many blocks can write to each other's shared memory
 };
-
-/// A position is one value for each of a group's outer axes.
-enum class Form : uint8_t {
-  Lane,       // a thread takes positions of its own, and runs any inner loops by itself
-  Strip,      // a thread takes several rows of its column, and computes what they have in common once
-  Team,       // 2 to `kBlock` threads share the inner loops of a position, and each gets the reductions' results
-  Row,        // a team that has its whole row in registers, so that several passes read memory once
-  Transpose,  // a block for each tile, with the loads that lie across the stores passed through shared memory
-  Product,    // a block for each tile, with the operands of its contractions passed through shared memory
-  Library,    // no kernel, but a call of the vendor's matrix product
-};
-
-struct Variant {
-  Form form = Form::Lane;
-  int width = 1;              // `kVector` where a step covers that many neighbours along `Group::along`
-  int steps = 1;              // that a thread has under way at once
-  int lanes = 0;              // of a row whose length is fixed
-  bool spans_blocks = false;  // whether a row's team may be a cluster of blocks
-  bool operator==(const Variant&) const = default;
-};
-std::string_view name_of(const Variant& variant);
 
 struct Group : Part {
   std::vector<Variant> variants;
@@ -75,8 +53,7 @@ struct Group : Part {
 struct Case {
   std::vector<Chunking> chunkings;
   std::vector<Group> groups;
-  sym::Program workspace_sizes;
-  std::vector<int> workspace_registers;
+  std::vector<Expr> workspace_bytes;
 };
 
 /// One case, or two where reductions can be so long that they are better done in two phases.
@@ -90,24 +67,8 @@ Schedule make_schedule(const loop::Graph& hint, const Capabilities& device);
 /// Works out the loops of a part, and the variants that its sizes may call for.
 Group make_group(Part part, const Capabilities& device);
 
-struct Launch {
-  Variant variant;
-  int64_t blocks = 0;
-  int lanes = 1;               // of a team
-  std::vector<int64_t> sizes;  // by the group's size variable
-  std::optional<Gemm> gemm;
-};
-
-struct Plan {
-  int case_index = 0;
-  std::vector<int64_t> workspace_bytes;
-  std::vector<Launch> launches;  // by group
-};
-
-/// The team that holds a row with so many elements in each thread: a power of two, or whole blocks.
-int64_t row_lanes(int64_t length, int elements_in_lane);
-Launch plan_launch(const Group& group, std::vector<int64_t> sizes);
-Plan make_plan(const Schedule& schedule, std::span<const int64_t> sizes);
-std::string describe(const Plan& plan);
+/// Boils a schedule down to the numbers from which a run chooses its case, variants and grids.
+runtime::gpu::LaunchModel make_launch_model(const Schedule& schedule);
+runtime::gpu::GroupModel make_group_model(const Group& group);
 
 }  // namespace symfuse::schedule::gpu

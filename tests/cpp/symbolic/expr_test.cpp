@@ -140,8 +140,9 @@ TEST(Simplifier, SubstitutionAndProgramsAgreeWithPlainArithmetic) {
     while (pool.size() < 20) {
       if (Sampled next = sampler.derive(pool); is_small(next.expr)) pool.push_back(std::move(next));
     }
-    Program program;
-    const std::vector<int> results = mapped(pool, [&](const Sampled& each) { return program.add(each.expr); });
+    SizeProgram program;
+    ProgramWriter writer(program);
+    const std::vector<int> results = mapped(pool, [&](const Sampled& each) { return writer.add(each.expr); });
     std::vector<int64_t> registers(program.register_count());
     for (int point = seed % 7; point < Sampled::kPoints; point += 7) {
       const std::vector<int64_t> sizes = sampler.sizes_at(point);
@@ -163,8 +164,8 @@ TEST(Simplifier, SubstitutionAndProgramsAgreeWithPlainArithmetic) {
 TEST(Simplifier, OverflowIsAnErrorAndExtremesAreExact) {
   const Expr size = Expr::size(0);
   EXPECT_THROW(size * INT64_MAX * 2, Error);
-  Program program;
-  program.add(size * size);
+  SizeProgram program;
+  ProgramWriter(program).add(size * size);
   std::vector<int64_t> registers(program.register_count());
   EXPECT_THROW(program.run_checked(std::array{int64_t{1} << 32}, registers.data()), Error);
 

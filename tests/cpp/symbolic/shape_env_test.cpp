@@ -48,7 +48,7 @@ class Decisions {
   }
 
   void check_guards() {
-    const GuardChecker checker(env_.guards());
+    const GuardProgram checker = compile_guards(env_.guards());
     std::vector<int> passing;
     for (int point = 0; point < Sampled::kPoints; ++point) {
       if (!checker.first_failure(sampler_.sizes_at(point))) passing.push_back(point);
@@ -148,9 +148,9 @@ TEST(ShapeEnv, ABrokenRuleNamesItsSizes) {
   EXPECT_THROW(env.require(equal(a, Expr::size(1)), "the sizes must agree"), Error);
   env.set_context("node");
   env.require(less_equal(a, 6), "it must fit");
-  const GuardChecker checker(env.guards());
-  const std::optional<GuardFailure> failure = checker.first_failure(std::vector<int64_t>{7, 8});
-  EXPECT_EQ(failure ? failure->describe(env.names()) : "", "node: it must fit: expected s0 <= 6, but got 7 and 6");
+  const GuardProgram checker = compile_guards(env.guards(), env.names());
+  const auto failure = checker.first_failure(std::vector<int64_t>{7, 8});
+  EXPECT_EQ(failure ? failure->describe() : "", "node: it must fit: expected s0 <= 6, but got 7 and 6");
 }
 
 }  // namespace

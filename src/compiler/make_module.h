@@ -1,0 +1,30 @@
+#pragma once
+
+#include <vector>
+
+#include "base/dumper.h"
+#include "base/settings.h"
+#include "loop/graph.h"
+#include "primitives/graph.h"
+#include "runtime/module.h"
+#include "runtime/profile.h"
+
+namespace symfuse::compiler {
+
+/// A module that still lacks its guards and the code of its kernels.
+struct Draft {
+  runtime::Module module;
+  std::vector<loop::Graph> kernels;      // the distinct hint graphs, as in `Module::kernels`
+  std::vector<runtime::StepInfo> infos;  // by step
+  std::vector<prim::Id> primitives;      // by value: how dumps number it
+};
+
+/// Fuses the primitives, lists the steps with equal kernels shared, and plans their memory. This part of the pipeline
+/// knows no device. It dumps the steps, and each kernel as a script that rebuilds it.
+Draft draft_module(const prim::Graph& graph, const FusionSettings& settings, const Dumper& dumper,
+                   const sym::SymbolNames& names);
+
+/// Such as "%3, %7".
+std::string values_text(const Draft& draft, const std::vector<runtime::ValueId>& values);
+
+}  // namespace symfuse::compiler

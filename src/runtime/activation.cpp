@@ -1,0 +1,210 @@
+#include "runtime/activation.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/algorithm.h"
+#include "base/error.h"
+#include "base/scalar.h"
+#include "runtime/errors.h"
+
+namespace symfuse::runtime {
+namespace {
+
+using Source = Value::Source;
+
+}  // namespace
+
+LinkedModule::LinkedModule(const Module& module, const NestedGraphs& nested_graphs, std::vector<StepInfo> infos)
+    : module(module), infos(std::move(infos)), functions(module.steps.size()), last_read(module.values.size(), -1) {
+  for (int at = 0; at < count_of(module.steps); ++at) {
+    const Step& step = module.steps[at];
+    for (const ValueId value : step.inputs) last_read[value] = at;
+    if (const LibraryWork* work = step.library()) {
+      functions[at] = blaming([&] { return describe_step(module, step); },
+                              [&] { return make_library_step(work->name, *work->attributes, nested_graphs); });
+    }
+  }
+  for (const ShapedValue& output : module.outputs) {
+    const bool is_first = std::exchange(last_read[output.value], count_of(module.steps)) < count_of(module.steps);
+    written_by_kernel.push_back(is_first && module.values[output.value].source == Source::Kernel);
+  }
+  for (ValueId id = 0; id < count_of(module.values); ++id) {
+    if (module.values[id].source == Source::Input) inputs.push_back(id);
+    if (module.values[id].source == Source::Library) library_results.push_back(id);
+  }
+}
+
+Activation::Activation(const LinkedModule& linked, std::unique_ptr<Frame> frame)
+    : linked_(linked),
+      module_(linked.module),
+      sizes_(module_),
+      frame_(std::move(frame)),
+      results_(linked.library_results.empty() ? 0 : module_.values.size()) {
+  for (const SizeTable& table : module_.size_tables) {
+    size_tables_.emplace_back(module_.values[table.value].dtype, std::vector<int64_t>{count_of(table.elements)});
+  }
+}
+
+void Activation::Ending::operator()(Activation* activation) const {
+  activation->frame_->end();
+  for (const ValueId value : activation->linked_.library_results) activation->results_[value] = {};
+}
+
+std::vector<Datum> Activation::run(std::span<const Datum> inputs, std::span<const int64_t> symbols,
+                                   const RunContext& context, Destinations destinations) {
+  const int thread_count = context.threads.thread_count();
+  if (thread_count != thread_count_ || !std::ranges::equal(symbols, symbols_)) resize(symbols, thread_count);
+  for (size_t k = 0; k < destinations.size(); ++k) check(module_.outputs[k], destinations[k]);
+  const auto destination_of = [&](size_t k) { return k < destinations.size() ? destinations[k].tensor : nullptr; };
+
+  frame_->begin(context);
+  const std::unique_ptr<Activation, Ending> ending(this);
+  inputs_ = inputs;
+  for (const ValueId value : linked_.inputs) {
+    if (const auto* tensor = std::get_if<Tensor>(&inputs[module_.values[value].index])) frame_->bind(value, *tensor);
+  }
+  for (size_t k = 0; k < size_tables_.size(); ++k) frame_->bind(module_.size_tables[k].value, size_tables_[k]);
+
+  std::vector<Datum> outputs(module_.outputs.size());
+  for (size_t k = 0; k < outputs.size(); ++k) {
+    if (!linked_.written_by_kernel[k]) continue;
+    const ShapedValue& output = module_.outputs[k];
+    const bool is_direct = can_write(output.value, destination_of(k), module_.values[output.value].index);
+    frame_->bind(output.value, outputs[k].emplace<Tensor>(is_direct ? *destination_of(k) : allocate(output)));
+  }
+  for (int at = 0; at < count_of(module_.steps); ++at) {
+    context.pass_checkpoint();
+    context.profile == nullptr ? run_step(at, context) : profile_step(at, context);
+  }
+  for (size_t k = 0; k < outputs.size(); ++k) {
+    if (!linked_.written_by_kernel[k]) outputs[k] = hand_over(module_.outputs[k], destination_of(k));
+  }
+  return outputs;
+}
+
+void Activation::resize(std::span<const int64_t> symbols, int thread_count) {
+  thread_count_ = 0;
+  symbols_.assign(symbols.begin(), symbols.end());
+  sizes_.evaluate(symbols);
+  for (size_t k = 0; k < size_tables_.size(); ++k) {
+    const std::vector<int>& elements = module_.size_tables[k].elements;
+    for (int at = 0; at < count_of(elements); ++at) {
+      store_scalar(size_tables_[k].data(), at, size_tables_[k].dtype(), sizes_[elements[at]]);
+    }
+  }
+  frame_->resize(sizes_, thread_count);
+  thread_count_ = thread_count;
+}
+
+/// Before any step, so that a wrong destination leaves all others as they were.
+void Activation::check(const ShapedValue& output, const Destination& destination) const {
+  const Value& value = module_.values[output.value];
+  if (destination.tensor == nullptr || value.kind != DatumKind::Tensor) return;
+  const auto size = [&](int at) { return sizes_[at]; };
+  const bool fits = destination.tensor->dtype() == value.dtype &&
+                    std::ranges::equal(destination.tensor->shape(), output.shape, {}, {}, size);
+  if (!fits) check_fit(destination, value.dtype, sizes_[output.shape]);
+}
+
+/// Whether this step can put the value in the destination. That may be the buffer of an input which is dead by then.
+bool Activation::can_write(ValueId value, const Tensor* destination, int step) const {
+  return destination != nullptr && frame_->can_write(value, *destination) && all_of(linked_.inputs, [&](ValueId input) {
+           const Value& about = module_.values[input];
+           // The tensors of a sequence live on in the results of the steps that read it.
+           const bool is_dead = about.kind == DatumKind::Tensor && linked_.last_read[input] < step;
+           return is_dead || !overlaps(*destination, inputs_[about.index]);
+         });
+}
+
+Tensor Activation::allocate(const ShapedValue& output) {
+  return blaming([&] { return describe_node(module_, module_.values[output.value].node); },
+                 [&] { return frame_->allocate(output.value, sizes_[output.shape]); });
+}
+
+void Activation::run_step(int at, const RunContext& context) {
+  const Step& step = module_.steps[at];
+  const LibraryWork* library = step.library();
+  std::vector<Datum> operands;
+  try {
+    if (library == nullptr) {
+      frame_->run_kernel(at);
+    } else {
+      operands = mapped(library->operands, [&](const ShapedValue& operand) { return borrow(operand); });
+    }
+  } catch (const Error& error) {
+    // A failed check names its own node, which on a device may belong to an earlier step.
+    if (error.code() == ErrorCode::InvalidArgument) throw;
+    rethrow_about(describe_step(module_, step));
+  }
+  if (library != nullptr) {
+    blaming([&] { return describe_step(module_, step); }, [&] { call_library(at, operands, context); });
+  }
+  frame_->release(step.released);
+  if (results_.empty()) return;
+  for (const ValueId value : step.released) results_[value] = {};
+}
+
+void Activation::profile_step(int at, const RunContext& context) {
+  const auto begin = Profile::Clock::now();
+  const int64_t before = context.run.traffic().host_step_bytes;
+  run_step(at, context);
+  context.run.wait();
+  const auto end = Profile::Clock::now();
+  const int64_t copied = context.run.traffic().host_step_bytes - before;
+  const std::string schedule = frame_->describe(at) + (copied > 0 ? format(", after copying {} bytes", copied) : "");
+  context.profile->events.push_back({linked_.infos[at], schedule, begin, end});
+}
+
+void Activation::call_library(int at, const std::vector<Datum>& operands, const RunContext& context) {
+  const std::vector<ValueId>& outputs = module_.steps[at].outputs;
+  std::vector<Datum> results = linked_.functions[at](operands, context);
+  ensure(results.size() >= outputs.size(), "a library step gives all its results");
+  for (size_t k = 0; k < outputs.size(); ++k) {
+    if (outputs[k] == kNoValue) continue;
+    const Value& value = module_.values[outputs[k]];
+    const auto* tensor = std::get_if<Tensor>(&(results_[outputs[k]] = std::move(results[k])));
+    if (value.kind != DatumKind::Tensor) continue;
+    if (tensor == nullptr || tensor->dtype() != value.dtype || tensor->byte_size() != sizes_.bytes_of(outputs[k])) {
+      fail(ErrorCode::InvalidGraph, "result {} does not have the type and size that the graph implies", k);
+    }
+    frame_->bind(outputs[k], *tensor);
+  }
+}
+
+Datum Activation::borrow(const ShapedValue& shaped) {
+  const Value& value = module_.values[shaped.value];
+  if (value.kind == DatumKind::None) return {};
+  if (value.kind == DatumKind::Tensor) {
+    return Tensor(value.dtype, sizes_[shaped.shape], frame_->on_host(shaped.value), nullptr);
+  }
+  return value.source == Source::Input ? inputs_[value.index] : results_[shaped.value];
+}
+
+/// An output that no kernel wrote in place: a library result as it is, unless something else holds it, or a copy.
+Datum Activation::hand_over(const ShapedValue& output, const Tensor* destination) {
+  const Value& value = module_.values[output.value];
+  const auto* made = value.source == Source::Library ? std::get_if<Tensor>(&results_[output.value]) : nullptr;
+  if (made != nullptr && made->owner().use_count() == 1) {
+    return value.kind == DatumKind::Tensor ? made->reshaped(sizes_[output.shape]) : *made;
+  }
+  if (value.kind == DatumKind::Tensor) {
+    if (destination != nullptr && value.source == Source::Input &&
+        is_same_buffer(*destination, std::get<Tensor>(inputs_[value.index]))) {
+      return *destination;
+    }
+    Tensor copy = can_write(output.value, destination, count_of(module_.steps)) ? *destination : allocate(output);
+    frame_->copy(output.value, copy);
+    return copy;
+  }
+  Datum datum = borrow(output);
+  blaming([&] { return describe_node(module_, value.node); },
+          [&] {
+            if (auto* tensor = std::get_if<Tensor>(&datum)) *tensor = Tensor::copy_of(tensor->view());
+            if (auto* sequence = std::get_if<Sequence>(&datum))
+              *sequence = mapped(*sequence, std::mem_fn(&Tensor::owned));
+          });
+  return datum;
+}
+
+}  // namespace symfuse::runtime

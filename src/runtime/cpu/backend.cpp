@@ -1,0 +1,206 @@
+#include "runtime/cpu/backend.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/algorithm.h"
+#include "runtime/destinations.h"
+#include "runtime/errors.h"
+
+namespace symfuse::runtime::cpu {
+namespace {
+
+size_t aligned(size_t bytes) { return round_up(static_cast<int64_t>(bytes), kBufferAlignment); }
+
+/// All is on the host, and done by the time that a call returns.
+class HostRun final : public Run {
+ public:
+  void flush() override {}
+  void wait() override {}
+  void move_to_host(Datum& /*datum*/, const RunContext& /*context*/) override {}
+  void copy(const Tensor& to, const Tensor& from) override { copy_on_host(to, from.data()); }
+  void deliver(Datum& /*output*/, const RunContext& /*context*/) override {}
+  Traffic traffic() const override { return {}; }
+};
+
+/// How the kernels of a module run at some sizes.
+struct Plans {
+  std::vector<Plan> by_instance;
+  size_t temporary_bytes = 0;  // the most that one needs
+  int hungriest_step = -1;
+
+  Plans() = default;
+  Plans(const Module& module, const Sizes& sizes, int thread_count) {
+    by_instance.reserve(module.instances.size());
+    for (const Instance& instance : module.instances) {
+      const auto plan = [&] {
+        const LaunchModel& model = module.kernels[instance.kernel].cpu->model;
+        return cpu::temporary_bytes(by_instance.emplace_back(make_plan(model, sizes[instance.sizes], thread_count)));
+      };
+      const size_t bytes = blaming([&] { return describe_step(module, module.steps[instance.first_step]); }, plan);
+      if (bytes <= temporary_bytes) continue;
+      temporary_bytes = bytes;
+      hungriest_step = instance.first_step;
+    }
+  }
+
+  size_t feature_bytes(const Sizes& sizes) const { return aligned(temporary_bytes) + sizes.total_slot_bytes(); }
+};
+
+/// The slots and the kernels' temporaries lie in one block, which is laid out again when the sizes change.
+class CpuFrame final : public Frame {
+ public:
+  CpuFrame(const Module& module, const LoadedConstants& constants, std::span<std::byte> feature_memory, Tuner* tuner)
+      : module_(module),
+        constants_(constants),
+        feature_memory_(feature_memory),
+        tuner_(tuner),
+        pointers_(module.values.size()) {
+    for (const auto& [id, array] : constants.values) pointers_[id] = array.data();
+  }
+
+  void resize(const Sizes& sizes, int thread_count) override {
+    sizes_ = &sizes;
+    plans_ = Plans(module_, sizes, thread_count);
+    tuned_.assign(module_.instances.size(), false);
+    blaming([&] { return hungriest(); }, [&] { lay_out(); });
+  }
+
+  void begin(const RunContext& context) override { context_ = &context; }
+  void end() override {}
+
+  void bind(ValueId value, const Tensor& tensor) override { pointers_[value] = tensor.data(); }
+  Tensor allocate(ValueId value, std::vector<int64_t> shape) override {
+    return context_->allocate(module_.values[value].dtype, std::move(shape));
+  }
+  bool can_write(ValueId /*value*/, const Tensor& tensor) const override {
+    return tensor.placement() == Placement::Host;
+  }
+  void copy(ValueId value, const Tensor& to) override { copy_on_host(to, pointers_[value]); }
+  void* on_host(ValueId value) override { return pointers_[value]; }
+  void release(std::span<const ValueId> /*values*/) override {}
+
+  void run_kernel(int step) override {
+    const KernelWork& work = *module_.steps[step].kernel();
+    const Kernel& kernel = *module_.kernels[work.kernel].cpu;
+    const KernelArrays arrays = arrays_of(step);
+    Plan& plan = plans_.by_instance[work.instance];
+    std::shared_ptr<void> larger;
+    if (tuner_ != nullptr) {
+      if (!tuned_[work.instance]) {
+        plan = tuner_->plan(kernel, (*sizes_)[module_.instances[work.instance].sizes], arrays, context_->threads);
+        tuned_[work.instance] = true;
+      }
+      // A tuned plan may need more than was set aside.
+      if (temporary_bytes(plan) > plans_.temporary_bytes) larger = context_->buffers.take(temporary_bytes(plan));
+    }
+    const IndexFault fault =
+        run(kernel, plan, arrays, larger ? static_cast<std::byte*>(larger.get()) : temporary_, context_->threads);
+    if (fault.label >= 0) fail_check(module_, work.first_check, fault);
+  }
+
+  std::string describe(int step) const override {
+    const KernelWork* work = module_.steps[step].kernel();
+    if (work == nullptr) return "";
+    return cpu::describe(module_.kernels[work->kernel].cpu->model, plans_.by_instance[work->instance]);
+  }
+
+ private:
+  /// Who takes most of the block.
+  std::string hungriest() const {
+    const ValueId value = sizes_->largest_value();
+    if (value != kNoValue && sizes_->bytes_of(value) >= plans_.temporary_bytes) {
+      return describe_node(module_, module_.values[value].node);
+    }
+    return plans_.hungriest_step < 0 ? describe_node(module_, -1)
+                                     : describe_step(module_, module_.steps[plans_.hungriest_step]);
+  }
+
+  /// The block grows with headroom, and shrinks after an unusually large run.
+  std::byte* reserve(size_t bytes) {
+    constexpr size_t kAlwaysKept = size_t{256} << 20;
+    if (!feature_memory_.empty() && bytes <= feature_memory_.size()) return feature_memory_.data();
+    if (memory_.empty() || bytes > capacity_ || capacity_ > std::max(kAlwaysKept, 8 * bytes)) {
+      memory_.clear();
+      capacity_ = bytes < kAlwaysKept ? bytes + bytes / 4 : bytes;
+      memory_.push_back(allocate_buffer(capacity_));
+    }
+    return static_cast<std::byte*>(memory_.front().get());
+  }
+
+  void lay_out() {
+    const bool guarded = guard_pages_enabled() && feature_memory_.empty();
+    if (guarded) memory_.clear();
+    std::byte* next = guarded ? nullptr : reserve(plans_.feature_bytes(*sizes_));
+    const auto take = [&](size_t bytes) {
+      if (guarded) return static_cast<std::byte*>(memory_.emplace_back(allocate_buffer(bytes)).get());
+      return std::exchange(next, next + aligned(bytes));
+    };
+    temporary_ = take(plans_.temporary_bytes);
+    for (int slot = 0; slot < count_of(module_.slots); ++slot) {
+      std::byte* start = take(sizes_->slot_bytes(slot));
+      for (const ValueId value : module_.slots[slot]) pointers_[value] = start;
+    }
+  }
+
+  KernelArrays arrays_of(int at) {
+    const Step& step = module_.steps[at];
+    arguments_.clear();
+    for (const ValueId value : step.inputs) arguments_.push_back(pointers_[value]);
+    for (const ValueId value : step.outputs) arguments_.push_back(pointers_[value]);
+    for (const LoadedConstants::Array& array : constants_.packed[at]) arguments_.push_back(array.data());
+    const std::span<void* const> all = arguments_;
+    return {all.first(step.inputs.size()), all.subspan(step.inputs.size(), step.outputs.size()),
+            all.last(constants_.packed[at].size())};
+  }
+
+  const Module& module_;
+  const LoadedConstants& constants_;
+  std::span<std::byte> feature_memory_;
+  Tuner* tuner_;
+
+  const Sizes* sizes_ = nullptr;
+  Plans plans_;
+  std::vector<bool> tuned_;  // by instance
+  std::vector<std::shared_ptr<void>> memory_;
+  size_t capacity_ = 0;
+  std::byte* temporary_ = nullptr;
+
+  const RunContext* context_ = nullptr;
+  std::vector<void*> pointers_;  // by value
+  std::vector<void*> arguments_;
+};
+
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(std::shared_ptr<Tuner> tuner) : tuner_(std::move(tuner)) {}
+
+  Placement placement() const override { return Placement::Host; }
+  void check_tensor(const Tensor& /*tensor*/) const override {}
+
+  /// It has no state, so all runs share one that nobody owns.
+  std::shared_ptr<Run> start_run(std::span<const Datum> /*feeds*/) const override {
+    return {std::shared_ptr<Run>(), &run_};
+  }
+
+  std::unique_ptr<Frame> make_frame(const std::shared_ptr<const Module>& module, const LoadedConstants& constants,
+                                    std::span<std::byte> feature_memory) const override {
+    return std::make_unique<CpuFrame>(*module, constants, feature_memory, tuner_.get());
+  }
+
+  size_t feature_bytes(const Module& module, const Sizes& sizes, int thread_count) const override {
+    return Plans(module, sizes, thread_count).feature_bytes(sizes);
+  }
+
+ private:
+  std::shared_ptr<Tuner> tuner_;
+  mutable HostRun run_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Backend> make_backend(std::shared_ptr<Tuner> tuner) {
+  return std::make_shared<CpuBackend>(std::move(tuner));
+}
+
+}  // namespace symfuse::runtime::cpu

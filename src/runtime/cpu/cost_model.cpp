@@ -1,0 +1,65 @@
+#include "runtime/cpu/cost_model.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/algorithm.h"
+#include "base/error.h"
+#include "base/memory.h"
+
+namespace symfuse::runtime::cpu {
+namespace {
+
+/// Chunks hold enough work to be tasks, and stay short enough for accurate sums.
+int64_t chunk_size(int64_t extent, int64_t step_elements, int tile_shift) {
+  const auto elements = static_cast<int64_t>(std::ldexp(8192, tile_shift));
+  const int64_t steps = std::clamp<int64_t>(elements / std::max<int64_t>(step_elements, 1), 128, elements);
+  return std::clamp<int64_t>(extent, 1, round_up(steps, 64));
+}
+
+Plan plan_case(const LaunchModel& kernel, int index, std::span<const int64_t> sizes, int threads, int tile_shift) {
+  const CaseModel& model = kernel.cases[index];
+  std::vector<int64_t> case_sizes(sizes.begin(), sizes.end());
+  const auto chunked = model.chunks.evaluate(sizes);
+  for (const auto& [extent, step] : model.chunkings)
+    case_sizes.push_back(chunk_size(chunked[extent], chunked[step], tile_shift));
+
+  Plan plan{.case_index = index};
+  const auto workspaces = model.workspaces.evaluate(case_sizes);
+  for (const int bytes : model.workspace_bytes) {
+    plan.workspace_offsets.push_back(plan.workspace_bytes);
+    if (workspaces[bytes] < 0 || workspaces[bytes] > kMostSize - plan.workspace_bytes) {
+      fail(ErrorCode::OutOfMemory, "a workspace would need {} bytes", workspaces[bytes]);
+    }
+    plan.workspace_bytes += round_up(workspaces[bytes], kBufferAlignment);
+  }
+  plan.launches = mapped(model.groups, [&](const GroupModel& group) {
+    return plan_launch(group, kernel.target, case_sizes, threads, tile_shift);
+  });
+  for (const Launch& launch : plan.launches) plan.cycles += launch.cycles;
+  return plan;
+}
+
+}  // namespace
+
+Plan make_plan(const LaunchModel& model, std::span<const int64_t> sizes, int threads, Candidate candidate) {
+  Plan best = plan_case(model, std::max(candidate.case_index, 0), sizes, threads, candidate.tile_shift);
+  for (int index = 1; candidate.case_index < 0 && index < count_of(model.cases); ++index) {
+    Plan other = plan_case(model, index, sizes, threads, candidate.tile_shift);
+    // The first case is the simplest, so another has to promise a clear gain.
+    if (other.cycles * (best.case_index == 0 ? 1.03 : 1) < best.cycles) best = std::move(other);
+  }
+  return best;
+}
+
+std::string describe(const LaunchModel& model, const Plan& plan) {
+  const CaseModel& chosen = model.cases[plan.case_index];
+  return chosen.name + ": " + join(iota_range(0, count_of(plan.launches)), "; ", [&](int k) {
+           const Launch& launch = plan.launches[k];
+           return format("{} tasks on {} threads, tiles {}{}", launch.tasks, launch.threads,
+                         shape_text(std::span(launch.sizes).subspan(chosen.groups[k].sizes.size())),
+                         launch.streams ? ", streaming" : "");
+         });
+}
+
+}  // namespace symfuse::runtime::cpu

@@ -1,0 +1,88 @@
+#include "runtime/cpu/kernel.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/algorithm.h"
+#include "base/error.h"
+#include "base/memory.h"
+
+namespace symfuse::runtime::cpu {
+namespace {
+
+/// Apart by whole pages, so that one thread's prefetcher does not pull in another's lines.
+int64_t scratch_stride(const Launch& launch) {
+  constexpr int64_t kPage = 4096;
+  if (launch.scratch_bytes < 0 || launch.scratch_bytes > kMostSize / launch.threads) {
+    fail(ErrorCode::OutOfMemory, "a kernel would need {} bytes of scratch", launch.scratch_bytes);
+  }
+  return launch.threads > 1 ? round_up(launch.scratch_bytes, kPage) : launch.scratch_bytes;
+}
+
+struct Temporaries {
+  std::byte* workspace;
+  std::span<const int64_t> offsets;
+  std::byte* scratch;
+};
+
+void launch_group(const Kernel& kernel, const GroupModel& group, KernelFunction function, const Launch& launch,
+                  const KernelArrays& arrays, const Temporaries& temporaries, ThreadPool& threads, IndexFault& fault) {
+  if (launch.tasks == 0) return;
+  constexpr size_t kArraysOnStack = 64;
+  const size_t count = group.inputs.size() + group.outputs.size();
+  std::array<void*, kArraysOnStack> few;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  std::vector<void*> many(count > kArraysOnStack ? count : 0);
+  void** const pointers = many.empty() ? few.data() : many.data();
+  void** next = pointers;
+  for (const auto* list : {&group.inputs, &group.outputs}) {
+    for (const ArrayRef array : *list) {
+      switch (array.kind) {
+        case ArrayRef::Kind::Data: *next++ = arrays.data[array.index]; break;
+        case ArrayRef::Kind::Output: *next++ = arrays.outputs[array.index]; break;
+        case ArrayRef::Kind::Constant: *next++ = arrays.constants[array.index]; break;
+        case ArrayRef::Kind::Workspace: *next++ = temporaries.workspace + temporaries.offsets[array.index]; break;
+      }
+    }
+  }
+  const KernelCall call{pointers, launch.sizes.data(), launch.streams ? 1 : 0, &fault, &kernel.code.microkernels};
+  if (launch.threads == 1) {
+    function(&call, 0, launch.tasks, temporaries.scratch);
+    return;
+  }
+  threads.for_each(
+      launch.tasks, launch.threads,
+      [function, &call, scratch = temporaries.scratch, stride = scratch_stride(launch)](
+          int64_t begin, int64_t end, int worker) { function(&call, begin, end, scratch + worker * stride); });
+}
+
+}  // namespace
+
+size_t temporary_bytes(const Plan& plan) {
+  int64_t scratch = 0;
+  for (const Launch& launch : plan.launches) scratch = std::max(scratch, scratch_stride(launch) * launch.threads);
+  return plan.workspace_bytes + scratch;
+}
+
+void pack(const Kernel& kernel, const KernelArrays& arrays, ThreadPool& threads) {
+  for (int k = 0; k < count_of(kernel.model.packing); ++k) {
+    const Launch plan = plan_launch(kernel.model.packing[k], kernel.model.target, {}, threads.thread_count());
+    const auto scratch = allocate_buffer(scratch_stride(plan) * plan.threads);
+    IndexFault unused;
+    launch_group(kernel, kernel.model.packing[k], kernel.code.packing[k], plan, arrays,
+                 {nullptr, {}, static_cast<std::byte*>(scratch.get())}, threads, unused);
+  }
+}
+
+IndexFault run(const Kernel& kernel, const Plan& plan, const KernelArrays& arrays, std::byte* temporary,
+               ThreadPool& threads) {
+  const auto& groups = kernel.model.cases[plan.case_index].groups;
+  const Temporaries temporaries{temporary, plan.workspace_offsets, temporary + plan.workspace_bytes};
+  IndexFault fault;
+  for (size_t k = 0; k < groups.size(); ++k) {
+    launch_group(kernel, groups[k], kernel.code.cases[plan.case_index][k], plan.launches[k], arrays, temporaries,
+                 threads, fault);
+  }
+  return fault;
+}
+
+}  // namespace symfuse::runtime::cpu

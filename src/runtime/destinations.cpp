@@ -1,0 +1,45 @@
+#include "runtime/destinations.h"
+
+#include <algorithm>
+#include <cstring>
+#include <string>
+
+#include "base/algorithm.h"
+#include "base/error.h"
+
+namespace symfuse::runtime {
+
+bool overlaps(const Tensor& a, const Tensor& b) {
+  if (a.placement() != b.placement() || a.element_count() == 0 || b.element_count() == 0) return false;
+  // An OpenCL buffer is a handle, and has no address.
+  if (a.placement() == Placement::OpenCL) return a.data() == b.data();
+  const auto start = [](const Tensor& tensor) { return reinterpret_cast<uintptr_t>(tensor.data()); };
+  return start(a) < start(b) + b.byte_size() && start(b) < start(a) + a.byte_size();
+}
+
+bool overlaps(const Tensor& tensor, const Datum& value) {
+  if (const auto* other = std::get_if<Tensor>(&value)) return overlaps(tensor, *other);
+  const auto* sequence = std::get_if<Sequence>(&value);
+  return sequence != nullptr && any_of(*sequence, [&](const Tensor& other) { return overlaps(tensor, other); });
+}
+
+bool is_same_buffer(const Tensor& a, const Tensor& b) {
+  return a.placement() == b.placement() && a.data() == b.data() && a.byte_size() == b.byte_size();
+}
+
+void check_fit(const Destination& destination, DType dtype, std::span<const int64_t> shape) {
+  const Tensor& tensor = *destination.tensor;
+  if (tensor.dtype() == dtype && std::ranges::equal(tensor.shape(), shape)) return;
+  fail(ErrorCode::InvalidArgument, "output '{}' is {} with shape {}, but its buffer is {} with shape {}",
+       destination.name, to_string(dtype), shape_text(shape), to_string(tensor.dtype()), shape_text(tensor.shape()));
+}
+
+void copy_on_host(const Tensor& to, const void* from) {
+  if (to.dtype() == DType::String) {
+    std::copy_n(static_cast<const std::string*>(from), to.element_count(), to.elements<std::string>().begin());
+  } else if (to.element_count() > 0) {
+    std::memcpy(to.data(), from, to.byte_size());
+  }
+}
+
+}  // namespace symfuse::runtime

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/gpu/launch_model.h"
+
+/// What a run chooses from its sizes: the case, and each group's variant and grid.
+namespace symfuse::runtime::gpu {
+
+struct Launch {
+  Variant variant;
+  int64_t blocks = 0;
+  int lanes = 1;               // of a team
+  std::vector<int64_t> sizes;  // by the group's size variable
+  std::optional<Gemm> gemm;
+  int64_t longest_loop = 0;  // inside a position
+};
+
+struct Plan {
+  int case_index = 0;
+  std::vector<int64_t> workspace_bytes;
+  std::vector<Launch> launches;  // by group
+};
+
+/// The team that holds a row with so many elements in each thread: a power of two, or whole blocks.
+int64_t row_lanes(int64_t length, int elements_in_lane);
+Launch plan_launch(const GroupModel& group, std::vector<int64_t> sizes);
+Plan make_plan(const LaunchModel& model, std::span<const int64_t> sizes);
+std::string describe(const Plan& plan);
+
+}  // namespace symfuse::runtime::gpu

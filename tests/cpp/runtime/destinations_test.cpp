@@ -1,0 +1,62 @@
+#include "runtime/modules.h"
+
+namespace symfuse::runtime {
+namespace {
+
+class Destined : public ModuleTest {
+ protected:
+  /// Whether the only output was written straight into the buffer of the only input, which holds 1, 2, 3.
+  bool lands_in_its_input(ValueId output, const Floats& expected) {
+    const Tensor buffer = tensor_of({1, 2, 3});
+    const Data outputs = run(*link({output}), {buffer}, std::array{Destination{&buffer}});
+    EXPECT_EQ(floats_of(outputs[0]), expected);
+    if (address_of(outputs[0]) == buffer.data()) return true;
+    EXPECT_EQ(floats_of(buffer), (Floats{1, 2, 3}));
+    return false;
+  }
+};
+
+TEST_F(Destined, KernelsAndCopiesWriteIntoTheCallersBuffers) {
+  const ValueId x = input();
+  const ValueId y = apply<reverse>({x});
+  const auto executable = link({y, y, x});
+  const std::array buffers = {tensor_of({0, 0}), tensor_of({0, 0}), tensor_of({0, 0})};
+  const auto destinations = mapped(buffers, [](const Tensor& buffer) { return Destination{&buffer}; });
+  const Data outputs = run(*executable, {tensor_of({1, 2})}, destinations);
+  EXPECT_EQ(mapped(outputs, address_of), mapped(buffers, address_of));
+  // A later run without destinations leaves them alone.
+  run(*executable, {tensor_of({3, 4})});
+  EXPECT_EQ(mapped(buffers, floats_of), (std::vector<Floats>{{2, 1}, {2, 1}, {1, 2}}));
+}
+
+TEST_F(Destined, AnInputThatIsDeadGivesItsBuffer) {
+  const ValueId x = input();
+  EXPECT_TRUE(lands_in_its_input(apply<reverse>({apply<add>({x, x})}), {6, 4, 2}));
+}
+
+TEST_F(Destined, AnInputThatTheKernelReadsDoesNot) {
+  EXPECT_FALSE(lands_in_its_input(apply<reverse>({input()}), {3, 2, 1}));
+}
+
+TEST_F(Destined, AnInputThatALaterStepReadsDoesNot) {
+  const ValueId x = input();
+  const ValueId output = apply<reverse>({apply<add>({x, x})});
+  apply<reverse>({x});
+  EXPECT_FALSE(lands_in_its_input(output, {6, 4, 2}));
+}
+
+TEST_F(Destined, AnInputThatIsTheOutputStaysWhereItIs) { EXPECT_TRUE(lands_in_its_input(input(), {1, 2, 3})); }
+
+TEST_F(Destined, AWrongBufferIsRefusedBeforeAnythingIsWritten) {
+  const ValueId first = apply<reverse>({input()});
+  const auto executable = link({first, apply<reverse>({first})});
+  const Tensor fitting = tensor_of({0, 0});
+  const Tensor shorter = tensor_of({0});
+  EXPECT_EQ(
+      failure(*executable, {tensor_of({1, 2})}, std::array{Destination{&fitting, "a"}, Destination{&shorter, "b"}}),
+      "INVALID_ARGUMENT output 'b' is float32 with shape [2], but its buffer is float32 with shape [1]");
+  EXPECT_EQ(floats_of(fitting), (Floats{0, 0}));
+}
+
+}  // namespace
+}  // namespace symfuse::runtime
