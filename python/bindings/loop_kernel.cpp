@@ -70,16 +70,20 @@ class CheckedKernel {
  private:
   static constexpr size_t kMostIdleBytes = size_t{256} << 20;
 
-  Tensor allocate(const loop::OutputPlan& plan) const {
+  Tensor allocate(const loop::OutputPlan& plan, const std::vector<Tensor>& arrays) const {
     const size_t bytes = checked_element_count(plan.shape) * element_size(plan.dtype);
     const std::shared_ptr<void> buffer = outputs_.take(bytes);
-    if (!plan.dense) std::memset(buffer.get(), 0, bytes);
+    if (plan.initial) {
+      if (bytes > 0) std::memcpy(buffer.get(), arrays[*plan.initial].data(), bytes);
+    } else if (!plan.dense) {
+      std::memset(buffer.get(), 0, bytes);
+    }
     return {plan.dtype, plan.shape, buffer.get(), buffer};
   }
 
   std::vector<Tensor> run(const std::vector<Tensor>& arrays, const Sizes& sizes, int forced_case) const {
     std::vector<Tensor> outputs =
-        mapped(checker_.check(arrays, sizes), [&](const auto& plan) { return allocate(plan); });
+        mapped(checker_.check(arrays, sizes), [&](const auto& plan) { return allocate(plan, arrays); });
     const auto address = [](const Tensor& tensor) { return tensor.data(); };
     kernel_.run(mapped(arrays, address), mapped(outputs, address), sizes, forced_case);
     return outputs;

@@ -55,6 +55,7 @@ class Fuser {
         }
       }
     }
+    put_updates_after_readers();
     return collect_steps();
   }
 
@@ -83,6 +84,7 @@ class Fuser {
 
   double iteration_count(Id anchor) const {
     const prim::Node& node = graph_[anchor];
+    if (node.is<prim::Update>()) return loop::nominal_count(graph_[node.inputs[1]].shape());
     return loop::nominal_count(node.is<prim::Reduce, prim::Contraction>() ? graph_[node.inputs[0]].shape()
                                                                           : node.shape());
   }
@@ -160,6 +162,16 @@ class Fuser {
     groups_[first] = groups_[second] = {};
     groups_[dag_.merge(first, second)] = std::move(merged);
     return true;
+  }
+
+  /// An update can take over the memory of the value that it starts as only once nothing else will read that.
+  void put_updates_after_readers() {
+    for (Id id = 0; id < graph_.size(); ++id) {
+      if (!graph_[id].is<prim::Update>()) continue;
+      const Id initial = storage_of(graph_, graph_[id].inputs[0]);
+      if (roles_.constant[initial]) continue;
+      for (const Id reader : readers_[initial]) dag_.try_to_order(dag_.find(reader), dag_.find(id));
+    }
   }
 
   std::string name_of(Id id) const {

@@ -48,16 +48,27 @@ bool GroupDag::can_merge(int a, int b) const {
   return (successors_[a].size() <= predecessors_[b].size() ? between(a, b, true) : between(b, a, false)).has_value();
 }
 
-int GroupDag::merge(int a, int b) {
-  if (position_[a] > position_[b]) std::swap(a, b);
-  // Within the positions that they hold, what b needs moves before the pair, and what needs a moves after it.
-  std::vector<int> moved = between(b, a, false).value_or(std::vector<int>());
-  append(moved, std::vector{a, b});
-  append(moved, between(a, b, true).value_or(std::vector<int>()));
+void GroupDag::bring_together(int first, int last, bool swapped) {
+  std::vector<int> moved = between(last, first, false).value_or(std::vector<int>());
+  append(moved, swapped ? std::vector{last, first} : std::vector{first, last});
+  append(moved, between(first, last, true).value_or(std::vector<int>()));
   auto positions = mapped(moved, [&](int vertex) { return position_[vertex]; });
   std::sort(positions.begin(), positions.end());
   for (size_t k = 0; k < moved.size(); ++k) position_[moved[k]] = positions[k];
+}
 
+void GroupDag::try_to_order(int earlier, int later) {
+  if (earlier == later) return;
+  if (position_[earlier] > position_[later]) {
+    if (successors_[later].contains(earlier) || !can_merge(earlier, later)) return;
+    bring_together(later, earlier, true);
+  }
+  add_edge(earlier, later);
+}
+
+int GroupDag::merge(int a, int b) {
+  if (position_[a] > position_[b]) std::swap(a, b);
+  bring_together(a, b, false);
   for (const int vertex : std::exchange(successors_[b], {})) {
     predecessors_[vertex].erase(b);
     add_edge(a, vertex);

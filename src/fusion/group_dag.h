@@ -20,11 +20,16 @@ class GroupDag {
   bool can_merge(int a, int b) const;
   /// Returns the one of the two that stands for both.
   int merge(int a, int b);
+  /// Adds an edge in either direction of the present order, unless that makes a cycle.
+  void try_to_order(int earlier, int later);
   int position(int vertex) const { return position_[vertex]; }
 
  private:
   /// What `start` reaches, going along or against the edges, that lies before `limit`; nothing if that leads to it.
   std::optional<std::vector<int>> between(int start, int limit, bool forward) const;
+  /// For `first` before `last`: moves what `last` needs before the two, and what needs `first` after them. They keep
+  /// their order unless `swapped`.
+  void bring_together(int first, int last, bool swapped);
 
   std::vector<int> parent_;
   std::vector<int> position_;

@@ -49,6 +49,15 @@ Index compose(const std::vector<Expr>& exprs, const Index& index) {
                 [&](const Expr& expr) { return sym::recombine(sym::substitute(expr, SymbolKind::Axis, index)); });
 }
 
+/// Both kinds of symbols at once, since the index may hold Indirect symbols of its own.
+Index compose(const std::vector<Expr>& exprs, const Index& index, const Index& picked) {
+  const sym::AtomRule rule = [&](const sym::Atom& atom) -> std::optional<Expr> {
+    if (atom.kind != sym::AtomKind::Symbol || !atom.uses_index()) return std::nullopt;
+    return (atom.symbol.kind == SymbolKind::Axis ? index : picked)[atom.symbol.id];
+  };
+  return mapped(exprs, [&](const Expr& expr) { return sym::rewrite(expr, rule); });
+}
+
 /// Takes one from the budget for each division, nested ones too, and says whether it has run out.
 bool exceeds(const std::vector<Expr>& exprs, int& budget) {
   for (const Expr& expr : exprs) {
@@ -181,6 +190,7 @@ class GroupLowering {
 
   void store(Id id, int output) {
     const prim::Node& node = graph_[id];
+    if (const auto* update = node.as<prim::Update>()) return store_update(node, *update, output);
     const auto& layout = roles_.layout[id];
     const Shape strides = strides_of(node.shape(), layout);
     std::vector<Edge> stores;
@@ -202,6 +212,41 @@ class GroupLowering {
       store_part(id, 0);
     }
     add(loop::Output{output}, node.type.dtype, std::move(stores));
+  }
+
+  /// The axes along which two positions may have the same index. Any other can be told from the index: some part of it
+  /// moves evenly along that axis, and otherwise only along axes that can be told too.
+  std::vector<AxisId> colliding_axes(const Index& index, std::vector<AxisId> axes) const {
+    const auto is_told = [&](AxisId axis) {
+      return any_of(index, [&](const Expr& part) {
+        const int64_t step = sym::coefficient_of(part, {SymbolKind::Axis, axis}).value_or(0).constant().value_or(0);
+        const auto others = axes_of({part - step * loops_.axis(axis).index()});
+        return step != 0 && !any_of(others, [&](AxisId other) { return contains(axes, other); });
+      });
+    };
+    for (auto told = std::ranges::find_if(axes, is_told); told != axes.end(); told = std::ranges::find_if(axes, is_told))
+      axes.erase(told);
+    return axes;
+  }
+
+  void store_update(const prim::Node& node, const prim::Update& update, int output) {
+    const Id initial = storage_of(graph_, node.inputs[0]);
+    if (is_member(initial)) result_.objection = "a tensor has to be whole before it is updated";
+    note_origin(node);
+    std::vector<AxisId> taken;
+    const Position position{take_axes(graph_[node.inputs[1]].shape(), taken), {}};
+    const auto axes = axes_of(position.index);
+    std::vector<Edge> inputs{value(node.inputs[1], position)};
+    const Index picked = pick(node, 2, update.bounds, position);
+    const Index index = compose(update.index, position.index, picked);
+    auto exprs = compose(update.conditions, position.index, picked);
+    std::erase_if(exprs, sym::provably_nonnegative);
+    exprs.push_back(sym::linear_offset(index, sym::dense_strides(node.shape())));
+    localize(exprs, inputs);
+    const loop::Store store{
+        exprs.back(), axes, {exprs.begin(), exprs.end() - 1}, colliding_axes(index, axes), update.combine};
+    const int data = data_index(initial);
+    add(loop::Output{output, data}, node.type.dtype, {add(store, node.type.dtype, std::move(inputs))});
   }
 
   void note_origin(const prim::Node& node) {
@@ -263,6 +308,13 @@ class GroupLowering {
     return add(loop::Predicate{std::move(conditions)}, DType::Bool, std::move(inputs));
   }
 
+  int data_index(Id id) {
+    const int index = add_unique(result_.inputs, id);
+    if (index == count_of(arrays_))
+      arrays_.push_back(add(loop::Data{index, roles_.constant[id]}, graph_[id].type.dtype));
+    return index;
+  }
+
   Edge read(Id id, const Position& position) {
     const prim::Node& node = graph_[id];
     const DType dtype = node.type.dtype;
@@ -284,8 +336,7 @@ class GroupLowering {
     std::vector<Expr> exprs = needs_conditions ? position.conditions : std::vector<Expr>();
     exprs.push_back(offset);
 
-    const int index = add_unique(result_.inputs, id);
-    if (index == count_of(arrays_)) arrays_.push_back(add(loop::Data{index, roles_.constant[id]}, dtype));
+    const int index = data_index(id);
     std::vector<Edge> inputs{arrays_[index]};
     localize(exprs, inputs);
     return add(loop::Load{exprs.back(), {exprs.begin(), exprs.end() - 1}}, dtype, std::move(inputs));
@@ -308,6 +359,10 @@ class GroupLowering {
         },
         [&](const prim::View& operation) { return view(node, operation, position); },
         [&](const prim::Gather& operation) { return gather(node, operation, position); },
+        [&](const prim::Update&) {
+          result_.objection = "a tensor can be read only once its update is complete";
+          return scalar(0, dtype);
+        },
         [&](const prim::Concat& operation) { return select_part(node, operation.axis, 0, position); },
         [&](const prim::Reduce& reduce) {
           std::vector<AxisId> over;
@@ -337,23 +392,23 @@ class GroupLowering {
     return add(loop::Compute{ScalarOp::Select}, node.type.dtype, {predicate(conditions), inside, outside});
   }
 
-  Edge gather(const prim::Node& node, const prim::Gather& gather, const Position& position) {
+  /// Checks the indices that are the node's inputs from `first` on, and returns symbols for them.
+  Index pick(const prim::Node& node, size_t first, const std::vector<Expr>& bounds, const Position& position) {
     Index picked;
-    for (size_t k = 0; k < gather.bounds.size(); ++k) {
-      std::vector<Edge> inputs{value(node.inputs[k + 1], position)};
+    for (size_t k = 0; k < bounds.size(); ++k) {
+      std::vector<Edge> inputs{value(node.inputs[first + k], position)};
       if (!position.conditions.empty()) inputs.push_back(predicate(position.conditions));
-      const loop::Index check{gather.bounds[k], add_unique(result_.check_origins, node.origin)};
+      const loop::Index check{bounds[k], add_unique(result_.check_origins, node.origin)};
       const Edge index = add(check, DType::Int64, std::move(inputs));
       index_axes_[index.node] = loop::varying_axes(loops_).back();
-      picked.push_back(Expr::index({SymbolKind::Indirect, index.node}, gather.bounds[k]));
+      picked.push_back(Expr::index({SymbolKind::Indirect, index.node}, bounds[k]));
     }
-    // Both kinds at once, since the position may hold Indirect symbols of its own.
-    const sym::AtomRule rule = [&](const sym::Atom& atom) -> std::optional<Expr> {
-      if (atom.kind != sym::AtomKind::Symbol || !atom.uses_index()) return std::nullopt;
-      return (atom.symbol.kind == SymbolKind::Axis ? position.index : picked)[atom.symbol.id];
-    };
-    const Index index = mapped(gather.index, [&](const Expr& expr) { return sym::rewrite(expr, rule); });
-    return value(node.inputs[0], {index, position.conditions});
+    return picked;
+  }
+
+  Edge gather(const prim::Node& node, const prim::Gather& gather, const Position& position) {
+    const Index picked = pick(node, 1, gather.bounds, position);
+    return value(node.inputs[0], {compose(gather.index, position.index, picked), position.conditions});
   }
 
   /// The element of the parts from `part` on, with the position counted from the start of that part.

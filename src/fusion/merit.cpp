@@ -24,6 +24,17 @@ double cost_of(const loop::Node& node) {
   return node.is<loop::Reduce, loop::Contraction, loop::Index>() ? 1 : 0;
 }
 
+/// The scheduler would take such a kernel apart again, and pass on more through memory than separate kernels do.
+const char* find_flaw_in_updates(const LoweredGroup& group, bool reduces) {
+  const loop::Graph& graph = group.graph;
+  if (!loop::updates_an_array(graph)) return nullptr;
+  if (loop::has_ordered_store(graph) && (reduces || group.outputs.size() > 1))
+    return "updates that have to stay in order would take parallel axes from the rest";
+  if (reduces && any_of(graph.nodes, [&](const loop::Node& node) { return loop::loads_updated_array(graph, node); }))
+    return "a reduction would read the tensor that is being updated";
+  return nullptr;
+}
+
 /// A kernel runs as one parallel loop over the axes that all its parts share, so each part must keep enough of its own.
 const char* find_flaw(const loop::Graph& graph, const Varying& varying, bool has_weights) {
   const auto outer = loop::common_axes(graph, varying);
@@ -83,6 +94,7 @@ Merit assess(const LoweredGroup& group) {
   }
   merit.store_shapes = count_of(store_shapes);
   merit.flaw = group.objection != nullptr ? group.objection : find_flaw(graph, varying, has_weights);
+  if (merit.flaw == nullptr) merit.flaw = find_flaw_in_updates(group, merit.reduces);
   return merit;
 }
 

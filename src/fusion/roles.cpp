@@ -154,7 +154,8 @@ class RoleAssigner {
     const bool is_anchor = roles_.role[id] == Role::Anchor;
     if (is_anchor) operators_[id].insert(node.origin);
     if (!is_anchor && reach_[id].owner == Reach::kNone) return;
-    for (size_t k = 0; k < node.inputs.size(); ++k) {
+    // The first input of an update is in memory, and no kernel computes it.
+    for (size_t k = node.is<prim::Update>() ? 1 : 0; k < node.inputs.size(); ++k) {
       const Id input = node.inputs[k];
       Reach reach =
           is_anchor ? Reach{.owner = id, .path = id, .only_packed = node.is<prim::Contraction>()} : reach_[id];
@@ -200,7 +201,9 @@ Roles assign_roles(const prim::Graph& graph, const FusionSettings& settings) {
               .exported = std::vector<bool>(graph.size()),
               .isolated = find_isolated(graph, settings)};
   for (const Id output : graph.outputs) roles.exported[storage_of(graph, output)] = true;
-  for (const Node& node : graph.nodes) {
+  for (Id id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    if (node.is<prim::Update>()) roles.exported[id] = roles.exported[storage_of(graph, node.inputs[0])] = true;
     if (!node.is<prim::Call>()) continue;
     for (const Id operand : node.inputs) roles.exported[storage_of(graph, operand)] = true;
   }

@@ -21,7 +21,7 @@ constexpr int kMostNestedDivisions = 128;
 struct Roles {
   std::vector<Role> role;
   std::vector<bool> constant;
-  /// Whether a call or the caller reads it, which both need it in row-major order.
+  /// Whether it must be stored in row-major order: a call or the caller reads it, or it is an update or starts one.
   std::vector<bool> exported;
   /// The order of its axes in memory, outermost first.
   std::vector<std::vector<int>> layout;
@@ -33,7 +33,7 @@ struct Roles {
   bool is_isolated(const prim::Node& node) const { return node.origin >= 0 && isolated[node.origin]; }
 };
 
-/// Anchors are reductions, contractions, concatenations, exported values, and what would otherwise be computed twice.
+/// Anchors are reductions, contractions, concatenations, updates, exported values, and what would otherwise be computed twice.
 Roles assign_roles(const prim::Graph& graph, const FusionSettings& settings);
 
 /// The node whose memory holds this one: itself, unless it is a reshape.

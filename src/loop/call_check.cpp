@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "loop/expression.h"
 #include "loop/offset_bounds.h"
+#include "loop/queries.h"
 
 namespace symfuse::loop {
 namespace {
@@ -13,6 +14,7 @@ using sym::SymbolKind;
 /// The order of the axes in memory, if the store fills a dense array. It is decided on the symbolic strides, so that an
 /// output's rank and order are the same for all sizes.
 std::optional<std::vector<AxisId>> dense_order(const Graph& graph, const Store& store) {
+  if (!store.conditions.empty()) return std::nullopt;
   std::vector<AxisId> order = store.axes;
   Expr dense_offset = 0;
   Expr step = 1;
@@ -94,7 +96,7 @@ class CallChecker::Call {
   std::optional<Access> access_of(const Node& node) const {
     const auto* load = node.as<Load>();
     Access access{.offset = load != nullptr ? load->offset : node.as<Store>()->offset, .sizes = sizes_};
-    if (load != nullptr) access.conditions = load->conditions;
+    access.conditions = load != nullptr ? load->conditions : node.as<Store>()->conditions;
     std::vector<AxisId> axes = load != nullptr ? std::vector<AxisId>() : node.as<Store>()->axes;
     for_each_expr(node, [&](const Expr& expr) {
       for (const AxisId axis : expr.symbols(SymbolKind::Axis)) add_unique(axes, axis);
@@ -154,12 +156,18 @@ std::vector<OutputPlan> CallChecker::check(std::span<const Tensor> arrays, std::
     }
   }
   return mapped(results_, [&](const Result& result) {
-    OutputPlan plan{.dtype = graph_[result.node].dtype, .dense = result.dense_order.has_value()};
-    if (result.dense_order) {
+    const Node& output = graph_[result.node];
+    OutputPlan plan{.dtype = output.dtype, .initial = initial_of(output)};
+    if (plan.initial) {
+      const Tensor& start = arrays[*plan.initial];
+      plan.shape = start.shape();
+      for (const Edge store : output.inputs) call.check_inside(store.node, data_[*plan.initial], start.element_count());
+    } else if (result.dense_order) {
+      plan.dense = !graph_[output.inputs.front()].as<Store>()->combine;
       plan.shape = mapped(*result.dense_order, [&](AxisId axis) { return call.extent(axis); });
     } else {
       plan.shape = {0};
-      for (const Edge store : graph_[result.node].inputs) plan.shape[0] = call.needed(store.node, plan.shape[0]);
+      for (const Edge store : output.inputs) plan.shape[0] = call.needed(store.node, plan.shape[0]);
     }
     return plan;
   });

@@ -16,6 +16,7 @@ struct OutputPlan {
   /// size, up to the last element written.
   std::vector<int64_t> shape;
   bool dense = false;  // otherwise some elements may be left unwritten
+  std::optional<int> initial;  // the array that it starts as a copy of, and has the shape of
 };
 
 /// Generated code checks no address, so a call of a hand-built graph is checked here first.

@@ -147,6 +147,10 @@ void read_operation(const Graph& graph, const Message& message, Node& node) {
       value = mapped(fields.messages(tag), read_expression);
     } else if constexpr (std::is_same_v<T, std::vector<int>>) {
       value = fields.integers(tag);
+    } else if constexpr (std::is_same_v<T, std::optional<int>>) {
+      if (fields.has(tag)) value = fields.integer(tag);
+    } else if constexpr (std::is_same_v<T, std::optional<ScalarOp>>) {
+      if (fields.has(tag)) value = fields.named<ScalarOp>(tag);
     } else if constexpr (std::is_enum_v<T>) {
       value = fields.named<T>(tag);
     } else {
@@ -208,6 +212,7 @@ void read_section(const Message& message, const Section& section, Graph& graph, 
   }
 }
 
+/// Format 2 added fields to Store and Output. Their absence means what format 1 meant, so one reader serves both.
 Graph read_file(const Message& file) {
   const int version = file.integer(field::file::kFormatVersion);
   if (version > kFormatVersion) {

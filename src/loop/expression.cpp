@@ -100,8 +100,8 @@ Expr indirect_symbol(const Graph& graph, int id, NodeId source) {
 }
 
 std::span<const Edge> index_inputs(const Node& node) {
-  if (node.inputs.empty() || !node.is<Load, ScalarValue, Predicate>()) return {};
-  return std::span(node.inputs).subspan(node.is<Load>() ? 1 : 0);
+  if (node.inputs.empty() || !node.is<Load, Store, ScalarValue, Predicate>()) return {};
+  return std::span(node.inputs).subspan(node.is<Load, Store>() ? 1 : 0);
 }
 
 Expr with_node_ids(const Graph& graph, const Node& node, const Expr& expr) {
@@ -114,8 +114,8 @@ Expr with_node_ids(const Graph& graph, const Node& node, const Expr& expr) {
 
 Expr with_input_positions(const Graph& graph, Node& node, const Expr& expr) {
   return rename_indirect(expr, [&](NodeId source) {
-    if (!node.is<Load, ScalarValue, Predicate>()) {
-      fail(ErrorCode::InvalidGraph, "only a load, scalar or predicate can use an index in its expressions");
+    if (!node.is<Load, Store, ScalarValue, Predicate>()) {
+      fail(ErrorCode::InvalidGraph, "only a load, store, scalar or predicate can use an index in its expressions");
     }
     if (!contains(index_inputs(node), Edge{source})) node.inputs.push_back({source});
     return indirect_symbol(graph, index_of(index_inputs(node), Edge{source}), source);
@@ -142,9 +142,9 @@ Layout layout_of(const Graph& graph, const Node& node, const std::vector<AxisId>
   layout.repeats = mapped(layout.axes, [&](AxisId axis) { return graph.axis(axis).size; });
 
   std::optional<sym::Shape> strides;
-  if (store != nullptr) strides = strides_along(store->offset, layout.axes);
-  if (load != nullptr && !load->offset.uses(SymbolKind::Indirect)) {
-    strides = strides_along(load->offset, layout.axes);
+  if (load != nullptr || store != nullptr) {
+    const Expr& offset = load != nullptr ? load->offset : store->offset;
+    if (!offset.uses(SymbolKind::Indirect)) strides = strides_along(offset, layout.axes);
   }
   layout.strides = strides ? *strides : sym::dense_strides(layout.repeats);
   return layout;

@@ -52,9 +52,8 @@ void for_each_field(AnyOperation& any, Visit visit) {
           visit(second_name, second);
         };
         if constexpr (std::is_same_v<T, Data>) two(operation, "index", "constant");
-        if constexpr (std::is_same_v<T, Output>) one(operation, "index");
+        if constexpr (std::is_same_v<T, Output>) two(operation, "index", "initial");
         if constexpr (std::is_same_v<T, Load>) two(operation, "offset", "conditions");
-        if constexpr (std::is_same_v<T, Store>) two(operation, "offset", "axis");
         if constexpr (std::is_same_v<T, ScalarValue>) one(operation, "value");
         if constexpr (std::is_same_v<T, Predicate>) one(operation, "conditions");
         if constexpr (std::is_same_v<T, Index>) two(operation, "bound", "label");
@@ -63,6 +62,14 @@ void for_each_field(AnyOperation& any, Visit visit) {
         if constexpr (std::is_same_v<T, Reduce>) two(operation, "reduction", "over");
         if constexpr (std::is_same_v<T, Contraction>) one(operation, "over");
         if constexpr (std::is_same_v<T, Concat>) two(operation, "axis", "parts");
+        if constexpr (std::is_same_v<T, Store>) {
+          auto& [offset, axes, conditions, ordered, combine] = operation;
+          visit("offset", offset);
+          visit("axis", axes);
+          visit("conditions", conditions);
+          visit("ordered", ordered);
+          visit("combine", combine);
+        }
         if constexpr (std::is_same_v<T, Workspace>) {
           auto& [buffer, element_count, scope] = operation;
           visit("buffer", buffer);

@@ -107,6 +107,7 @@ void transform_axis_lists(Node& node, const std::function<void(std::vector<AxisI
   std::visit(
       [&](auto& operation) {
         if constexpr (requires { operation.axes; }) function(operation.axes);
+        if constexpr (requires { operation.ordered; }) function(operation.ordered);
         if constexpr (requires { operation.over; }) function(operation.over);
         if constexpr (requires { operation.parts; }) function(operation.parts);
       },

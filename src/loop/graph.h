@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -55,6 +56,9 @@ struct Data {
 /// An array that the call fills. Its inputs are the Stores that write it.
 struct Output {
   int index = 0;
+  /// The index of a Data whose elements it holds when the call starts. The caller copies them, or passes one array as
+  /// both. Loads of that Data give its old elements either way, and a call that fails a check writes nothing here.
+  std::optional<int> initial;
   bool operator==(const Output&) const = default;
 };
 
@@ -82,10 +86,16 @@ struct Load {
   bool operator==(const Load&) const = default;
 };
 
-/// Writes input 0 for every position of `axes`, into the Output or Workspace that consumes this node.
+/// Writes input 0 for every position of `axes` at which no condition is negative, into the Output or Workspace that
+/// consumes this node. Indirect symbol k is input k + 1, an Index.
 struct Store {
   Expr offset;
   std::vector<AxisId> axes;
+  std::vector<Expr> conditions;
+  /// Positions that differ only in these axes may reach one element, and do so in row-major order. Others race.
+  std::vector<AxisId> ordered;
+  /// If set, the element becomes this function of itself and the value.
+  std::optional<ScalarOp> combine;
   bool operator==(const Store&) const = default;
 };
 

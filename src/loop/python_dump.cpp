@@ -147,7 +147,8 @@ class Script {
   }
   Call call_for(const Node& node, const Output& output) {
     return with_inputs("output", node, node.name)
-        .keyword("index", format("{}", output.index), output.index != output_count_++);
+        .keyword("index", format("{}", output.index), output.index != output_count_++)
+        .keyword("initial", format("{}", output.initial.value_or(0)), output.initial.has_value());
   }
   Call call_for(const Node& node, const Workspace& workspace) {
     return with_inputs("workspace", node, node.name)
@@ -162,9 +163,11 @@ class Script {
     return call.keyword("conditions", sums(load.conditions), !load.conditions.empty());
   }
   Call call_for(const Node& node, const Store& store) {
-    Call call = with_inputs("store", node);
+    Call call{"store", {edge_text(node.inputs.front())}};
     add_address(call, store.offset, store.axes, true);
-    return call;
+    if (store.combine) call.keyword("combine", quoted(name_of(*store.combine)));
+    return call.keyword("conditions", sums(store.conditions), !store.conditions.empty())
+        .keyword("ordered", axes_text(store.ordered), store.combine || !store.ordered.empty());
   }
   Call call_for(const Node& node, const ScalarValue& scalar) {
     const std::optional<Scalar> bits = scalar.value.constant();

@@ -56,11 +56,59 @@ std::vector<bool> find_constant_nodes(const Graph& graph) {
   return constant;
 }
 
+bool is_plain_store(const Node& node) {
+  const auto* store = node.as<Store>();
+  return store != nullptr && node.inputs.size() == 1 && store->conditions.empty() && store->ordered.empty() &&
+         !store->combine;
+}
+
+const std::vector<AxisId>& ordered_axes(const Node& node) {
+  static const std::vector<AxisId> kNone;
+  const auto* store = node.as<Store>();
+  return store != nullptr ? store->ordered : kNone;
+}
+
+bool has_ordered_store(const Graph& graph) {
+  return any_of(graph.nodes, [](const Node& node) { return !ordered_axes(node).empty(); });
+}
+
+std::vector<AxisId> in_store_order(std::vector<AxisId> axes, const Node& node) {
+  const auto ordered = filtered(ordered_axes(node), [&](AxisId axis) { return contains(axes, axis); });
+  auto next = ordered.begin();
+  for (AxisId& axis : axes) {
+    if (contains(ordered, axis)) axis = *next++;
+  }
+  return axes;
+}
+
+std::optional<int> initial_of(const Node& node) {
+  const auto* output = node.as<Output>();
+  return output != nullptr ? output->initial : std::nullopt;
+}
+
+bool updates_an_array(const Graph& graph) {
+  return any_of(graph.nodes, [](const Node& node) { return initial_of(node).has_value(); });
+}
+
+bool loads_updated_array(const Graph& graph, const Node& node) {
+  const auto* data = node.is<Load>() ? graph[node.inputs[0]].as<Data>() : nullptr;
+  return data != nullptr && any_of(graph.nodes, [&](const Node& other) { return initial_of(other) == data->index; });
+}
+
+std::optional<NodeId> find_data(const Graph& graph, int index) {
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph[id].is<Data>() && graph[id].as<Data>()->index == index) return id;
+  }
+  return std::nullopt;
+}
+
 std::vector<AxisId> common_axes(const Graph& graph, const std::vector<std::vector<AxisId>>& varying) {
   std::optional<std::vector<AxisId>> common;
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (!graph[id].is<Store, Reduce, Contraction>()) continue;
-    common = filtered(common.value_or(varying[id]), [&](AxisId axis) { return contains(varying[id], axis); });
+    common = filtered(common.value_or(varying[id]), [&](AxisId axis) {
+      return contains(varying[id], axis) && !contains(ordered_axes(graph[id]), axis);
+    });
   }
   return common.value_or(std::vector<AxisId>());
 }

@@ -84,7 +84,11 @@ bool merge_one_pair(Graph& graph) {
         const auto small = sym::coefficient_of(expr, symbol_of(inner));
         return large && small && !small->uses(SymbolKind::Axis) && *large == *small * graph.axis(inner).size;
       };
-      if (!all_of(exprs, moves_as_one)) continue;
+      const auto keeps_order = [&, outer = outer, inner = inner](NodeId id) {
+        const int first = index_of(ordered_axes(graph[id]), outer);
+        return index_of(ordered_axes(graph[id]), inner) == (first < 0 ? -1 : first + 1);
+      };
+      if (!all_of(exprs, moves_as_one) || !all_of(outer_loops, keeps_order)) continue;
       const AxisId merged = graph.create_axis(graph.axis(outer).name + "_" + graph.axis(inner).name,
                                               graph.axis(outer).size * graph.axis(inner).size, Axis::Kind::Merged);
       substitute_axis(graph, outer, 0, {});
@@ -199,6 +203,8 @@ Graph deduplicate(const Graph& graph) {
   for (NodeId id = graph.size(); id-- > 0;) {
     live[id] = live[id] || (graph[id].is<Output, Workspace>() && !graph[id].inputs.empty());
     for (const Edge input : graph[id].inputs) live[input.node] = live[input.node] || live[id];
+    const auto initial = live[id] ? initial_of(graph[id]) : std::nullopt;
+    if (initial) live[find_data(graph, *initial).value_or(id)] = true;
   }
   Graph result = empty_like(graph);
   Copier copier(graph, result);

@@ -38,6 +38,8 @@ class Message {
     writer().add_string(tag, name.data(), name.size());
     return *this;
   }
+  Message& add(uint32_t tag, std::optional<int> value) { return value ? add_present(tag, *value) : *this; }
+  Message& add(uint32_t tag, std::optional<ScalarOp> value) { return value ? add(tag, *value) : *this; }
   Message& add(uint32_t tag, const std::vector<int>& values) {
     writer().add_packed_int32(tag, values.begin(), values.end());
     return *this;

@@ -9,6 +9,7 @@
 #include "base/topological_order.h"
 #include "loop/expression.h"
 #include "loop/fields.h"
+#include "loop/queries.h"
 
 namespace symfuse::loop {
 namespace {
@@ -98,7 +99,15 @@ class OperationChecker {
     expect_type(0, node_.dtype);
     for (int k = 1; k < input_count(); ++k) expect_value(k, DType::Int64);
   }
-  void operator()(const Store& /*store*/) const { expect_values(1, node_.dtype); }
+  void operator()(const Store& store) const {
+    require(!node_.inputs.empty(), "it has no value to write");
+    for (int k = 0; k < input_count(); ++k) expect_value(k, k == 0 ? node_.dtype : DType::Int64);
+    check_axis_list(graph_, store.axes);
+    check_axis_list(graph_, store.ordered);
+    for (const AxisId axis : store.ordered)
+      require(contains(store.axes, axis), "axis {} is ordered, but is none of its axes", axis);
+    if (store.combine) check_function({*store.combine, node_.dtype, node_.dtype}, 2);
+  }
   void operator()(const ScalarValue& scalar) const {
     expect_values(input_count(), DType::Int64);
     if (node_.dtype == DType::Int64) return;
@@ -200,7 +209,6 @@ void check_node(const Graph& graph, NodeId id) {
   }
   check_sched(graph, node.sched);
   check_axis_list(graph, node.reduced_axes());
-  if (const auto* store = node.as<Store>()) check_axis_list(graph, store->axes);
   if (const auto* broadcast = node.as<Broadcast>()) check_axis_list(graph, broadcast->axes);
   std::visit(OperationChecker(graph, node), node.operation);
   for_each_expr(node, [&](const Expr& expr) { check_expression(graph, expr, count_of(index_inputs(node))); });
@@ -253,7 +261,7 @@ class HintChecker {
     }
     match(
         node.operation, [&](const Data& data) { take_index(data_taken_, data.index); },
-        [&](const Output& output) { take_index(outputs_taken_, output.index); },
+        [&](const Output& output) { check_output(id, output); },
         [&](const Workspace& workspace) { check_workspace(id, workspace); },
         [&](const Store& store) { check_store(id, store); }, [&](const Concat& concat) { check_concat(id, concat); },
         [](const Index& index) { require(!index.bound.uses(SymbolKind::Axis), "its bound varies along an axis"); },
@@ -268,7 +276,30 @@ class HintChecker {
     taken[index] = true;
   }
 
+  void check_output(NodeId id, const Output& output) {
+    take_index(outputs_taken_, output.index);
+    check_order_of_stores(id);
+    if (!output.initial) return;
+    const std::optional<NodeId> data = find_data(graph_, *output.initial);
+    if (!data) fail(ErrorCode::InvalidGraph, "it starts as data {}, which the graph does not have", *output.initial);
+    require(graph_[*data].dtype == graph_[id].dtype, "type mismatch: it starts as {}, which is {}",
+            describe(graph_, *data), to_string(graph_[*data].dtype));
+  }
+
+  /// Nothing orders one store against another, and a workspace starts with no elements to combine with.
+  void check_order_of_stores(NodeId array) const {
+    const Node& node = graph_[array];
+    for (const Edge input : node.inputs) {
+      const Store& store = *graph_[input].as<Store>();
+      require(node.inputs.size() == 1 || (!store.combine && store.ordered.empty()),
+              "{} combines or is ordered, so it must be the only store", describe(graph_, input.node));
+      require(!store.combine || node.is<Output>(), "{} combines, which only a store into an output can",
+              describe(graph_, input.node));
+    }
+  }
+
   void check_workspace(NodeId id, const Workspace& workspace) const {
+    check_order_of_stores(id);
     require(workspace.scope == Scope::Global, "only the scheduler gives a workspace a scope other than global");
     require(!workspace.element_count.uses(SymbolKind::Axis), "its size varies along an axis");
     require(writers_.contains(workspace.buffer), "no workspace writes its buffer, {}", workspace.buffer);

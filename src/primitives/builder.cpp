@@ -281,12 +281,9 @@ Value Builder::broadcast_to(Value value, const Shape& shape) {
   });
 }
 
-Value Builder::gather(Value data, const Shape& shape, const std::vector<Value>& indices,
-                      const std::vector<Expr>& bounds,
-                      const std::function<Index(const Index&, const Index&)>& source_index) {
-  require_numeric(data.dtype());
+Index Builder::pick(const std::vector<Value>& indices, const std::vector<Expr>& bounds, const Shape& shape,
+                    std::vector<Id>& inputs) {
   Index picked;
-  std::vector<Id> inputs;
   for (int k = 0; k < count_of(indices); ++k) {
     if (!is_integer(indices[k].dtype())) {
       fail(ErrorCode::InvalidGraph, "expected integer indices, but got {}", to_string(indices[k].dtype()));
@@ -298,9 +295,33 @@ Value Builder::gather(Value data, const Shape& shape, const std::vector<Value>& 
     picked.push_back(Expr::index({SymbolKind::Indirect, k}, bounds[k]));
     inputs.push_back(broadcast_to(cast(indices[k], DType::Int64), shape).id());
   }
+  return picked;
+}
+
+Value Builder::gather(Value data, const Shape& shape, const std::vector<Value>& indices,
+                      const std::vector<Expr>& bounds, const PickedIndexMap& source_index) {
+  require_numeric(data.dtype());
+  std::vector<Id> inputs;
+  const Index picked = pick(indices, bounds, shape, inputs);
   Gather gather{source_index(sym::identity_index(env_.simplify(shape)), picked), bounds};
   ensure(count_of(gather.index) == data.rank(), "a gather gives an index for each axis of its source");
   return moved(data, std::move(gather), shape, inputs);
+}
+
+Value Builder::update(Value data, Value updates, const Destination& destination, std::optional<ScalarOp> combine) {
+  const DType dtype = data.dtype();
+  const Shape shape = updates.shape();
+  require_numeric(dtype);
+  require_same_type(data, updates);
+  if (combine && !accepts(*combine, dtype))
+    fail(ErrorCode::InvalidGraph, "{} is not defined on {}", info(*combine).name, to_string(dtype));
+  std::vector<Id> inputs{stored(data), stored(updates)};
+  const Index picked = pick(destination.indices, destination.bounds, shape, inputs);
+  const Index position = sym::identity_index(env_.simplify(shape));
+  Update update{destination.index(position, picked), destination.bounds, {}, combine};
+  if (destination.conditions) update.conditions = destination.conditions(position, picked);
+  ensure(count_of(update.index) == data.rank(), "an update gives an index for each axis of its data");
+  return {this, add(std::move(update), {dtype, data.shape()}, std::move(inputs)), dtype};
 }
 
 Value Builder::concat(const std::vector<Value>& parts, int64_t axis) {

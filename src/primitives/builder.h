@@ -41,6 +41,17 @@ class Value {
 
 /// From a position in the result to one in the source.
 using IndexMap = std::function<Index(const Index& position)>;
+/// The same with indices that were read from tensors.
+using PickedIndexMap = std::function<Index(const Index& position, const Index& picked)>;
+
+/// Where an update writes each element. `indices` and `bounds` give `picked`, as for a gather.
+struct Destination {
+  std::vector<Value> indices;
+  std::vector<Expr> bounds;
+  PickedIndexMap index;
+  /// If set, an element is written only where none of these is negative. Only there must the index be inside.
+  PickedIndexMap conditions;
+};
 
 /// Builds primitives. Shapes are checked here: a decision becomes an expectation, a rule an assertion.
 class Builder {
@@ -95,7 +106,10 @@ class Builder {
   /// Reads `data` at `source_index(position, picked)`, where picked[k] is the element of indices[k], broadcast to
   /// `shape`. A negative element counts from bounds[k]; one out of range fails the run.
   Value gather(Value data, const Shape& shape, const std::vector<Value>& indices, const std::vector<Expr>& bounds,
-               const std::function<Index(const Index& position, const Index& picked)>& source_index);
+               const PickedIndexMap& source_index);
+  /// `data` with the elements of `updates` written into it in row-major order, so that the last wins. With `combine`, an
+  /// element becomes that function of itself and the update, rounded to its type.
+  Value update(Value data, Value updates, const Destination& destination, std::optional<ScalarOp> combine = {});
   Value concat(const std::vector<Value>& parts, int64_t axis);
   /// With Add, Mul, Min, Max, And or Or. No axes means no reduction.
   Value reduce(ScalarOp op, Value value, const std::vector<int>& axes, bool keep_axes);
@@ -114,6 +128,9 @@ class Builder {
   Id widened(Value value) { return held_as(value, compute_type(value.dtype())); }
   Id held_as(Value value, DType dtype);
   Value moved(Value source, Operation operation, const Shape& shape, const std::vector<Id>& more_inputs = {});
+  /// Adds the indices, broadcast to the shape, to the inputs, and returns the symbols that stand for their elements.
+  Index pick(const std::vector<Value>& indices, const std::vector<Expr>& bounds, const Shape& shape,
+             std::vector<Id>& inputs);
   std::optional<Value> simplified_power(Value base, Value exponent);
 
   sym::ShapeEnv& env_;

@@ -18,13 +18,17 @@ Position unflatten(int64_t flat, const std::vector<int64_t>& shape) {
   return position;
 }
 
-Expr read(const Operand& operand, const Position& position) {
+int64_t flatten(const Position& position, const std::vector<int64_t>& shape) {
   int64_t flat = 0;
   for (size_t k = 0; k < position.size(); ++k) {
-    ensure(position[k] >= 0 && position[k] < operand.shape[k], "a view stays inside its source");
-    flat = flat * operand.shape[k] + position[k];
+    ensure(position[k] >= 0 && position[k] < shape[k], "an index stays inside its tensor");
+    flat = flat * shape[k] + position[k];
   }
-  return operand.element(flat);
+  return flat;
+}
+
+Expr read(const Operand& operand, const Position& position) {
+  return operand.element(flatten(position, operand.shape));
 }
 
 Expr value_at(const Expr& expr, const Position& position, const Position& picked = {}) {
@@ -33,6 +37,41 @@ Expr value_at(const Expr& expr, const Position& position, const Position& picked
   }
   const auto exprs = [](const Position& values) { return std::vector<Expr>(values.begin(), values.end()); };
   return sym::substitute(sym::substitute(expr, SymbolKind::Axis, exprs(position)), SymbolKind::Indirect, exprs(picked));
+}
+
+std::optional<Position> values_at(const std::vector<Expr>& exprs, const Position& position, const Position& picked) {
+  return sym::static_shape(mapped(exprs, [&](const Expr& expr) { return value_at(expr, position, picked); }));
+}
+
+/// What the Indirect symbols stand for at one element. A bad index gives nothing, and is left for the run to report.
+std::optional<Position> picked_at(std::span<const Operand> indices, const std::vector<Expr>& bounds, int64_t flat) {
+  Position picked;
+  for (size_t k = 0; k < bounds.size(); ++k) {
+    const auto index = indices[k].element(flat).constant();
+    const auto bound = bounds[k].constant();
+    if (!index || !bound || *index < -*bound || *index >= *bound) return std::nullopt;
+    picked.push_back(*index < 0 ? *index + *bound : *index);
+  }
+  return picked;
+}
+
+std::optional<std::vector<Expr>> updated(const Update& update, const std::vector<Operand>& operands) {
+  const Operand& data = operands[0];
+  const Operand& updates = operands[1];
+  std::vector<Expr> elements(checked_element_count(data.shape));
+  for (size_t flat = 0; flat < elements.size(); ++flat) elements[flat] = data.element(static_cast<int64_t>(flat));
+  for (int64_t flat = 0, count = checked_element_count(updates.shape); flat < count; ++flat) {
+    const Position position = unflatten(flat, updates.shape);
+    const auto picked = picked_at(std::span(operands).subspan(2), update.bounds, flat);
+    const auto conditions = picked ? values_at(update.conditions, position, *picked) : std::nullopt;
+    const auto index = picked ? values_at(update.index, position, *picked) : std::nullopt;
+    if (!conditions || !index) return std::nullopt;
+    if (any_of(*conditions, [](int64_t condition) { return condition < 0; })) continue;
+    Expr& element = elements[flatten(*index, data.shape)];
+    const Expr value = updates.element(flat);
+    element = update.combine ? sym::apply({*update.combine, data.dtype, data.dtype}, std::array{element, value}) : value;
+  }
+  return elements;
 }
 
 class ElementEvaluator {
@@ -61,7 +100,7 @@ class ElementEvaluator {
   }
 
   std::optional<Expr> read_source(const Index& index, const Position& position, const Position& picked = {}) const {
-    const auto source = sym::static_shape(mapped(index, [&](const Expr& e) { return value_at(e, position, picked); }));
+    const auto source = values_at(index, position, picked);
     return source ? std::optional(read(operands_[0], *source)) : std::nullopt;
   }
 
@@ -75,15 +114,8 @@ class ElementEvaluator {
   }
 
   std::optional<Expr> gather(const Gather& gather, int64_t flat) const {
-    Position picked;
-    for (size_t k = 0; k < gather.bounds.size(); ++k) {
-      const auto index = operands_[k + 1].element(flat).constant();
-      const auto bound = gather.bounds[k].constant();
-      // A bad index is left for the run to report.
-      if (!index || !bound || *index < -*bound || *index >= *bound) return std::nullopt;
-      picked.push_back(*index < 0 ? *index + *bound : *index);
-    }
-    return read_source(gather.index, unflatten(flat, shape_), picked);
+    const auto picked = picked_at(std::span(operands_).subspan(1), gather.bounds, flat);
+    return picked ? read_source(gather.index, unflatten(flat, shape_), *picked) : std::nullopt;
   }
 
   Expr concat(const Concat& concat, Position position) const {
@@ -131,6 +163,7 @@ class ElementEvaluator {
 std::optional<std::vector<Expr>> evaluate(const Node& node, const std::vector<Operand>& operands) {
   const auto shape = sym::static_shape(node.shape());
   if (!shape) return std::nullopt;
+  if (const auto* update = node.as<Update>()) return updated(*update, operands);
   const ElementEvaluator element_at(node, operands, *shape);
   std::vector<Expr> elements(checked_element_count(*shape));
   for (size_t flat = 0; flat < elements.size(); ++flat) {

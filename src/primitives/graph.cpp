@@ -27,6 +27,11 @@ void transform_exprs(Node& node, const std::function<Expr(const Expr&)>& functio
         transform(gather.index);
         transform(gather.bounds);
       },
+      [&](Update& update) {
+        transform(update.index);
+        transform(update.bounds);
+        transform(update.conditions);
+      },
       [](auto&) {});
 }
 
@@ -57,6 +62,9 @@ std::vector<bool> find_constant_nodes(const Graph& graph) {
 
 std::string to_string(const Graph& graph, const sym::SymbolNames& names) {
   const auto list = [&](const std::vector<Expr>& exprs) { return sym::to_string(exprs, names); };
+  const auto where = [&](const std::vector<Expr>& conditions) {
+    return conditions.empty() ? "" : " where " + list(conditions) + " >= 0";
+  };
   std::string text;
   for (Id id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
@@ -71,11 +79,12 @@ std::string to_string(const Graph& graph, const sym::SymbolNames& names) {
         },
         [&](const Iota& iota) { return "iota " + sym::to_string(iota.value, names); },
         [](const Map& map) { return std::string(info(map.op).name); }, [](const Reshape&) { return format("reshape"); },
-        [&](const View& view) {
-          return "view " + list(view.index) +
-                 (view.conditions.empty() ? "" : " where " + list(view.conditions) + " >= 0");
-        },
+        [&](const View& view) { return "view " + list(view.index) + where(view.conditions); },
         [&](const Gather& gather) { return "gather " + list(gather.index); },
+        [&](const Update& update) {
+          return format("update {}{}{}", list(update.index), where(update.conditions),
+                        update.combine ? format(" by {}", info(*update.combine).name) : "");
+        },
         [](const Concat& concat) { return format("concat along {}", concat.axis); },
         [](const Reduce& reduce) { return format("reduce {} over {}", info(reduce.op).name, join(reduce.axes)); },
         [](const Contraction&) { return format("contraction"); }, [](const Call& call) { return "call " + call.name; },

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -68,6 +69,17 @@ struct Gather {
   bool operator==(const Gather&) const = default;
 };
 
+/// Input 0, with each element of input 1 written at `index`, unless a condition is negative. Here axes are those of
+/// input 1, and Indirect symbol k is the element of input k + 2, a tensor of that shape, checked as a Gather's is.
+/// Elements are written in row-major order, and replace what is there or are combined with it.
+struct Update {
+  Index index;
+  std::vector<Expr> bounds;
+  std::vector<Expr> conditions;
+  std::optional<ScalarOp> combine;
+  bool operator==(const Update&) const = default;
+};
+
 struct Concat {
   int axis = 0;
   bool operator==(const Concat&) const = default;
@@ -103,7 +115,7 @@ struct Result {
   bool operator==(const Result&) const = default;
 };
 
-struct Operation : std::variant<Input, Constant, Symbolic, Iota, Map, Reshape, View, Gather, Concat, Reduce,
+struct Operation : std::variant<Input, Constant, Symbolic, Iota, Map, Reshape, View, Gather, Update, Concat, Reduce,
                                 Contraction, Call, Result> {
   using variant::variant;
   Operation() = default;

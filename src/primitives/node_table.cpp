@@ -79,6 +79,7 @@ std::optional<Id> NodeTable::bypass(Node& node) const {
     if (view->conditions.empty()) node.inputs.resize(1);
     if (keeps_order(*view, shape(node.inputs[0]), node.shape())) node.operation = Reshape{};
   }
+  if (node.is<Update>() && contains(shape(node.inputs[1]), Expr(0))) return node.inputs[0];
   if (node.is<Concat>()) {
     const int axis = node.as<Concat>()->axis;
     const auto parts = filtered(node.inputs, [&](Id part) { return shape(part)[axis] != 0; });
@@ -108,7 +109,7 @@ NodeTable::Elements NodeTable::try_evaluate(const Node& node) const {
     const auto* constant = graph_[input].as<Constant>();
     if (constant == nullptr && !known_[input]) return nullptr;
     const auto extents = sym::static_shape(shape(input));
-    if (!extents || (node.is<Reduce, Contraction>() && checked_element_count(*extents) > fold_limit_)) return nullptr;
+    if (!extents || (node.is<Reduce, Contraction, Update>() && checked_element_count(*extents) > fold_limit_)) return nullptr;
     Operand& operand = operands.emplace_back(Operand{*extents, graph_[input].type.dtype, {}});
     if (constant != nullptr) {
       operand.element = [&tensor = constant->tensor](int64_t at) {

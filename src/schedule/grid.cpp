@@ -52,8 +52,10 @@ std::vector<Choice> choose_for_loops(const loop::Graph& graph, std::vector<AxisI
   // A short fixed axis stays a plain loop, whose length the generated code knows.
   const bool reduces = any_of(graph.nodes, [](const loop::Node& node) { return node.is<loop::Reduce>(); });
   const bool has_rows = reduces && !outer.empty() && outer.back() != graph.sched.axis.back();
-  if (!outer.empty() && !has_rows && !style.vector_across_rows &&
-      is_at_most(graph.axis(outer.back()), reduces ? 256 : 4096)) {
+  // Beside ordered axes, it may be all that threads can share.
+  const bool is_only_share = outer.size() == 1 && loop::has_ordered_store(graph);
+  const int64_t longest_plain = is_only_share ? 64 : reduces ? 256 : 4096;
+  if (!outer.empty() && !has_rows && !style.vector_across_rows && is_at_most(graph.axis(outer.back()), longest_plain)) {
     outer.pop_back();
   }
   std::vector<Choice> choices;
@@ -82,7 +84,7 @@ void plan_grid(Group& group, const Target& target) {
   constexpr int64_t kFewestStreamed = 1 << 20;
   group.may_stream = !multiplies && any_of(graph.nodes, [&](const loop::Node& node) {
     const auto* store = node.as<loop::Store>();
-    return store != nullptr &&
+    return loop::is_plain_store(node) &&
            sym::product(mapped(store->axes, [&](AxisId axis) { return loop::capacity_of(graph.axis(axis)); }))
                    .range()
                    .high >= kFewestStreamed;

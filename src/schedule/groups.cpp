@@ -5,6 +5,7 @@
 
 #include "base/algorithm.h"
 #include "loop/nominal.h"
+#include "loop/queries.h"
 #include "loop/rewrite.h"
 #include "schedule/workspace.h"
 
@@ -16,6 +17,10 @@ using loop::Node;
 
 Part extract_part(Graph graph, WorkspaceList& workspaces, WorkspaceList& constants) {
   Part part;
+  // An Output stays one that starts as a Data, whether or not this part loads from that.
+  for (NodeId id = graph.size(); id-- > 0;) {
+    if (const auto initial = loop::initial_of(graph[id])) graph.add(loop::Data{*initial}, graph[id].dtype);
+  }
   for (Node& node : graph.nodes) {
     if (!node.is_array()) continue;
     ArrayRef array;
@@ -35,7 +40,9 @@ Part extract_part(Graph graph, WorkspaceList& workspaces, WorkspaceList& constan
     if (node.inputs.empty()) {
       node.operation = loop::Data{add_unique(part.inputs, array), array.kind == ArrayRef::Kind::Constant};
     } else {
-      node.operation = loop::Output{add_unique(part.outputs, array)};
+      auto initial = loop::initial_of(node);
+      if (initial) initial = add_unique(part.inputs, ArrayRef{ArrayRef::Kind::Data, *initial});
+      node.operation = loop::Output{add_unique(part.outputs, array), initial};
     }
   }
   part.hint = loop::deduplicate(graph);

@@ -60,6 +60,7 @@ struct Cluster {
   int phase = 0;
   std::vector<AxisId> outer;
   std::vector<bool> holds;  // by node
+  bool is_ordered = false;  // then its store stays alone, and takes no parallel axes from others
 };
 
 std::vector<AxisId> shared_axes(const std::vector<AxisId>& a, const std::vector<AxisId>& b) {
@@ -73,6 +74,7 @@ std::vector<Cluster> cluster_stores(const Graph& graph) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (!graph[id].is<loop::Store>()) continue;
     const auto cone = loop::cone_of(graph, id);
+    const bool is_ordered = !loop::ordered_axes(graph[id]).empty();
     auto outer = varying[id];
     for (const NodeId node : cone) {
       if (graph[node].is<loop::Reduce, loop::Contraction>()) outer = shared_axes(outer, varying[node]);
@@ -83,10 +85,10 @@ std::vector<Cluster> cluster_stores(const Graph& graph) {
       const auto is_shared_work = [&](NodeId node) {
         return other.holds[node] && (graph[node].is<loop::Reduce, loop::Contraction>() || !varying[node].empty());
       };
-      return other.phase == phase[id] && stays_parallel && any_of(cone, is_shared_work);
+      return !is_ordered && !other.is_ordered && other.phase == phase[id] && stays_parallel && any_of(cone, is_shared_work);
     });
     if (cluster == clusters.end())
-      cluster = clusters.insert(cluster, {phase[id], outer, std::vector<bool>(graph.size())});
+      cluster = clusters.insert(cluster, {phase[id], outer, std::vector<bool>(graph.size()), is_ordered});
     cluster->outer = shared_axes(cluster->outer, outer);
     for (const NodeId node : cone) cluster->holds[node] = true;
   }
@@ -182,15 +184,16 @@ std::vector<Graph> partition(const Graph& graph) {
     int phase;
     std::vector<AxisId> outer;
     bool multiplies;
+    bool is_ordered;
     int nodes;
     std::vector<Graph> graphs;
   };
   std::vector<Bundle> bundles;
   for (auto& [phase, component] : find_components(untangle(graph))) {
-    Bundle alone{phase, loop::common_axes(component, loop::varying_axes(component)), has_contraction(component), 0, {}};
+    Bundle alone{phase, loop::common_axes(component, loop::varying_axes(component)), has_contraction(component), loop::has_ordered_store(component), 0, {}};
     auto bundle = std::find_if(bundles.begin(), bundles.end(), [&, size = component.size()](const Bundle& other) {
       return other.phase == alone.phase && other.outer == alone.outer && other.multiplies == alone.multiplies &&
-             other.nodes + size <= kMostMergedNodes;
+             !other.is_ordered && !alone.is_ordered && other.nodes + size <= kMostMergedNodes;
     });
     if (bundle == bundles.end()) bundle = bundles.insert(bundle, std::move(alone));
     bundle->nodes += component.size();

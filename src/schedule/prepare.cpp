@@ -3,7 +3,9 @@
 #include <utility>
 
 #include "base/algorithm.h"
+#include "loop/queries.h"
 #include "loop/rewrite.h"
+#include "schedule/updates.h"
 #include "schedule/workspace.h"
 
 namespace symfuse::schedule {
@@ -54,7 +56,7 @@ std::vector<Edge> expand(Graph& graph, const Node& node, const loop::Reduce& pai
 /// A store that already loops over a part's axis cannot take that axis in place of the joined one.
 bool stores_parts_directly(const Node& consumer, const loop::Concat& concat) {
   const auto* store = consumer.as<loop::Store>();
-  return store != nullptr &&
+  return loop::is_plain_store(consumer) &&
          all_of(concat.parts, [&](loop::AxisId part) { return part == concat.axis || !contains(store->axes, part); });
 }
 
@@ -155,7 +157,8 @@ Graph expand_paired_reductions(const Graph& graph) {
 
 Graph prepare(Graph graph) {
   push_down_sched(graph);
-  return loop::simplify_loops(expand_paired_reductions(lower_concats(widen_narrow_arithmetic(std::move(graph)))));
+  graph = loop::simplify_loops(expand_paired_reductions(lower_concats(widen_narrow_arithmetic(std::move(graph)))));
+  return protect_updated_arrays(cut_before_ordered_stores(graph));
 }
 
 }  // namespace symfuse::schedule

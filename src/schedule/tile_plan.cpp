@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/algorithm.h"
+#include "loop/expression.h"
 #include "loop/nominal.h"
 #include "loop/queries.h"
 #include "schedule/strides.h"
@@ -80,7 +81,7 @@ bool TilePlan::is_dense(NodeId node, NodeId sink, AxisId axis) const {
   if (!in_scratch && is_packed(graph_, graph_[node]) && loop::count_nonlinear_factors(*offset) > 0)
     return !stride_along(*offset, axis);
   const auto indirect = [&](loop::Edge index) { return contains(varying_[index.node], axis); };
-  if (!in_scratch && graph_[node].is<loop::Load>() && any_of(graph_[node].inputs, indirect)) return false;
+  if (!in_scratch && any_of(loop::index_inputs(graph_[node]), indirect)) return false;
   return stride_along(*offset, axis) == Expr(1);
 }
 
@@ -90,6 +91,7 @@ std::optional<AxisId> TilePlan::transposable_along(NodeId node, NodeId sink, Axi
   const auto* load = scratch_.contains(node) ? nullptr : graph_[node].as<loop::Load>();
   if (!offset || element_size(graph_[node].dtype) != 4 || !contains(varying_[node], vector_axis)) return std::nullopt;
   if (load != nullptr && (!load->conditions.empty() || graph_[node].inputs.size() > 1)) return std::nullopt;
+  if (graph_[node].is<loop::Store>() && !loop::is_plain_store(graph_[node])) return std::nullopt;
   const auto stride = stride_along(*offset, vector_axis);
   if (!stride || stride->uses(sym::SymbolKind::Axis) || *stride == 1) return std::nullopt;
   if (target_.has_cheap_masks && stride->range().within({2, kMostShuffledStride})) return std::nullopt;
@@ -113,7 +115,7 @@ double TilePlan::node_cycles(NodeId node, NodeId sink, AxisId vector_axis) const
   if (!offset_of(node, sink)) return arithmetic;
   if (is_dense(node, sink, vector_axis)) return arithmetic + 1;
   const auto stride = stride_along(offset_of(node, sink).value_or(0), vector_axis).value_or(0).constant().value_or(0);
-  const bool is_direct = scratch_.contains(node) || !graph_[node].is<loop::Load>() || graph_[node].inputs.size() == 1;
+  const bool is_direct = scratch_.contains(node) || loop::index_inputs(graph_[node]).empty();
   const bool shuffles = target_.has_cheap_masks || (node != sink && target_.vector_bytes >= 32);
   if (is_direct && (stride == -1 ? node != sink : stride > 1 && stride <= kMostShuffledStride && shuffles)) {
     return arithmetic + static_cast<double>(std::abs(stride)) + 1;
@@ -139,11 +141,14 @@ AxisId TilePlan::choose_vector_axis(NodeId sink, const std::vector<AxisId>& loop
   }
   const auto nodes = cone(sink);
   const double volume = loop::nominal_volume(graph_, loops);
+  const auto& ordered = loop::ordered_axes(graph_[sink]);
   AxisId best = kNoAxis;
   double least = HUGE_VAL;
   for (const AxisId axis : loops) {
     if (any_of(loops, [&](AxisId other) { return graph_.axis(other).size.uses({sym::SymbolKind::Axis, axis}); }))
       continue;
+    // Lanes are written in order, so the last of the ordered axes may be the innermost.
+    if (contains(ordered, axis) && axis != ordered.back()) continue;
     const double extent = loop::nominal_extent(graph_, axis);
     const auto& reduced = graph_[sink].reduced_axes();
     double per_row = contains(reduced, axis) ? target_.cycles.horizontal : target_.cycles.loop;
@@ -169,7 +174,7 @@ AxisId TilePlan::choose_vector_axis(NodeId sink, const std::vector<AxisId>& loop
 /// Plans the sink as a transpose, if it only copies between two places that are dense along different axes.
 bool TilePlan::plan_transpose(NodeId id, const std::vector<AxisId>& loops) {
   const bool copies_itself = graph_[id].is<loop::Load>();
-  if (!copies_itself && !graph_[id].is<loop::Store, loop::Broadcast>()) return false;
+  if (!copies_itself && !loop::is_plain_store(graph_[id]) && !graph_[id].is<loop::Broadcast>()) return false;
   const NodeId source = copies_itself ? id : graph_[id].inputs[0].node;
   const auto column = std::find_if(loops.begin(), loops.end(), [&](AxisId axis) { return is_dense(id, id, axis); });
   if (column == loops.end()) return false;
@@ -211,7 +216,7 @@ void TilePlan::set_apart(NodeId sink, const std::vector<AxisId>& loops, AxisId v
 }
 
 void TilePlan::plan_loops(NodeId id, AxisId forced_vector_axis) {
-  const auto kept = loops_of(id);
+  const auto kept = loop::in_store_order(loops_of(id), graph_[id]);
   const auto reduced = loop::in_order(graph_[id].reduced_axes(), graph_.sched.axis);
   if (plan_transpose(id, kept)) return;
   const AxisId vector_axis =

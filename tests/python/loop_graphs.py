@@ -81,10 +81,15 @@ class Interpreter:
         array = self.arrays[index].ravel()
         return array.astype(np.float64) if array.dtype.kind == "f" else array
 
-    def output(self, node, *stores, index=None):
-        flat = np.zeros(max((offsets.max(initial=-1) for offsets, _ in stores), default=-1) + 1, stores[0][1].dtype)
-        for offsets, values in stores:
-            flat[offsets] = values
+    def output(self, node, *stores, index=None, initial=None):
+        flat = np.zeros(max(offsets.max(initial=-1) for offsets, _, _ in stores) + 1, stores[0][1].dtype)
+        if initial is not None:
+            flat = self.data(node, initial, False).copy()
+        for offsets, values, combine in stores:
+            if combine is None:
+                flat[offsets] = values
+            else:
+                FUNCTIONS[combine].at(flat, offsets, values)
         return flat
 
     def workspace(self, node, *stores, buffer, size, scope):
@@ -98,8 +103,12 @@ class Interpreter:
         loaded[inside] = array[offsets[inside]]
         return loaded
 
-    def store(self, node, value, offset, axis):
-        return np.broadcast_arrays(self.expand(self.at(offset), axis), value)
+    def store(self, node, value, *indices, offset, axis, conditions, ordered, combine):
+        """Offsets and values in the order in which they are written."""
+        parts = np.broadcast_arrays(self.expand(self.at(offset), axis), value, self.predicate(node, conditions=conditions))
+        first = [self.dimension[id] for id in ordered]
+        offsets, values, wanted = (np.moveaxis(part, first, range(len(first))) for part in parts)
+        return offsets[wanted], values[wanted], combine
 
     def scalar(self, node, *indices, value):
         return self.at(value).astype(np.int64).view(np.float64 if "float" in node.dtype else np.int64)
@@ -279,3 +288,32 @@ class RandomGraph:
         joined = self.graph.concat([value, self.load([other, extra])], whole, [part, extra])
         emit(self.graph, joined, *self.shuffled(self.axes_of(joined)))
         return self.graph.reduce("sum", self.graph.apply("tanh", joined), [whole])
+
+
+class RandomUpdate(RandomGraph):
+    """With one more output: an array of 5 rows, into some of which a value is written. Rows repeat."""
+
+    def __init__(self, seed, steps=3):
+        super().__init__(seed, steps)
+        graph, value = self.graph, self.pick()
+        axes = self.shuffled(list({axis.id: axis for axis in self.axes_of(value) + self.some_axes()}.values()))
+        count = self.random.randint(0, len(axes))
+        ordered, free = axes[:count], axes[count:]
+        picking = self.random.sample(axes, self.random.randint(0, len(axes))) if ordered else free[:1]
+        row = graph.index(graph.load(self.array(picking, bound=5), picking), 5)
+        offset = row * math.prod(axis.size for axis in free) + sum(
+            axis * math.prod(later.size for later in free[k + 1 :]) for k, axis in enumerate(free)
+        )
+        initial = self.array(free, times=5)
+        if self.random.random() < 0.3:
+            value = graph.apply("add", value, graph.load(initial, free))
+        store = graph.store(
+            value,
+            self.shuffled(axes),
+            [0] * len(axes),
+            offset=offset,
+            conditions=self.random.choice([[], [], [3 - row], [axes[0] - 2], [axes[-1] % 3 - 1]]),
+            combine=self.random.choice([None, None, "add", "max"]),
+            ordered=ordered,
+        )
+        graph.output("updated", store, initial=initial)

@@ -10,6 +10,8 @@ import pytest
 from google.protobuf import descriptor_pb2, message_factory
 
 import symfuse
+from helpers import assert_same
+from helpers import random as random_array
 from loop_graphs import RandomGraph, emit, matrix_graph, rebuilt
 from symfuse import loop
 
@@ -46,6 +48,10 @@ def untidy_graph(seed):
     graph.predicate([random_expr(chance, leaves + indices, 4) for _ in range(3)], indices=indices[::-1])
     graph.load(graph.nodes[0], offset=random_expr(chance, leaves + indices, 3))
     graph.store(graph.nodes[1], graph.axes, offset=random_expr(chance, leaves, 3))
+    offset, condition = (random_expr(chance, leaves + indices, 3) for _ in range(2))
+    order = {"combine": chance.choice([None, "add"]), "ordered": chance.sample(graph.axes, chance.randint(0, 2))}
+    store = graph.store(graph.nodes[1], graph.axes, offset=offset, conditions=[condition], **order)
+    graph.output("updated", store, initial=graph.nodes[0])
     graph.sched.loop_axis = chance.choice([-1, *graph.axes])
     for node in graph.nodes:
         node.name = chance.choice(NAMES)
@@ -108,17 +114,23 @@ def every_kind():
 
 def test_a_file_of_the_first_format_still_opens():
     """Never write this file again: it stands for those that users have."""
-    assert loop.HintGraph.deserialize(bytes.fromhex(GOLDEN.read_text())) == every_kind()
+    graph = loop.HintGraph.deserialize(bytes.fromhex(GOLDEN.read_text()))
+    assert graph == every_kind()
+    arrays = random_array(3, 4), random_array(4, 4)
+    assert_same(list(loop.compile(graph)(*arrays, n=3, m=4)), loop.compile(every_kind())(*arrays, n=3, m=4), 0, 0)
 
 
-def test_the_bytes_are_those_of_the_first_format():
-    assert every_kind().serialize() == bytes.fromhex(GOLDEN.read_text())
+def test_the_second_format_writes_a_graph_of_the_first_as_that_did(file_type):
+    message = file_type.FromString(bytes.fromhex(GOLDEN.read_text()))
+    assert message.format_version == 1
+    message.format_version = 2
+    assert every_kind().serialize() == message.SerializeToString()
 
 
 def test_the_official_library_sees_the_graph(file_type):
     message = file_type.FromString(every_kind().serialize())
     graph = message.graph
-    assert (message.format_version, graph.name, list(graph.sched.axis)) == (1, "every kind", [0, 1])
+    assert (message.format_version, graph.name, list(graph.sched.axis)) == (2, "every kind", [0, 1])
     assert [node.WhichOneof("operation") for node in graph.nodes] == [node.kind for node in every_kind().nodes]
     for encoded, node in zip(graph.nodes, every_kind().nodes, strict=True):
         assert [field.name for field in getattr(encoded, node.kind).DESCRIPTOR.fields] == list(node.attributes)
@@ -141,8 +153,8 @@ def test_every_truncation_is_refused():
 
 def test_a_newer_format_is_refused(file_type):
     message = file_type.FromString(every_kind().serialize())
-    message.format_version = 2
-    with pytest.raises(symfuse.Error, match="newer format version 2") as caught:
+    message.format_version = 3
+    with pytest.raises(symfuse.Error, match="newer format version 3") as caught:
         loop.HintGraph.deserialize(message.SerializeToString())
     assert caught.value.code == "UNSUPPORTED"
 

@@ -128,9 +128,19 @@ class HintGraph:
         """An array that the caller passes in: the next one, unless `index` says which."""
         return self._add("data", name, dtype, [], index=self._position("data", index), constant=bool(constant))
 
-    def output(self, name: str, store: Node, *stores: Node, index: int | None = None) -> Node:
-        """An array that the stores fill, and the call returns."""
-        return self._add("output", name, None, [store, *stores], index=self._position("output", index))
+    def output(
+        self, name: str, store: Node, *stores: Node, index: int | None = None, initial: Node | int | None = None
+    ) -> Node:
+        """An array that the stores fill, and the call returns.
+
+        With `initial`, a data node or its index, it starts as a copy of that array, and has its shape.
+        """
+        if isinstance(initial, Value):
+            if own(self, initial).node.kind != "data":
+                raise refusal("a data node", initial)
+            initial = initial.node.attributes["index"]
+        fields = {"index": self._position("output", index), "initial": None if initial is None else integer(initial, 32)}
+        return self._add("output", name, None, [store, *stores], **fields)
 
     def workspace(
         self,
@@ -186,12 +196,26 @@ class HintGraph:
         strides: Iterable[ExprLike] | None = None,
         *,
         offset: ExprLike = 0,
+        conditions: Iterable[ExprLike] = (),
+        combine: str | None = None,
+        ordered: Iterable[AxisLike] | None = None,
+        indices: Iterable[Value] = (),
         name: str = "",
     ) -> Node:
-        """Writes the value for every position of `axis`, addressed as in `load`. Pass it to `output` or `workspace`."""
+        """Writes the value for every position of `axis`, addressed as in `load`. Pass it to `output` or `workspace`.
+
+        It writes nothing where a condition is negative. With `combine`, such as "add", the element becomes that
+        function of itself and the value. Positions that differ only in the `ordered` axes may reach one element, and
+        do so in row-major order. By default a store that combines orders all its axes, and any other none.
+        """
         axes = self._axes(axis)
         address = self._address(f"the store {name!r}", axes, strides, offset)
-        return self._add("store", name, None, [value], offset=address, axis=axes)
+        fields = {
+            "conditions": self._exprs(conditions),
+            "ordered": self._axes(ordered) if ordered is not None else [] if combine is None else axes,
+            "combine": None if combine is None else text(combine),
+        }
+        return self._add("store", name, None, [value, *listed(indices)], offset=address, axis=axes, **fields)
 
     def scalar(
         self,

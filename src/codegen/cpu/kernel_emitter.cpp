@@ -7,6 +7,7 @@
 
 #include "base/algorithm.h"
 #include "codegen/cpu/loop_nest.h"
+#include "loop/queries.h"
 #include "runtime/kernel_abi.h"
 
 namespace symfuse::codegen::cpu {
@@ -95,7 +96,14 @@ void emit_kernel(llvm::Module& module, const schedule::Group& group, const Targe
   const auto tile_counts = mapped(group.grid, [&](const schedule::GridAxis& axis) { return scope.extent(axis.axis); });
   const auto last_keys = mapped(group.stages, [&](const Stage&) { return f.variable(f.integer(-1)); });
 
-  f.for_range(f.argument(1), f.argument(2), 1, [&](Value* task) {
+  Value* end = f.argument(2);
+  if (loop::updates_an_array(group.hint)) {
+    // All checks were made by earlier groups. If one has failed, no task runs.
+    Value* fault = scope.call_field(offsetof(runtime::KernelCall, fault), f.getPtrTy());
+    Value* label = f.field(fault, offsetof(runtime::IndexFault, label), f.getInt64Ty());
+    end = f.CreateSelect(f.CreateIsNeg(label), end, f.argument(1));
+  }
+  f.for_range(f.argument(1), end, 1, [&](Value* task) {
     for (size_t k = group.grid.size(); k-- > 0;) {
       scope.bind(group.grid[k].axis, k == 0 ? task : f.CreateURem(task, tile_counts[k]), 0);
       if (k > 0) task = f.CreateUDiv(task, tile_counts[k]);

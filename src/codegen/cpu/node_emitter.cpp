@@ -6,6 +6,7 @@
 #include "base/algorithm.h"
 #include "base/error.h"
 #include "codegen/cpu/elementwise.h"
+#include "loop/queries.h"
 #include "runtime/kernel_abi.h"
 
 namespace symfuse::codegen::cpu {
@@ -65,6 +66,10 @@ Value* NodeEmitter::all_hold(const std::vector<Expr>& conditions, llvm::ArrayRef
 
 Value* NodeEmitter::from_memory(Value* value, DType dtype) {
   return dtype == DType::Bool ? f_.CreateIsNotNull(value) : value;
+}
+
+Value* NodeEmitter::to_memory(Value* value, DType dtype) {
+  return dtype == DType::Bool ? f_.CreateZExt(value, value->getType()->getWithNewType(f_.getInt8Ty())) : value;
 }
 
 Value* NodeEmitter::lane_addresses(const Node& array, const Expr& offset, llvm::ArrayRef<Value*> indirect) {
@@ -187,7 +192,7 @@ Value* NodeEmitter::streamable_address(NodeId id) {
   const Node& array = scope_.target_of(id);
   const Expr& offset = graph_[id].as<loop::Store>()->offset;
   const bool streamable = scope_.streams() != nullptr && array.is<loop::Output>() && element_size(array.dtype) >= 4 &&
-                          is_vector(id) && lane_stride(offset, {}) == 1;
+                          is_vector(id) && loop::is_plain_store(graph_[id]) && lane_stride(offset, {}) == 1;
   return streamable ? scope_.address(array, scope_.evaluate(offset)) : nullptr;
 }
 
@@ -196,28 +201,74 @@ Value* NodeEmitter::stored_value(NodeId id) {
                      graph_[id].dtype);
 }
 
+Value* NodeEmitter::combined(const Node& store, Value* old, Value* value) {
+  const DType wide = compute_type(store.dtype);
+  const auto cast = [&](Value* operand, DType from, DType to) {
+    return from == to ? operand : emit_elementwise(f_, scope_.target, {ScalarOp::Cast, from, to}, {operand});
+  };
+  const auto widened = [&](Value* operand) { return cast(from_memory(operand, store.dtype), store.dtype, wide); };
+  const ScalarOp function = store.as<loop::Store>()->combine.value_or(ScalarOp::Add);
+  Value* result = emit_elementwise(f_, scope_.target, {function, wide, wide}, {widened(old), widened(value)});
+  return to_memory(cast(result, wide, store.dtype), store.dtype);
+}
+
+void NodeEmitter::store_element(const Node& store, Value* value, Value* address) {
+  const bool combines = store.as<loop::Store>()->combine.has_value();
+  f_.store_lanes(combines ? combined(store, f_.load_lanes(value->getType(), address), value) : value, address);
+}
+
+/// Lanes may reach one element, and each has to see what those before it left there.
+void NodeEmitter::store_lane_by_lane(const Node& store, Value* value, Value* addresses, Value* mask) {
+  const auto spill = [&](Value* vector) {
+    llvm::AllocaInst* slot = f_.variable(vector);
+    return [this, slot](Value* lane) {
+      llvm::Type* element = slot->getAllocatedType()->getScalarType();
+      return f_.CreateLoad(element, f_.CreateGEP(element, slot, lane));
+    };
+  };
+  const auto value_of = spill(value);
+  const auto address_of = spill(addresses);
+  const auto write = [&](Value* lane) { store_element(store, value_of(lane), address_of(lane)); };
+  if (mask == nullptr) return f_.for_range(f_.integer(0), f_.integer(lanes_.count), 1, write);
+  const auto flag_of = spill(to_memory(mask, DType::Bool));
+  f_.for_range(f_.integer(0), f_.integer(lanes_.count), 1,
+               [&](Value* lane) { f_.when(f_.CreateIsNotNull(flag_of(lane)), [&] { write(lane); }); });
+}
+
 void NodeEmitter::store(NodeId id, Value* value) {
+  const Node& node = graph_[id];
   const Node& array = scope_.target_of(id);
-  const Expr& offset = graph_[id].as<loop::Store>()->offset;
-  if (array.dtype == DType::Bool) value = f_.CreateZExt(value, value->getType()->getWithNewType(f_.getInt8Ty()));
+  const auto& store = *node.as<loop::Store>();
+  if (any_of(store.conditions, [](const Expr& condition) { return condition.range().high < 0; })) return;
+  const auto indirect = indirect_values(node, 1);
+  const auto first_address = [&] { return scope_.address(array, scope_.evaluate(store.offset, indirect)); };
+  Value* wanted = all_hold(store.conditions, indirect);
+  value = to_memory(value, array.dtype);
   if (!is_vector(id)) {
-    f_.store_lanes(value, scope_.address(array, scope_.evaluate(offset)));
-    return;
+    const auto write = [&] { store_element(node, value, first_address()); };
+    return wanted == nullptr ? write() : f_.when(wanted, write);
   }
   value = f_.spread(value, lanes_.count);
-  const int64_t stride = lane_stride(offset, {}).value_or(0);
-  if (stride > 1 && stride <= schedule::kMostShuffledStride && scope_.target.has_cheap_masks) {
-    Value* mask = lanes_.mask != nullptr ? lanes_.mask : f_.spread(f_.getTrue(), lanes_.count);
-    f_.store_lanes(spaced(value, stride), scope_.address(array, scope_.evaluate(offset)), spaced(mask, stride));
-    return;
+  Value* mask = wanted == nullptr ? lanes_.mask : f_.spread(both(wanted, lanes_.mask), lanes_.count);
+  const int64_t stride = lane_stride(store.offset, indirect).value_or(0);
+  if (stride == 1) {
+    store_dense(id, value, first_address(), mask);
+  } else if (store.combine) {
+    store_lane_by_lane(node, value, lane_addresses(array, store.offset, indirect), mask);
+  } else if (stride > 1 && stride <= schedule::kMostShuffledStride && scope_.target.has_cheap_masks) {
+    if (mask == nullptr) mask = f_.spread(f_.getTrue(), lanes_.count);
+    f_.store_lanes(spaced(value, stride), first_address(), spaced(mask, stride));
+  } else {
+    // Where lanes of a scatter meet, LLVM lets the last one win.
+    f_.CreateMaskedScatter(value, lane_addresses(array, store.offset, indirect), llvm::Align(1), mask);
   }
-  if (stride != 1) {
-    f_.CreateMaskedScatter(value, lane_addresses(array, offset, {}), llvm::Align(1), lanes_.mask);
-    return;
-  }
-  Value* address = scope_.address(array, scope_.evaluate(offset));
-  if (lanes_.mask != nullptr || streamable_address(id) == nullptr) {
-    f_.store_lanes(value, address, lanes_.mask);
+}
+
+void NodeEmitter::store_dense(NodeId id, Value* value, Value* address, Value* mask) {
+  if (graph_[id].as<loop::Store>()->combine)
+    value = combined(graph_[id], f_.load_lanes(value->getType(), address, mask), value);
+  if (mask != nullptr || streamable_address(id) == nullptr) {
+    f_.store_lanes(value, address, mask);
     return;
   }
   const int alignment = scope_.target.vector_bytes;

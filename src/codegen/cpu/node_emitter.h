@@ -43,6 +43,12 @@ class NodeEmitter {
   llvm::Value* load_vector(const loop::Node& array, const sym::Expr& offset, llvm::ArrayRef<llvm::Value*> indirect,
                            llvm::Value* mask);
   llvm::Value* lane_addresses(const loop::Node& array, const sym::Expr& offset, llvm::ArrayRef<llvm::Value*> indirect);
+  llvm::Value* to_memory(llvm::Value* value, DType dtype);
+  /// The memory form of what a Store that combines leaves in place of `old`, which is in memory form too.
+  llvm::Value* combined(const loop::Node& store, llvm::Value* old, llvm::Value* value);
+  void store_element(const loop::Node& store, llvm::Value* value, llvm::Value* address);
+  void store_lane_by_lane(const loop::Node& store, llvm::Value* value, llvm::Value* addresses, llvm::Value* mask);
+  void store_dense(loop::NodeId id, llvm::Value* value, llvm::Value* address, llvm::Value* mask);
   llvm::Value* scalar_value(loop::NodeId id);
   llvm::Value* checked_index(loop::NodeId id);
   llvm::Value* from_memory(llvm::Value* value, DType dtype);

@@ -250,24 +250,45 @@ string BodyWriter::array_name(NodeId array) const {
   return data != nullptr ? format("in{}", data->index) : format("out{}", graph_[array].as<loop::Output>()->index);
 }
 
-void BodyWriter::store(NodeId id, Scope& scope) {
-  const Node& node = graph_[id];
-  const Expr& offset = node.as<loop::Store>()->offset;
-  const Value& result = value(node.inputs[0].node, scope);
-  const auto stored =
-      mapped(iota_range(0, width(id, scope)), [&](int at) { return to_memory(element(result, at), node.dtype); });
-  only_if(scope.guard, [&] {
-    if (stored.size() > 1 && group_.is_whole[id]) {
-      const string vector = fresh("vector");
-      const string start = index(offset, scope);
-      line("const {} {}[{}] = {{{}}};", memory_type(node.dtype), vector, kVector, join(stored));
-      for (const NodeId array : consumers_[id]) line("STORE4({} + {}, {});", array_name(array), start, vector);
+void BodyWriter::write(NodeId store, const Value& values, const std::vector<string>& indirect, const Scope& scope) {
+  const DType dtype = graph_[store].dtype;
+  const auto& operation = *graph_[store].as<loop::Store>();
+  only_if(join(tests(operation.conditions, scope, indirect), " && "), [&] {
+    const string vector = values.size() > 1 ? fresh("vector") : "";
+    const string place = index(operation.offset, scope, indirect);
+    const auto stored = mapped(iota_range(0, count_of(values)), [&](int at) {
+      if (!operation.combine) return to_memory(values[at], dtype);
+      const string old = format("{}[{} + {}]", array_name(consumers_[store].front()), place, at);
+      return to_memory(combined(*operation.combine, dtype, from_memory(old, dtype), values[at]), dtype);
+    });
+    if (stored.size() == 1) {
+      for (const NodeId array : consumers_[store]) line("{}[{}] = {};", array_name(array), place, stored.front());
       return;
     }
-    for (int at = 0; at < count_of(stored); ++at) {
-      const string place = index(offset, at_element(scope, at));
-      for (const NodeId array : consumers_[id]) line("{}[{}] = {};", array_name(array), place, stored[at]);
-    }
+    line("const {} {}[{}] = {{{}}};", memory_type(dtype), vector, kVector, join(stored));
+    for (const NodeId array : consumers_[store]) line("STORE4({} + {}, {});", array_name(array), place, vector);
+  });
+}
+
+string BodyWriter::combined(ScalarOp function, DType dtype, const string& old, const string& value) {
+  const DType wide = compute_type(dtype);
+  const auto widened = [&](const string& narrow) {
+    return let(register_type(wide),
+               apply({ScalarOp::Cast, dtype, wide}, std::vector{let(register_type(dtype), narrow)}));
+  };
+  const string result = let(register_type(wide), apply({function, wide, wide}, std::vector{widened(old), widened(value)}));
+  return let(register_type(dtype), apply({ScalarOp::Cast, wide, dtype}, std::vector{result}));
+}
+
+void BodyWriter::store(NodeId id, Scope& scope) {
+  const auto operands = mapped(graph_[id].inputs, [&](Edge input) { return value(input.node, scope); });
+  const auto indirect_at = [&](int at) {
+    return mapped(std::span(operands).subspan(1), [&](const Value& each) { return element(each, at); });
+  };
+  const Value values = mapped(iota_range(0, width(id, scope)), [&](int at) { return element(operands.front(), at); });
+  only_if(scope.guard, [&] {
+    if (values.size() > 1 && group_.is_whole[id]) return write(id, values, indirect_at(0), scope);
+    for (int at = 0; at < count_of(values); ++at) write(id, {values[at]}, indirect_at(at), at_element(scope, at));
   });
 }
 

@@ -114,6 +114,9 @@ class BodyWriter {
   std::string expression(NodeId id, const std::vector<std::string>& operands, const Scope& scope);
   std::string load_condition(const loop::Node& node, const std::vector<std::string>& indirect, const Scope& scope);
   Value load_vector(const loop::Node& node, const std::vector<std::string>& indirect, const Scope& scope);
+  /// Of one element, or of a whole vector.
+  void write(NodeId store, const Value& values, const std::vector<std::string>& indirect, const Scope& scope);
+  std::string combined(ScalarOp function, DType dtype, const std::string& old, const std::string& value);
   std::string checked_index(const loop::Index& check, const std::vector<std::string>& operands, const Scope& scope);
 
   const schedule::gpu::Group& group_;

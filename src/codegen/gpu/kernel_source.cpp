@@ -7,6 +7,7 @@
 #include "codegen/disk_cache.h"
 #include "codegen/gpu/forms.h"
 #include "codegen/gpu/scalars.h"
+#include "loop/queries.h"
 
 namespace symfuse::codegen::gpu {
 namespace {
@@ -70,6 +71,8 @@ void write_lane(BodyWriter& writer, const Group& group, const Variant& variant) 
 /// From the parameter list on.
 string function_of(const Group& group, const Variant& variant) {
   BodyWriter writer(group);
+  // All checks were made by earlier launches, so every thread sees the same.
+  if (loop::updates_an_array(group.hint)) writer.line("if (fault[0] != 0) return;");
   switch (variant.form) {
     case Form::Lane: write_lane(writer, group, variant); break;
     case Form::Strip: write_strip(writer, group, variant); break;

@@ -52,6 +52,7 @@ struct GroupModel {
   std::vector<int> outer;               // what all stores and reductions vary along, outermost first
   std::vector<std::vector<int>> inner;  // the loops inside a position
   bool inner_is_dense = false;          // whether neighbours in memory differ in an inner loop, not an outer one
+  bool is_ordered = false;              // whether one thread has to run the inner loops, in order
   int most_lanes = kBlock;
 
   bool has_vectors = false;

@@ -33,7 +33,7 @@ class LaunchPlanner {
     if (auto launch = by_strips()) return *launch;
     if (auto launch = by_rows()) return *launch;
     const int across = group_.inner_is_dense ? 1 : width_;  // positions in a thread
-    const int lanes = group_.inner_is_dense ? lanes_along() : lanes_across();
+    const int lanes = group_.is_ordered ? 1 : group_.inner_is_dense ? lanes_along() : lanes_across();
     if (lanes > 1) return {variant(Form::Team, width_), ceil_div(positions_ / across, kBlock / lanes), lanes};
     const Variant& lane = variant(Form::Lane, across);
     return {lane, ceil_div(positions_, int64_t{kBlock} * across * lane.steps)};
@@ -142,7 +142,7 @@ Plan plan_case(const LaunchModel& model, int index, std::vector<int64_t> sizes) 
 
 bool wants_two_phases(const GroupModel& group, const Launch& launch) {
   constexpr int64_t kMostStarvedSteps = 32;
-  if (launch.blocks == 0 || launch.variant.form == Form::Row) return false;
+  if (launch.blocks == 0 || launch.variant.form == Form::Row || group.is_ordered) return false;
   const int64_t elements = launch.longest_loop / launch.lanes;
   const int64_t steps = elements / (group.inner_is_dense ? launch.variant.width : 1);
   return elements > kMostSerialSteps || (launch.blocks < kStarved && steps > kMostStarvedSteps);

@@ -86,7 +86,7 @@ Graph isolate_gemms(const Graph& graph) {
     }
     const NodeId first = consumers[id].front();
     const auto* store = graph[first].as<loop::Store>();
-    if (consumers[id].size() == 1 && store != nullptr && is_linear(store->offset) && varying[first] == varying[id] &&
+    if (consumers[id].size() == 1 && loop::is_plain_store(graph[first]) && is_linear(store->offset) && varying[first] == varying[id] &&
         consumers[first].size() == 1) {
       continue;
     }
@@ -97,7 +97,7 @@ Graph isolate_gemms(const Graph& graph) {
 
 std::optional<GemmPattern> match_gemm(const Graph& graph, NodeId store) {
   const NodeId product = graph[store].inputs[0].node;
-  if (!is_candidate(graph[product])) return std::nullopt;
+  if (!is_candidate(graph[product]) || !loop::is_plain_store(graph[store])) return std::nullopt;
   const auto varying = loop::varying_axes(graph);
   const auto targets = loop::consumers_of(graph)[store];
   const auto [left, right] = operand_edges(graph, product);
@@ -106,6 +106,8 @@ std::optional<GemmPattern> match_gemm(const Graph& graph, NodeId store) {
       varying[store] != varying[product] || !is_linear(graph[store].as<loop::Store>()->offset)) {
     return std::nullopt;
   }
+  // The library would write on after a check has failed.
+  if (loop::initial_of(graph[targets.front()])) return std::nullopt;
   const std::array offsets = {graph[nodes[0]].as<loop::Load>()->offset, graph[nodes[1]].as<loop::Load>()->offset,
                               graph[store].as<loop::Store>()->offset};
   GemmPattern pattern;

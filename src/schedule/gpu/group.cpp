@@ -22,6 +22,12 @@ constexpr int kManyElements = 32;
 /// no stride in the table, and would seem as dense as the table's rows.
 std::vector<AxisId> order_for_threads(const loop::Graph& graph) {
   std::vector<AxisId> order = loop::order_axes(graph);
+  // Threads differ in the other axes, so those count as the denser ones.
+  for (const loop::Node& node : graph.nodes) {
+    const auto& ordered = loop::ordered_axes(node);
+    std::erase_if(order, [&](AxisId axis) { return contains(ordered, axis); });
+    order.insert(order.begin(), ordered.begin(), ordered.end());
+  }
   if (order.empty() || !any_of(graph.nodes, [](const loop::Node& node) { return node.is<loop::Reduce>(); }))
     return order;
   const auto varying = loop::varying_axes(graph);
@@ -53,6 +59,7 @@ class GroupAnalysis {
   void run() {
     group_.outer = loop::in_order(common_, order_);
     group_.most_lanes = kBlock * device_.cluster_blocks;
+    group_.is_ordered = loop::has_ordered_store(graph_);
     const std::vector<AxisId> used = find_inner_loops();
     find_passes();
     if (is_box(group_.outer) && !group_.outer.empty()) group_.inner.empty() ? find_transposed_loads() : find_products();
@@ -169,10 +176,10 @@ class GroupAnalysis {
     if (!all_of(group_.inner, [&](const auto& axes) { return is_box(axes); })) longest = sym::kSizeRange;
     if (!group_.inner_is_dense) {
       for (const int width : widths()) group_.variants.push_back({Form::Lane, width});
-    } else if (longest.low <= kShortLoop) {
+    } else if (longest.low <= kShortLoop || group_.is_ordered) {
       group_.variants.push_back({Form::Lane});
     }
-    if (longest.high <= kShortLoop) return;
+    if (longest.high <= kShortLoop || group_.is_ordered) return;
     for (const int width : widths()) group_.variants.push_back({Form::Team, width, steps_in_flight(width, 2)});
   }
 

@@ -40,6 +40,7 @@ runtime::gpu::GroupModel make_group_model(const Group& group) {
                                  .sizes = group.sizes,
                                  .variants = group.variants,
                                  .inner_is_dense = group.inner_is_dense,
+                                 .is_ordered = group.is_ordered,
                                  .most_lanes = group.most_lanes,
                                  .has_vectors = group.along != loop::kNoAxis,
                                  .has_tiles = !group.staged.empty()};

@@ -33,6 +33,7 @@ struct Group : Part {
   std::vector<AxisId> outer;               // what all stores and reductions vary along, outermost first
   std::vector<std::vector<AxisId>> inner;  // the loops inside a position
   bool inner_is_dense = false;             // whether neighbours in memory differ in an inner axis, not an outer one
+  bool is_ordered = false;                 // whether one thread has to run the inner loops, in order
   /// The reductions that have one result for each position, in order. Those of one pass share a loop.
   std::vector<std::vector<NodeId>> passes;
   int most_lanes = kBlock;

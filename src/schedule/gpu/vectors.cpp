@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/algorithm.h"
+#include "loop/expression.h"
 #include "loop/queries.h"
 
 namespace symfuse::schedule::gpu {
@@ -66,11 +67,14 @@ void find_vectors(Group& group, AxisId along) {
   std::vector<bool> is_whole(graph.size());
   bool gathers = false;
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (const auto* store = graph[id].as<loop::Store>()) is_whole[id] = alignment.is_whole(store->offset);
+    const auto moves_whole = [&](const auto& access) {
+      return alignment.is_whole(access.offset) && !any_of(loop::index_inputs(graph[id]), moves) &&
+             all_of(access.conditions, [&](const Expr& condition) { return alignment.is_uniform(condition); });
+    };
+    if (const auto* store = graph[id].as<loop::Store>()) is_whole[id] = moves_whole(*store);
     const auto* load = graph[id].as<loop::Load>();
     if (load == nullptr || !moves({id, 0})) continue;
-    is_whole[id] = alignment.is_whole(load->offset) && !any_of(graph[id].inputs, moves) &&
-                   all_of(load->conditions, [&](const Expr& condition) { return alignment.is_uniform(condition); });
+    is_whole[id] = moves_whole(*load);
     gathers = gathers || !is_whole[id];
   }
   // In a loop, loads far outnumber stores, and they are best coalesced with one position for each thread.
