@@ -31,6 +31,7 @@ Table recurrent_operators();
 Table reduction_operators();
 Table resize_operators();
 Table sampling_operators();
+Table scatter_operators();
 Table selection_operators();
 Table sequence_operators();
 Table shape_operators();

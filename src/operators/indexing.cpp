@@ -203,27 +203,6 @@ Values reverse_sequence(Context& c) {
   return {take_along(x, broadcast_to(select(step < lengths, lengths - 1.0 - step, step), x.shape()), time)};
 }
 
-Values tensor_scatter(Context& c) {
-  const Value cache = c.input(0);
-  const int axis = axis_attribute(c, "axis", -2);
-  check(axis > 0, "the axis cannot be the batch axis");
-  const Shape whole = cache.shape();
-  Shape part = whole;
-  const Expr count = part[axis] = with_rank(c.input(1), cache.rank(), "the update").size(axis);
-  const Value update = with_shape(c.input(1), part, "the update");
-  c.env().require(sym::less_equal(count, whole[axis]), "the update must fit in the cache");
-  if (!c.has_input(2)) return {c.builder.concat({update, slice(cache, axis, count, whole[axis] - count)}, axis)};
-  if (c.env().decide(sym::equal(count, 0))) return {cache};
-
-  const bool wraps = choice(c, "mode", {"linear", "circular"}) == "circular";
-  Value starts = convert(with_shape(c.input(2), {whole[0]}, "the write indices"), DType::Int64);
-  if (!wraps) starts = within(starts, whole[axis] - count + 1);
-  Value offset = positions(c.builder, whole, axis) - with_trailing_ones(starts, cache.rank());
-  if (wraps) offset = map(ScalarOp::Mod, offset, c.builder.size_scalar(whole[axis]));
-  const Value is_written = (offset >= 0.0) & (offset < c.builder.size_scalar(count));
-  return {select(is_written, take_along(update, broadcast_to(select(is_written, offset, 0.0), whole), axis), cache)};
-}
-
 }  // namespace
 
 Table indexing_operators() {
@@ -236,7 +215,6 @@ Table indexing_operators() {
       {"ReverseSequence", reverse_sequence},
       {"Slice", slice_axes, {1, 2, 3, 4}},
       {"Split", split, {1}},
-      {"TensorScatter", tensor_scatter},
   };
 }
 

@@ -131,8 +131,8 @@ Values max_unpool(Context& c) {
   }
   const Value positions = refusing_negatives(with_shape(c.input(1), x.shape(), "the indices"), sym::product(shape));
   const Value zeros = broadcast_to(like(x, 0), {sym::product(shape)});
-  const Values operands{zeros, reshape(positions, {x.element_count(), 1}), reshape(x, {x.element_count()})};
-  return {reshape(c.builder.call("scatter_nd", {}, operands, {{x.dtype(), zeros.shape()}})[0], shape)};
+  const auto index = [](const Index& /*at*/, const Index& picked) { return picked; };
+  return {reshape(c.builder.update(zeros, x, {{positions}, {sym::product(shape)}, index}), shape)};
 }
 
 /// Pools regions of the images in a library step, in float32 or float64.

@@ -33,6 +33,7 @@ Table collect_operators() {
       reduction_operators,
       resize_operators,
       sampling_operators,
+      scatter_operators,
       selection_operators,
       sequence_operators,
       shape_operators,

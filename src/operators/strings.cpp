@@ -10,7 +10,7 @@ namespace {
 /// The operators that only move elements, and cannot do so with a reshape or in a step of their own.
 constexpr std::string_view kMovingOperators[] = {
     "CenterCropPad", "Concat",        "DepthToSpace", "Expand",          "Gather", "GatherElements",
-    "GatherND",      "OneHot",        "Pad",          "ReverseSequence", "Slice",  "SpaceToDepth",
+    "GatherND",      "OneHot",        "Pad",          "ReverseSequence", "Scatter", "ScatterElements", "ScatterND", "Slice",  "SpaceToDepth",
     "Split",         "TensorScatter", "Tile",         "Transpose",       "Trilu",  "Where"};
 
 bool holds_strings(Value value) { return value.form() == prim::Form::Tensor && value.dtype() == DType::String; }
@@ -33,6 +33,7 @@ Value picked_strings(Value numbers, Values sources) {
 }
 
 Values moved_strings(const Operator& entry, const Context& c) {
+  check(c.string_or("reduction", "none") == "none", "a reduction is not defined on string tensors");
   Context on_numbers = c;
   Expr next = 1;
   for (int k = 0; k < c.input_count(); ++k) {

@@ -106,6 +106,30 @@ def test_columns_are_reduced_by_teams_across_rows():
     check(model, *(({"x": random(*shape, dtype=np.int32)}, form) for shape, form in sizes.items()))
 
 
+def test_scatters_run_on_the_device_and_in_order():
+    model = parse(
+        """(float[n, m] x, int64[k, 1] at, float[k, m] u, float[n] line) => (float[n, m] rows, float[n] points) {
+        rows = ScatterND<reduction="add">(x, at, u) first = Gather<axis=1>(u, zero) points = ScatterND(line, at, first) }""",
+        {"zero": np.array(0)},
+    )
+    at = random(50, 1, dtype=np.int64) % 7 - 3
+    feeds = [{"x": random(4, m), "at": at, "u": random(50, m), "line": random(4)} for m in (8, 5)]
+    session = check(model, (feeds[0], "vector in"), (feeds[1], "lane in"), rtol=0, atol=0)
+    assert session.summary()["host_step_bytes"] == 0
+    with pytest.raises(symfuse.Error, match="ScatterND.*index 4 is out of range"):
+        session.run(None, feeds[0] | {"at": at + 1})
+
+
+def test_a_cache_is_written_by_a_thread_for_each_element():
+    model = parse(
+        """(float16[b, 2, t, 8] cache, float16[b, 2, s, 8] new, int64[b] at) => (float16[b, 2, t, 8] y) {
+        y = TensorScatter(cache, new, at) }""",
+        opset=24,
+    )
+    cache, new = (random(3, 2, length, 8, dtype=np.float16) for length in (400, 100))
+    check(model, ({"cache": cache, "new": new, "at": np.int64([0, 300, 7])}, "vector in 3 blocks"), rtol=0, atol=0)
+
+
 def test_gathered_rows_are_summed_as_vectors():
     model = parse(
         "(int64[a, b] ids) => (float[a, 8] y) { rows = Gather(table, ids) y = ReduceSum<keepdims=0>(rows, one) }",

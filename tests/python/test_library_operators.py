@@ -1,4 +1,4 @@
-"""Operators that run as library steps: selection, scatters, running totals, signals and random numbers."""
+"""Operators that run as library steps: selection, running totals, signals and random numbers."""
 
 import ml_dtypes
 import numpy as np
@@ -65,22 +65,6 @@ def test_non_max_suppression(centred):
         (np.abs(random(n, boxes, 4)), random(n, 3, boxes).round(1), *limits) for n, boxes in [(2, 200), (1, 1), (1, 0)]
     ]
     check_runs("NonMaxSuppression", runs, center_point_box=centred)
-
-
-@pytest.mark.parametrize("reduction", ["none", "add", "mul", "max", "min", "mean"])
-@pytest.mark.parametrize("dtype", [np.float32, np.int32])
-def test_scatters(reduction, dtype):
-    description = {"reduction": reduction, "opset": 29, "oracle": open_reference}
-    runs = [
-        (random(n, 10, 3, dtype=dtype), random(n, m, 2, dtype=np.int32), random(n, m, 2, dtype=dtype, seed=1))
-        for n, m in [(2, 12), (1, 1)]
-    ]
-    check_runs("ScatterElements", runs, axis=1, **description)
-    runs = [
-        (random(10, 9, n, dtype=dtype), random(m, 2, dtype=np.int64) % 3 - 1, random(m, n, dtype=dtype))
-        for n, m in [(2, 12), (1, 0)]
-    ]
-    check_runs("ScatterND", runs, **description)
 
 
 @pytest.mark.parametrize(("axis", "exclusive", "reverse"), [(0, 0, 0), (1, 1, 0), (-1, 0, 1), (1, 1, 1)])
@@ -164,10 +148,6 @@ def test_equal_random_nodes_draw_apart():
         ("out of range", "Compress", (random(2), np.array([False, False, True]))),
         ("the boxes", "NonMaxSuppression", (random(1, 3, 4), random(1, 1, 4))),
         ("IoU threshold", "NonMaxSuppression", (random(1, 3, 4), random(1, 1, 3), np.int64([1]), np.float32([2]))),
-        ("index 3 is out of range", "ScatterElements", (random(3), np.int64([3]), random(1))),
-        ("longer than the data", "ScatterElements", (random(3, 1), np.int64([[0, 0]]), random(1, 2))),
-        ("index -4 is out of range", "ScatterND", (random(3), np.int64([[-4]]), random(1))),
-        ("the updates", "ScatterND", (random(3, 2), np.int64([[0]]), random(1, 3))),
         ("axis 2 is out of range", "CumSum", (random(3), np.int64(2))),
         ("square", "Det", (random(2, 3),)),
         ("last axis of size 1", "DFT", (random(1, 4, 3),)),

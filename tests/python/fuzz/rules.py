@@ -311,6 +311,48 @@ def gather(g):
     return rearrange(g, "Gather", x, lambda *both: np.take(*both, axis), g.indices(picked, shape[axis]), axis=axis)
 
 
+def _scattered(reduction, data, updates, places):
+    """`places` holds the flat position in the data of each update."""
+
+    def each(function, target, values):
+        flat = np.array(target).ravel()
+        function(flat, places.ravel(), np.ravel(values))
+        return flat.reshape(target.shape)
+
+    if reduction == "none":
+        return move(functools.partial(each, np.put), data, updates)
+    if reduction != "add":
+        unknown = each(np.maximum.at, data.error, updates.error)
+        combine = np.maximum if reduction == "max" else np.minimum
+        return bounded.Bounded(each(combine.at, data.value, updates.value), unknown)
+    both = move(lambda *parts: np.concatenate([part.ravel() for part in parts]), data, updates)
+    size = data.value.size
+    return bounded.linear(lambda x: each(np.add.at, x[:size].reshape(data.shape), x[size:]), both, places.size + 1)
+
+
+@rule(3)
+def scatter(g):
+    """Indices repeat, and the picked value is the data or the updates."""
+    x = g.pick()
+    axis, by_element = g.axis(x), g.chance(0.5)
+    if by_element:
+        other = [*x.shape[:axis], g.size(), *x.shape[axis + 1 :]]
+    else:
+        axis, other = 0, [g.size(), *x.shape[1:]]
+    data, updates = g.random.sample([x, g.partner(other, x.dtype, broadcast=False)], 2)
+    indices = g.indices(updates.shape if by_element else [updates.shape[0], g.fixed(1)], data.shape[axis])
+    need(by_element or indices.dtype == np.int64)
+    reduction = g.choose("none", "none", *(["add", "max", "min"] if x.kind != "b" else []))
+
+    def reference(data, indices, updates):
+        numbers = np.arange(data.value.size).reshape(data.shape)
+        places = np.take_along_axis(numbers, indices.value, axis) if by_element else numbers[indices.value[:, 0]]
+        return _scattered(reduction, data, updates, places)
+
+    op_type, attributes = ("ScatterElements", {"axis": axis}) if by_element else ("ScatterND", {})
+    return g.add(op_type, [data, indices, updates], reference, reduction=reduction, **attributes)
+
+
 @rule(1)
 def embed(g):
     """A gather whose indices are computed."""
