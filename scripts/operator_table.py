@@ -36,7 +36,7 @@ def page() -> str:
     sys.path.insert(0, str(ROOT / "python"))
     from symfuse import _native
 
-    return PAGE.read_text().partition(MARKER)[0] + MARKER + tables(_native.operators())
+    return PAGE.read_text().partition(MARKER)[0] + MARKER + tables([entry[:3] for entry in _native.operators()])
 
 
 if __name__ == "__main__":

@@ -29,13 +29,15 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   }
 }
 
-/// The domain, name and value inputs of each operator.
+/// The domain, name, value inputs and most inputs of each operator, and the first and last opset of its attributes.
 nb::list list_operators() {
   nb::list operators;
   for (const ops::Operator& entry : ops::all_operators()) {
     nb::list inputs;
     for (const int input : entry.value_inputs) inputs.append(input);
-    operators.append(nb::make_tuple(to_str(entry.domain), to_str(entry.name), inputs));
+    nb::dict attributes;
+    for (const auto& [name, first, last] : entry.attributes) attributes[to_str(name)] = nb::make_tuple(first, last);
+    operators.append(nb::make_tuple(to_str(entry.domain()), to_str(entry.op_type()), inputs, entry.most_inputs, attributes));
   }
   return operators;
 }

@@ -51,7 +51,8 @@ int64_t read_symbol(const SymbolSource& source, std::span<const Datum> inputs) {
   const auto& tensor = std::get<Tensor>(inputs[source.input]);
   if (source.kind == SymbolSource::Kind::Dimension) return tensor.shape()[source.index];
   if (source.kind == SymbolSource::Kind::Element) {
-    return source.index < tensor.element_count() ? load_scalar(tensor.data(), source.index, tensor.dtype()) : 0;
+    const int64_t at = source.index < 0 ? source.index + tensor.element_count() : source.index;
+    return at >= 0 && at < tensor.element_count() ? load_scalar(tensor.data(), at, tensor.dtype()) : 0;
   }
   uint64_t total = 0;  // wraps, as a kernel's sum would
   for (int64_t k = 0; k < tensor.element_count(); ++k) total += load_scalar(tensor.data(), k, tensor.dtype());

@@ -53,18 +53,12 @@ bool widens_bytes(const prim::Graph& graph, const Node& node) {
 }
 
 std::optional<FusionKind> kind_of(const prim::Graph& graph, const Node& node) {
-  const std::string& op_type = graph.origins[node.origin].op_type;
+  const std::optional<FusionKind> stated = graph.origins[node.origin].fusion_kind;
   if (node.is<prim::Reduce>()) return FusionKind::Reduce;
   if (node.is<prim::Concat>()) return FusionKind::Concat;
   if (node.is<prim::Gather>()) return FusionKind::Gather;
-  if (node.is<prim::Contraction>()) {
-    return op_type.find("Conv") == std::string::npos ? FusionKind::Matmul : FusionKind::Conv;
-  }
-  if (!node.is<prim::View>()) return std::nullopt;
-  if (op_type == "Split") return FusionKind::Split;
-  if (op_type == "Slice") return FusionKind::Slice;
-  if (op_type == "Gather") return FusionKind::Gather;
-  return op_type == "Transpose" ? std::optional(FusionKind::Transpose) : std::nullopt;
+  if (node.is<prim::Contraction>()) return stated.value_or(FusionKind::Matmul);
+  return node.is<prim::View>() ? stated : std::nullopt;
 }
 
 std::vector<bool> find_isolated(const prim::Graph& graph, const FusionSettings& settings) {

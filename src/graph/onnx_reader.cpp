@@ -297,7 +297,11 @@ class ModelBuilder {
     std::vector<Tensor> values;
     for (const auto& [name, argument] : resolve_attributes(message, scope)) {
       const std::optional<Attribute>& value = argument.attribute->value;
-      if (!value || (!name.starts_with("value") && name != "sparse_value")) continue;
+      if (name.starts_with("__")) continue;
+      if (!name.starts_with("value") && name != "sparse_value") {
+        fail(ErrorCode::Unsupported, "{}: the attribute '{}' is unknown", describe(message), name);
+      }
+      if (!value) continue;
       charge(copied_bytes(*value));
       if (std::optional<Tensor> tensor = constant_of(*value)) values.push_back(std::move(*tensor));
     }

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "jit/device.h"
 #include "jit/reference.h"
+#include "operators/fit.h"
 #include "runtime/interpreter.h"
 
 namespace symfuse::jit {
@@ -18,6 +19,7 @@ Engine::Engine(Setup setup)
       backend_(make_backend(setup_.reference ? Placement::Host : find_device(setup_.device), settings().compile)) {
   ops::Part part = ops::main_part(model(), model().main_graph().outputs);
   ops::check_operators(model(), part);
+  ops::check_fit(model(), part);
   lowering_options_ = {settings().slicing && ops::can_be_sliced(model(), part), setup_.reference};
   main_ = std::make_unique<ExecutionPoint>(*this, std::move(part), Kind::First);
 }

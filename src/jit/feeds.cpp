@@ -59,7 +59,8 @@ void check_feed(const graph::Value& input, const Datum& feed, bool need_data, co
     }
   };
   if (const auto* tensor = std::get_if<Tensor>(&feed)) {
-    check(!type.sequence && shape_fits(type, tensor->shape()));
+    const bool stands_for_scalar = type.shape && type.shape->empty() && tensor->element_count() == 1;
+    check(!type.sequence && (stands_for_scalar || shape_fits(type, tensor->shape())));
     check_elements(*tensor);
   } else if (const auto* sequence = std::get_if<Sequence>(&feed)) {
     check(type.sequence);

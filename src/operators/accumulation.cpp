@@ -41,8 +41,10 @@ Values det(Context& c) {
 
 Table accumulation_operators() {
   return {
-      {"CumProd", cum_prod, {1}},        {"CumSum", cum_sum, {1}},      {"Det", det},
-      {"LogCumSumExp", log_cum_sum_exp},
+      {"CumProd", cum_prod, 2, {"exclusive", "reverse"}, {1}},
+      {"CumSum", cum_sum, 2, {"exclusive", "reverse"}, {1}, SizeReduction},
+      {"Det", det, 1},
+      {"LogCumSumExp", log_cum_sum_exp, 1, {"axis"}},
   };
 }
 

@@ -42,6 +42,10 @@ std::optional<std::vector<int>> axes_of(const Context& c, int rank, int input = 
 
 /// An attribute that holds an ONNX type number. Without a fallback it is required.
 DType type_attribute(const Context& c, std::string_view name, DType fallback = DType::Undefined);
+/// Likewise, where 0 means the same as its absence.
+inline DType type_or(const Context& c, std::string_view name, DType fallback) {
+  return c.int_or(name, 0) == 0 ? fallback : type_attribute(c, name);
+}
 /// A string attribute that must be one of `choices`, the first of which is its default.
 std::string_view choice(const Context& c, std::string_view name, std::initializer_list<std::string_view> choices);
 

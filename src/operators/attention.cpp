@@ -72,8 +72,17 @@ void Attention::soft_cap(double limit) {
 
 void Attention::add_bias(Value bias) {
   const Value addend = grouped(convert(bias, scores_.dtype()));
-  scores_ = scores_ + broadcast_to(addend, scores_.shape());
+  const Value each = broadcast_to(addend, scores_.shape());
+  scores_ = select(equal(each, -kInfinity), -kInfinity, scores_ + each);
   penalty_ = plus_optional(addend, penalty_);
+}
+
+void Attention::add_finite_bias(Value bias) { scores_ = scores_ + broadcast_to(grouped(bias), scores_.shape()); }
+
+void Attention::drop_unseen_values(Value mask) {
+  const Value allowed = grouped(mask.dtype() == DType::Bool ? mask : ~equal(convert(mask, scores_.dtype()), -kInfinity));
+  const Value is_seen = mask.builder().reduce(ScalarOp::Or, allowed, {2, 3}, true);
+  values_ = select(broadcast_to(swap_axes(is_seen, 3, 4), values_.shape()), values_, 0.0);
 }
 
 void Attention::allow_only(Value allowed) {
@@ -117,23 +126,38 @@ void apply_mask(Attention& attention, Value mask) {
   } else {
     attention.add_bias(mask);
   }
+  attention.drop_unseen_values(mask);
 }
 
 /// Causality, windows and padded caches. Returns whether they could leave a query without keys.
 bool restrict_positions(const Context& c, Attention& attention, Value queries) {
+  const auto number = [&](const Expr& size) { return c.builder.size_scalar(size); };
   const Value key = attention.key_positions();
-  Value query = attention.query_positions() + c.builder.size_scalar(c.has_input(4) ? c.input(4).size(2) : Expr(0));
+  const Expr past = c.has_input(4) ? c.input(4).size(2) : Expr(0);
+  Value first = number(past);  // the position of the first query
+  Value is_seen;               // by some query; omitted if all keys are
+  const auto sees_only = [&](Value keys) { is_seen = is_seen ? is_seen & keys : keys; };
   if (c.has_input(6)) {
     const Value lengths = with_trailing_ones(with_shape(c.input(6), {queries.size(0)}, "nonpad_kv_seqlen"), 4);
     attention.allow_only(key < lengths);
-    query = query + (lengths - c.builder.size_scalar(queries.size(2)));
+    sees_only(key < lengths);
+    first = lengths - number(queries.size(2));
   }
+  const Value query = attention.query_positions() + first;
   const int64_t left = c.int_or("left_window_size", -1);
-  const int64_t right = c.int_or("right_window_size", -1);
-  check(left >= -1 && right >= -1, "a window size must be -1 or more");
-  if (c.flag("is_causal")) attention.allow_only(key <= query);
-  if (left >= 0) attention.allow_only(query - key <= c.builder.size_scalar(left));
-  if (right >= 0) attention.allow_only(key - query <= c.builder.size_scalar(right));
+  const int64_t given_right = c.int_or("right_window_size", -1);
+  check(left >= -1 && given_right >= -1, "a window size must be -1 or more");
+  const int64_t right = c.flag("is_causal") ? 0 : given_right;
+  if (left >= 0) {
+    attention.allow_only(query - key <= number(left));
+    sees_only(first - key <= number(left));
+  }
+  if (right >= 0) {
+    attention.allow_only(right == 0 ? key <= query : key - query <= number(right));
+    const Expr end = past + queries.size(2);
+    if (!c.has_input(6) && !c.env().proves(sym::less_equal(attention.key_count(), end))) sees_only(key - number(end) < number(right));
+  }
+  if (is_seen) attention.drop_unseen_values(is_seen);
   return c.has_input(6) || left >= 0;
 }
 
@@ -174,11 +198,11 @@ Value modified(const Context& c, std::string_view attribute, Value x) {
   };
   for (const graph::NodeId id : body.nodes) {
     const graph::Node& node = c.model.nodes[id];
-    const Operator* entry = find_operator(node.domain, node.op_type);
+    const Operator* entry = find_operator(node);
     Context inner{c.builder, c.model, node, mapped(node.inputs, value_of), mapped(node.captures, value_of)};
     Values results;
     try {
-      if (entry != nullptr) results = entry->lower(inner);
+      if (entry != nullptr) results = lower_operator(*entry, inner);
     } catch (const NeedsData&) {
       results.clear();
     }
@@ -194,9 +218,14 @@ Value modified(const Context& c, std::string_view attribute, Value x) {
 Values flex_attention(Context& c) {
   const DType dtype = c.input(0).dtype();
   const DType precision = type_attribute(c, "softmax_precision", compute_type(dtype));
-  const Attention attention(c.input(0), c.input(1), c.input(2), given_scale(c));
+  Attention attention(c.input(0), c.input(1), c.input(2), given_scale(c));
   const Value scores = modified(c, "score_mod", convert(attention.scores(), precision));
-  return {attention.output(convert(modified(c, "prob_mod", softmax(scores, {3})), dtype))};
+  const bool may_hide = c.attributes().has("score_mod");
+  Value weights = softmax(scores, {3});
+  if (may_hide) weights = select(equal(reduce_max(scores, {3}), -kInfinity), 0.0, weights);
+  weights = convert(modified(c, "prob_mod", weights), dtype);
+  if (may_hide) attention.drop_unseen_values(~equal(weights, 0.0));
+  return {attention.output(weights)};
 }
 
 Values linear_attention(Context& c) {
@@ -250,10 +279,10 @@ Values rotary_embedding(Context& c) {
 
 Table attention_operators() {
   return {
-      {"Attention", attention},
-      {"LinearAttention", linear_attention},
-      {"RotaryEmbedding", rotary_embedding},
-      {"FlexAttention", flex_attention, {}, "ai.onnx.preview"},
+      {"Attention", attention, 7, {"is_causal", "kv_num_heads", since(25, "left_window_size"), "q_num_heads", "qk_matmul_output_mode", since(25, "right_window_size"), "scale", "softcap", "softmax_precision"}},
+      {"LinearAttention", linear_attention, 6, {"chunk_size", "kv_num_heads", "q_num_heads", "scale", "update_rule", since(29, "v_num_heads")}},
+      {"RotaryEmbedding", rotary_embedding, 4, {"interleaved", "num_heads", "rotary_embedding_dim"}},
+      {"ai.onnx.preview.FlexAttention", flex_attention, 3, {"prob_mod", "scale", "score_mod", "softmax_precision"}},
   };
 }
 

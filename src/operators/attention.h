@@ -17,6 +17,9 @@ Value look_up_angles(Value table, Value positions);
 /// Turns pairs of the leading features of each head, by angles given as [batch, position, pair].
 Value rotate(Value heads, Value cosines, Value sines, bool interleaved);
 
+/// Zeros in place of the NaNs and infinities that lie where `is_unused` is true.
+inline Value finite_where(Value is_unused, Value x) { return select(~is_unused | (abs(x) < kInfinity), x, 0.0); }
+
 /// Attention of queries over keys and values, whose heads may each serve a group of query heads. Masks and biases
 /// broadcast to [batch, query head, query, key].
 class Attention {
@@ -31,8 +34,14 @@ class Attention {
 
   /// Squashes the scores into (-limit, limit), unless the limit is 0.
   void soft_cap(double limit);
+  /// A bias of minus infinity hides a key, even one that holds NaN.
   void add_bias(Value bias);
+  /// A bias that hides nothing.
+  void add_finite_bias(Value bias);
   void allow_only(Value allowed);
+  /// A weight of 0 does not keep a NaN or an infinity out of the product. So the values of keys that the mask, or
+  /// the bias, hides from all queries become zeros. It costs a pass over the values.
+  void drop_unseen_values(Value mask);
   /// Gives each head one more score, whose value is zero.
   void add_sink(Value score) { sink_ = grouped(convert(score, scores_.dtype())); }
   /// A query that the masks and biases so far leave no key gets zeros instead of NaN.

@@ -36,6 +36,14 @@ Values matmul_n_bits(Context& c) {
   const Expr columns = c.attributes().get<int64_t>("N");
   const int64_t block = c.attributes().get<int64_t>("block_size");
   check(block > 0 && block % kByteBits == 0, "the block size must be a positive multiple of 8, but is {}", block);
+  const auto with_bias = [&](Value y) { return c.has_input(5) ? y + with_shape(c.input(5), {columns}, "the bias") : y; };
+  // Empty weights stand for a projection that was left out.
+  if (c.env().decide(sym::equal(c.input(1).element_count(), 0))) {
+    c.env().require(sym::equal(c.input(0).size(-1), depth), "the inner sizes must agree");
+    Shape shape = c.input(0).shape();
+    shape.back() = columns;
+    return {with_bias(filled(c.builder, shape, 0, dtype))};
+  }
   const Expr blocks = sym::ceil_div(depth, block);
   const Value codes = unpack(reshape(c.input(1), {columns, blocks, block / kByteBits * bits}), bits);
   // A number for each block, which either serves that block or is chosen for each row by g_idx.
@@ -53,8 +61,7 @@ Values matmul_n_bits(Context& c) {
     zeros = for_each_code(reshape(c.input(3), {columns, blocks}));
   }
   const Value weights = (convert(codes, dtype) - zeros) * for_each_code(reshape(c.input(2), {columns, blocks}));
-  const Value product = matmul(c.input(0), swap_axes(leading(merge_axes(weights, 1), 1, depth), 0, 1));
-  return {c.has_input(5) ? product + with_shape(c.input(5), {columns}, "the bias") : product};
+  return {with_bias(matmul(c.input(0), swap_axes(leading(merge_axes(weights, 1), 1, depth), 0, 1)))};
 }
 
 Values gather_block_quantized(Context& c) {
@@ -104,8 +111,8 @@ Values gather_block_quantized(Context& c) {
 
 Table block_quantized_operators() {
   return {
-      {"GatherBlockQuantized", gather_block_quantized, {}, kMicrosoft},
-      {"MatMulNBits", matmul_n_bits, {}, kMicrosoft},
+      {"com.microsoft.GatherBlockQuantized", gather_block_quantized, 4, {"bits", "block_size", "gather_axis", "quantize_axis"}},
+      {"com.microsoft.MatMulNBits", matmul_n_bits, 6, {"K", "N", "accuracy_level", "bits", "block_size", "weight_prepacked"}},
   };
 }
 

@@ -143,10 +143,10 @@ Value with_bias(Value x, Value bias) {
 
 Table convolution_operators() {
   return {
-      {"CausalConvWithState", causal_conv_with_state},
-      {"Col2Im", col2im, {1, 2}},
-      {"Conv", conv},
-      {"ConvTranspose", conv_transpose},
+      {"CausalConvWithState", causal_conv_with_state, 4, {"activation", since(29, "dilation")}},
+      {"Col2Im", col2im, 3, {"dilations", "pads", "strides"}, {1, 2}},
+      {"Conv", conv, 3, {"auto_pad", "dilations", "group", "kernel_shape", "pads", "strides"}, {}, Smooth, FusionKind::Conv},
+      {"ConvTranspose", conv_transpose, 3, {"auto_pad", "dilations", "group", "kernel_shape", "output_padding", "output_shape", "pads", "strides"}, {}, {}, FusionKind::Conv},
   };
 }
 

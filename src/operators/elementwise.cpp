@@ -1,6 +1,7 @@
 // Arithmetic, comparisons, logic, activations and casts.
 #include "operators/families.h"
 #include "operators/formulas.h"
+#include "operators/strings.h"
 
 namespace symfuse::ops {
 namespace {
@@ -39,6 +40,8 @@ Values variadic(Context& c) {
   for (int k = 1; k < c.input_count(); ++k) result = map(kOp, result, c.input(k));
   return {result};
 }
+
+Values equals(Context& c) { return any_of(c.inputs, holds_strings) ? equal_strings(c) : binary<Equal>(c); }
 
 Values mean_of_inputs(Context& c) { return {variadic<Add>(c)[0] / static_cast<double>(c.input_count())}; }
 
@@ -99,14 +102,16 @@ Values is_infinite(Context& c) {
 
 Values where(Context& c) { return {select(c.input(0), c.input(1), c.input(2))}; }
 
+/// An omitted bound is the lowest or highest finite number.
 Values clip_between(Context& c) {
   Value x = c.input(0);
-  const auto bound = [&](std::string_view name, int input) {
+  const auto bound = [&](std::string_view name, int input, Scalar (*extreme)(DType)) {
     if (c.attributes().has(name)) return like(x, c.float_or(name, 0));
-    return c.has_input(input) ? as_scalar(c.input(input), name) : Value();
+    if (c.has_input(input)) return as_scalar(c.input(input), name);
+    return is_float(x.dtype()) ? like(x, float_value(extreme(x.dtype()))) : Value();
   };
-  if (const Value low = bound("min", 1)) x = maximum(x, low);
-  if (const Value high = bound("max", 2)) x = minimum(x, high);
+  if (const Value low = bound("min", 1, lowest_scalar)) x = maximum(x, low);
+  if (const Value high = bound("max", 2, highest_scalar)) x = minimum(x, high);
   return {x};
 }
 
@@ -171,15 +176,6 @@ Values biased_gelu(Context& c) { return {gelu(c.input(0) + c.input(1))}; }
 Values fast_gelu(Context& c) { return {tanh_gelu(plus_optional(c.input(0), c.optional_input(1)))}; }
 Values quick_gelu(Context& c) { return {swish(c.input(0), c.float_or("alpha", 1.702))}; }
 
-Values dropout(Context& c) {
-  const Value x = c.input(0);
-  if (c.has_input(2) && c.env().decide(sym::not_equal(integer(c, 2), 0))) {
-    const bool keeps_all = c.has_input(1) && fixed_floats(c, 1) == std::vector{0.0};
-    if (!keeps_all) fail(ErrorCode::Unsupported, "dropout in training mode is supported only with a ratio of 0");
-  }
-  return {x, filled(c.builder, x.shape(), 1, c.opset() < 10 ? x.dtype() : DType::Bool)};
-}
-
 /// Rounds by adding to the mantissa of a float64, which then carries into the exponent.
 Value to_power_of_two(const Context& c, Value x) {
   constexpr int kMantissaBits = 52;
@@ -206,6 +202,7 @@ Value to_narrow_integer(Value x, DType to) {
 Value cast_to(const Context& c, DType to) {
   const Value x = c.input(0);
   if (x.dtype() == to) return x;
+  if (holds_strings(x) || to == DType::String) return cast_strings(c, to);
   if (to == DType::Float8E8M0) return to_power_of_two(c, x);
   if (is_float(x.dtype()) && is_integer(to) && info(to).bits < 8) return to_narrow_integer(x, to);
   if (!is_float(to) || info(to).bits != 8 || !c.flag("saturate", true)) return cast(x, to);
@@ -220,86 +217,86 @@ Values bit_cast(Context& c) { return {c.builder.bitcast(c.input(0), type_attribu
 }  // namespace
 
 Table elementwise_operators() {
+  const KnownAttributes broadcasting{before(7, "axis"), before(7, "broadcast")};
   return {
-      {"Abs", unary<Abs>},
-      {"Acos", unary<Acos>},
-      {"Acosh", unary<Acosh>},
-      {"Add", binary<Add>},
-      {"And", binary<And>},
-      {"Asin", unary<Asin>},
-      {"Asinh", unary<Asinh>},
-      {"Atan", unary<Atan>},
-      {"Atanh", unary<Atanh>},
-      {"BitCast", bit_cast},
-      {"BitShift", bit_shift},
-      {"BitwiseAnd", binary<And>},
-      {"BitwiseNot", unary<Not>},
-      {"BitwiseOr", binary<Or>},
-      {"BitwiseXor", binary<Xor>},
-      {"Cast", cast_as_told},
-      {"CastLike", cast_like},
-      {"Ceil", rounding<Ceil>},
-      {"Celu", celu},
-      {"Clip", clip_between},
-      {"Cos", unary<Cos>},
-      {"Cosh", unary<Cosh>},
-      {"Div", binary<Div>},
-      {"Dropout", dropout, {1, 2}},
-      {"Elu", elu},
-      {"Equal", binary<Equal>},
-      {"Erf", formula<error_function>},
-      {"Exp", unary<Exp>},
-      {"Expm1", unary<Expm1>},
-      {"Floor", rounding<Floor>},
-      {"GeGLU", gated<chosen_gelu>},
-      {"Gelu", chosen_gelu},
-      {"Greater", mirrored<Less>},
-      {"GreaterOrEqual", mirrored<LessEqual>},
-      {"HardSigmoid", hard_sigmoid},
-      {"HardSwish", formula<hard_swish>},
-      {"IsInf", is_infinite},
-      {"IsNaN", formula<is_nan>},
-      {"LeakyRelu", leaky_relu},
-      {"Less", binary<Less>},
-      {"LessOrEqual", binary<LessEqual>},
-      {"Log", formula<logarithm>},
-      {"Log1p", unary<Log1p>},
-      {"Max", variadic<Max>},
-      {"Mean", mean_of_inputs},
-      {"Min", variadic<Min>},
-      {"Mish", formula<mish>},
-      {"Mod", modulo},
-      {"Mul", binary<Mul>},
-      {"Neg", unary<Neg>},
-      {"Not", unary<Not>},
-      {"Or", binary<Or>},
-      {"PRelu", parametric_relu},
-      {"Pow", power},
-      {"Reciprocal", formula<reciprocal>},
-      {"Relu", formula<relu>},
-      {"Round", rounding<Round>},
-      {"Selu", selu},
-      {"Shrink", shrink},
-      {"Sigmoid", unary<Sigmoid>},
-      {"Sign", formula<sign>},
-      {"Sin", unary<Sin>},
-      {"Sinh", unary<Sinh>},
-      {"Softplus", formula<softplus>},
-      {"Softsign", formula<softsign>},
-      {"Sqrt", unary<Sqrt>},
-      {"Sub", binary<Sub>},
-      {"Sum", variadic<Add>},
-      {"SwiGLU", gated<chosen_swish>},
-      {"Swish", chosen_swish},
-      {"Tan", unary<Tan>},
-      {"Tanh", unary<Tanh>},
-      {"ThresholdedRelu", thresholded_relu},
-      {"Where", where},
-      {"Xor", binary<Xor>},
-      {"BiasGelu", biased_gelu, {}, kMicrosoft},
-      {"FastGelu", fast_gelu, {}, kMicrosoft},
-      {"Gelu", formula<gelu>, {}, kMicrosoft},
-      {"QuickGelu", quick_gelu, {}, kMicrosoft},
+      {"Abs", unary<Abs>, 1, {}, {}, SizeArithmetic},
+      {"Acos", unary<Acos>, 1},
+      {"Acosh", unary<Acosh>, 1},
+      {"Add", binary<Add>, 2, broadcasting, {}, SizeArithmetic | Smooth},
+      {"And", binary<And>, 2, broadcasting, {}, SizeArithmetic},
+      {"Asin", unary<Asin>, 1},
+      {"Asinh", unary<Asinh>, 1},
+      {"Atan", unary<Atan>, 1},
+      {"Atanh", unary<Atanh>, 1},
+      {"BitCast", bit_cast, 1, {"to"}},
+      {"BitShift", bit_shift, 2, {"direction"}},
+      {"BitwiseAnd", binary<And>, 2},
+      {"BitwiseNot", unary<Not>, 1},
+      {"BitwiseOr", binary<Or>, 2},
+      {"BitwiseXor", binary<Xor>, 2},
+      {"Cast", cast_as_told, 1, {since(24, "round_mode"), since(19, "saturate"), "to"}, {}, SizeArithmetic},
+      {"CastLike", cast_like, 2, {since(24, "round_mode"), since(19, "saturate")}, {}, SizeArithmetic | SecondGivesType},
+      {"Ceil", rounding<Ceil>, 1, {}, {}, SizeArithmetic},
+      {"Celu", celu, 1, {"alpha"}},
+      {"Clip", clip_between, 3, {before(11, "max"), before(11, "min")}, {}, SizeArithmetic},
+      {"Cos", unary<Cos>, 1},
+      {"Cosh", unary<Cosh>, 1},
+      {"Div", binary<Div>, 2, broadcasting, {}, SizeArithmetic | Smooth},
+      {"Elu", elu, 1, {"alpha"}},
+      {"Equal", equals, 2, broadcasting, {}, SizeArithmetic},
+      {"Erf", formula<error_function>, 1, {}, {}, Smooth},
+      {"Exp", unary<Exp>, 1, {}, {}, Smooth},
+      {"Expm1", unary<Expm1>, 1},
+      {"Floor", rounding<Floor>, 1, {}, {}, SizeArithmetic},
+      {"GeGLU", gated<chosen_gelu>, 2, {"approximate"}},
+      {"Gelu", chosen_gelu, 1, {"approximate"}, {}, Smooth},
+      {"Greater", mirrored<Less>, 2, broadcasting, {}, SizeArithmetic},
+      {"GreaterOrEqual", mirrored<LessEqual>, 2, {}, {}, SizeArithmetic},
+      {"HardSigmoid", hard_sigmoid, 1, {"alpha", "beta"}},
+      {"HardSwish", formula<hard_swish>, 1},
+      {"IsInf", is_infinite, 1, {"detect_negative", "detect_positive"}},
+      {"IsNaN", formula<is_nan>, 1},
+      {"LeakyRelu", leaky_relu, 1, {"alpha"}},
+      {"Less", binary<Less>, 2, broadcasting, {}, SizeArithmetic},
+      {"LessOrEqual", binary<LessEqual>, 2, {}, {}, SizeArithmetic},
+      {"Log", formula<logarithm>, 1, {}, {}, Smooth},
+      {"Log1p", unary<Log1p>, 1},
+      {"Max", variadic<Max>, kAnyCount, {}, {}, SizeArithmetic},
+      {"Mean", mean_of_inputs, kAnyCount, {}, {}, Smooth},
+      {"Min", variadic<Min>, kAnyCount, {}, {}, SizeArithmetic},
+      {"Mish", formula<mish>, 1},
+      {"Mod", modulo, 2, {"fmod"}, {}, SizeArithmetic},
+      {"Mul", binary<Mul>, 2, broadcasting, {}, SizeArithmetic | Smooth},
+      {"Neg", unary<Neg>, 1, {}, {}, SizeArithmetic | Smooth},
+      {"Not", unary<Not>, 1, {}, {}, SizeArithmetic},
+      {"Or", binary<Or>, 2, broadcasting, {}, SizeArithmetic},
+      {"PRelu", parametric_relu, 2},
+      {"Pow", power, 2, broadcasting, {}, SizeArithmetic | Smooth},
+      {"Reciprocal", formula<reciprocal>, 1, {}, {}, SizeArithmetic | Smooth},
+      {"Relu", formula<relu>, 1, {}, {}, Smooth},
+      {"Round", rounding<Round>, 1, {}, {}, SizeArithmetic},
+      {"Selu", selu, 1, {"alpha", "gamma"}},
+      {"Shrink", shrink, 1, {"bias", "lambd"}},
+      {"Sigmoid", unary<Sigmoid>, 1, {}, {}, Smooth},
+      {"Sign", formula<sign>, 1, {}, {}, SizeArithmetic},
+      {"Sin", unary<Sin>, 1},
+      {"Sinh", unary<Sinh>, 1},
+      {"Softplus", formula<softplus>, 1},
+      {"Softsign", formula<softsign>, 1},
+      {"Sqrt", unary<Sqrt>, 1, {}, {}, SizeArithmetic | Smooth},
+      {"Sub", binary<Sub>, 2, broadcasting, {}, SizeArithmetic | Smooth},
+      {"Sum", variadic<Add>, kAnyCount, {}, {}, SizeArithmetic | Smooth},
+      {"SwiGLU", gated<chosen_swish>, 2, {"alpha"}},
+      {"Swish", chosen_swish, 1, {"alpha"}},
+      {"Tan", unary<Tan>, 1},
+      {"Tanh", unary<Tanh>, 1, {}, {}, Smooth},
+      {"ThresholdedRelu", thresholded_relu, 1, {"alpha"}},
+      {"Where", where, 3, {}, {}, SizeArithmetic | MovesElements},
+      {"Xor", binary<Xor>, 2, broadcasting, {}, SizeArithmetic},
+      {"com.microsoft.BiasGelu", biased_gelu, 2},
+      {"com.microsoft.FastGelu", fast_gelu, 2},
+      {"com.microsoft.Gelu", formula<gelu>, 1},
+      {"com.microsoft.QuickGelu", quick_gelu, 1, {"alpha"}},
   };
 }
 

@@ -9,8 +9,7 @@ namespace symfuse::ops {
 
 using Table = std::vector<Operator>;
 
-/// The domain of ONNX Runtime's own operators.
-constexpr std::string_view kMicrosoft = "com.microsoft";
+using enum Trait;
 
 Table accumulation_operators();
 Table attention_operators();

@@ -70,6 +70,32 @@ Value refusing_negatives(Value indices, const Expr& bound) {
   return select(wide < 0.0, indices.builder().size_scalar(bound), wide);
 }
 
+Value concat_present(const Values& parts, int64_t axis) {
+  check(!parts.empty() && all_of(parts, [](Value part) { return bool(part); }), "a part to concatenate is missing");
+  prim::Builder& builder = parts.front().builder();
+  sym::ShapeEnv& env = builder.env();
+  const auto has_elements = [](Value part) { return sym::less(0, part.element_count()); };
+  const auto full = std::ranges::find_if(parts, [&](Value part) { return env.holds_for_hints(has_elements(part)); });
+  const Value model = full != parts.end() ? *full : parts.front();
+  const int along = model.axis(axis);
+  const auto is_kept = [&](Value part) {
+    const bool has_rank = part.rank() == model.rank();
+    const auto same = [&](int k) { return k == along ? sym::equal(0, 0) : sym::equal(part.size(k), model.size(k)); };
+    const auto axes = iota_range(0, model.rank());
+    if (has_rank && all_of(axes, [&](int k) { return env.holds_for_hints(same(k)); })) {
+      for (const int k : axes) env.decide(same(k));
+      return true;
+    }
+    // The builder refuses one that is kept.
+    const auto adds_nothing = sym::equal(has_rank ? part.size(along) : part.element_count(), 0);
+    if (part.dtype() != model.dtype() || !env.holds_for_hints(adds_nothing)) return true;
+    env.decide(adds_nothing);
+    env.decide(has_elements(model));
+    return false;
+  };
+  return builder.concat(filtered(parts, is_kept), axis);
+}
+
 Values split_into(Value x, int axis, const Shape& sizes) {
   sym::ShapeEnv& env = x.builder().env();
   Shape starts{0};

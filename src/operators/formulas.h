@@ -45,6 +45,8 @@ Value refusing_negatives(Value indices, const Expr& bound);
 inline Value within(Value numbers, const Expr& bound) {
   return take(arange(numbers.builder(), bound), refusing_negatives(numbers, bound), 0);
 }
+/// Concatenates. A part that adds nothing to the axis need not agree with the others, and is then left out.
+Value concat_present(const Values& parts, int64_t axis);
 /// Consecutive parts of an axis, whose sizes must add up to its own.
 Values split_into(Value x, int axis, const Shape& sizes);
 /// One axis cut or filled up to a size.

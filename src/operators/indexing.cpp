@@ -24,13 +24,15 @@ Expr tamed(sym::ShapeEnv& env, const Expr& number, const Expr& size) {
   return high == INT64_MAX && number.as_atom() != nullptr ? sym::min(floored, size + 1) : floored;
 }
 
-Value slice_axis(Value x, int axis, const Expr& start, const Expr& end, const Expr& given_step) {
+Value slice_axis(Value x, int axis, const Expr& start, Expr end, const Expr& given_step) {
   sym::ShapeEnv& env = x.builder().env();
   const auto nonnegative = [&](const Expr& number) { return env.decide(sym::less_equal(0, number)); };
   env.require(sym::not_equal(given_step, 0), "a step cannot be 0");
   // Kernels are much faster for knowing that a step is 1.
   env.decide(sym::equal(given_step, 1));
   const bool forward = nonnegative(given_step);
+  // As in ONNX Runtime, the largest integers mean "to the end" in either direction.
+  if (!forward && (env.decide(sym::equal(end, INT64_MAX)) || env.decide(sym::equal(end, INT32_MAX)))) end = -INT64_MAX;
   const bool start_from_front = nonnegative(start);
   const bool end_from_front = nonnegative(end);
   const Expr size = x.size(axis);
@@ -175,9 +177,13 @@ Values gather_tuples(Context& c) {
   check(given_length <= rank - batch, "an index has {} components, but only {} axes", given_length, rank - batch);
   const int length = static_cast<int>(given_length);
   const int outer = tuples.rank() - 1;
-  for (int k = 0; k < batch; ++k) {
-    c.env().require(sym::equal(source[k], tuples.size(k)), "the data and indices must agree in their batch axes");
-  }
+  const Shape tables = sub_shape(source, 0, batch);
+  const Shape items = sub_shape(tuples.shape(), 0, batch);
+  const bool is_paired = sym::product(tables) != 1 &&
+                         all_of(iota_range(0, batch), [&](int k) { return c.env().decide(sym::equal(tables[k], items[k])); });
+  // As in ONNX Runtime, each of fewer tables serves equally many consecutive items.
+  const Expr share = is_paired ? 1 : divide_evenly(c.env(), sym::product(items), sym::product(tables),
+                                                   "the batch axes of the data must fit those of the indices");
   Shape shape = sub_shape(tuples.shape(), 0, outer);
   Shape aligned = shape;
   append(shape, sub_shape(source, batch + length, rank));
@@ -185,6 +191,11 @@ Values gather_tuples(Context& c) {
   const auto indices = mapped(iota_range(0, length), [&](int k) { return reshape(slice(tuples, -1, k, 1), aligned); });
   const auto source_index = [&](const Index& at, const Index& picked) {
     Index index = sub_shape(at, 0, batch);
+    if (!is_paired) {
+      const Expr item = sym::linear_offset(index, sym::dense_strides(items));
+      const Expr table = sym::product(tables) == 1 ? 0 : sym::floor_div(item, sym::max(share, 1));
+      index = sym::reshape_index({&table, 1}, {sym::product(tables)}, tables);
+    }
     append(index, picked);
     append(index, sub_shape(at, outer, count_of(at)));
     return index;
@@ -207,14 +218,14 @@ Values reverse_sequence(Context& c) {
 
 Table indexing_operators() {
   return {
-      {"CenterCropPad", center_crop_pad, {1}},
-      {"Gather", gather},
-      {"GatherElements", gather_elements},
-      {"GatherND", gather_tuples},
-      {"Pad", pad, {1, 3}},
-      {"ReverseSequence", reverse_sequence},
-      {"Slice", slice_axes, {1, 2, 3, 4}},
-      {"Split", split, {1}},
+      {"CenterCropPad", center_crop_pad, 2, {"axes"}, {1}, MovesElements},
+      {"Gather", gather, 2, {"axis"}, {}, SizeArithmetic | Picks | MovesElements, FusionKind::Gather},
+      {"GatherElements", gather_elements, 2, {"axis"}, {}, SizeArithmetic | MovesElements},
+      {"GatherND", gather_tuples, 2, {since(12, "batch_dims")}, {}, MovesElements},
+      {"Pad", pad, 4, {"mode", {"pads", 2, 10}, before(11, "value")}, {1, 3}, SizeArithmetic | MovesElements},
+      {"ReverseSequence", reverse_sequence, 2, {"batch_axis", "time_axis"}, {}, MovesElements},
+      {"Slice", slice_axes, 5, {before(10, "axes"), before(10, "ends"), before(10, "starts")}, {1, 2, 3, 4}, SizeArithmetic | Picks | MovesElements, FusionKind::Slice},
+      {"Split", split, 2, {"axis", since(18, "num_outputs"), before(13, "split")}, {1}, SizeArithmetic | MovesElements, FusionKind::Split},
   };
 }
 

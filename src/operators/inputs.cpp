@@ -1,6 +1,7 @@
 #include "operators/inputs.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "base/algorithm.h"
 
@@ -68,6 +69,11 @@ sym::Expr InputBinder::sum_of(int input) {
   return create_symbol("sum_" + name_of(input), {Source::Kind::Sum, input}, range_of(signature_[input].dtype));
 }
 
+sym::Expr InputBinder::element_of(int input, int position) {
+  const std::string name = format("{}_{}{}", name_of(input), position < 0 ? "back" : "", std::abs(position));
+  return create_symbol(name, {Source::Kind::Element, input, position}, range_of(signature_[input].dtype));
+}
+
 sym::Expr InputBinder::create_symbol(std::string_view name, Source source, sym::Range range) {
   std::string unique = identifier(name);
   while (!names_.insert(unique).second) unique += format("_{}", names_.size());
@@ -76,6 +82,8 @@ sym::Expr InputBinder::create_symbol(std::string_view name, Source source, sym::
 
 sym::Shape InputBinder::shape_of(int input, const Tensor& example) {
   const auto declared = part_.inputs[input].type.shape.value_or(std::vector<graph::Dimension>(example.rank()));
+  // A scalar may be fed as one element of any rank.
+  if (declared.empty()) return {example.shape().begin(), example.shape().end()};
   ensure(count_of(declared) == example.rank(), "an input has the rank that is known of it");
   return mapped(iota_range(0, example.rank()), [&](int axis) {
     const auto& [size, name, denotation] = declared[axis];

@@ -22,6 +22,8 @@ class InputBinder {
   prim::Value bind(int input, Need need, bool as_constant);
   /// A symbol for the total of an integer input.
   sym::Expr sum_of(int input);
+  /// A symbol for an element of a vector. A negative position counts from the end.
+  sym::Expr element_of(int input, int position);
 
   const std::vector<InputSignature>& signature() const { return signature_; }
 

@@ -8,7 +8,7 @@
 #include "base/algorithm.h"
 #include "base/error_context.h"
 #include "operators/registry.h"
-#include "operators/strings.h"
+#include "operators/rounding.h"
 
 namespace symfuse::ops {
 namespace {
@@ -25,7 +25,8 @@ class Lowering {
         needs_(needs),
         options_(options),
         builder_(env, options.reference ? INT64_MAX : prim::Builder::kFoldLimit),
-        binder_(builder_, model, part, examples) {}
+        binder_(builder_, model, part, examples),
+        narrow_floats_(model, part) {}
 
   Lowered run() {
     for (int k = 0; k < count_of(part_.inputs); ++k) {
@@ -65,12 +66,12 @@ class Lowering {
 
   void take(const Step& step) {
     const graph::Node& node = model_.nodes[step.node];
-    if (!step.is_alias() && is_operator(node, "If") && (inline_branch(node) || postpone_branch(step))) return;
+    if (!step.is_alias() && has_trait(node, Trait::Branches) && (inline_branch(node) || postpone_branch(step))) return;
     const auto read = values_read(model_, step);
     const auto written = values_written(model_, step);
     taken_.push_back(step);
     // Passing a value on needs nothing of it, not even its shape.
-    if ((step.is_alias() || is_operator(node, "Identity")) && read.size() == 1 && written.size() == 1) {
+    if ((step.is_alias() || has_trait(node, Trait::PassesOn)) && read.size() == 1 && written.size() == 1) {
       bindings_.emplace(written[0], binding(read[0]));
       return;
     }
@@ -82,7 +83,7 @@ class Lowering {
     for (int k = 0; k < count_of(node.outputs); ++k) {
       if (node.outputs[k] == graph::kNoValue) continue;
       if (k >= count_of(*results) || !(*results)[k]) fail(ErrorCode::InvalidGraph, "it has no output {}", k);
-      bindings_.emplace(node.outputs[k], Binding{.value = (*results)[k], .is_constant = is_constant});
+      bindings_.emplace(node.outputs[k], Binding{.value = narrow_floats_.as_read(node.outputs[k], (*results)[k]), .is_constant = is_constant});
     }
   }
 
@@ -96,7 +97,7 @@ class Lowering {
       fail(ErrorCode::InvalidGraph, "expected one input, the condition");
     }
     if (!is_ready(node.inputs[0])) return false;
-    builder_.begin_operator({label(node), describe(node), node.op_type});
+    builder_.begin_operator({label(node), describe(node), {}});
     const Value condition = value_of(node.inputs[0]);
     if (condition.dtype() != DType::Bool) {
       fail(ErrorCode::InvalidGraph, "expected a bool condition, but got {}", to_string(condition.dtype()));
@@ -130,19 +131,19 @@ class Lowering {
 
   /// Gives nothing if the node has to wait for the contents of an input.
   std::optional<Values> lower_node(const graph::Node& node) {
-    const Operator* entry = find_operator(node.domain, node.op_type);
+    const Operator* entry = find_operator(node);
     ensure(entry != nullptr, "operators are checked before they are lowered");
-    builder_.begin_operator({label(node), describe(node), node.op_type});
+    builder_.begin_operator({label(node), describe(node), entry->fusion_kind});
     const auto get = [&](ValueId id) { return value_of(id); };
     Context context{builder_, model_, node, mapped(node.inputs, get), mapped(node.captures, get)};
-    if (calls_graphs(node)) {
+    if (entry->has(Trait::CallsGraphs)) {
       callers_.push_back(&node);
       context.captures = mapped(node.captures, [&](ValueId id) { return binding(id).is_constant ? Value() : get(id); });
     }
     try {
-      if (auto on_strings = lower_on_strings(*entry, context)) return on_strings;
-      Values results = entry->lower(context);
-      if (is_operator(node, "ReduceSum")) results[0] = as_sum_symbol(node.inputs[0], results[0]);
+      Values results = lower_operator(*entry, context);
+      if (entry->has(Trait::Totals)) results[0] = as_sum_symbol(node.inputs[0], results[0]);
+      if (entry->has(Trait::Picks)) results[0] = as_element_symbols(node.inputs[0], results[0]);
       return results;
     } catch (const NeedsData& needed) {
       wait_for_contents(node.inputs[needed.input]);
@@ -158,6 +159,24 @@ class Lowering {
     auto [entry, is_new] = sums_.try_emplace(input);
     if (is_new) entry->second = binder_.sum_of(input);
     return builder_.symbolic(sum.dtype(), std::vector<int64_t>(sum.rank(), 1), {entry->second});
+  }
+
+  /// Symbols for the elements, if they are picked from an input and a shape needs them.
+  Value as_element_symbols(ValueId operand, Value picked) {
+    const int input = binding(operand).input;
+    sym::ShapeEnv& env = builder_.env();
+    if (input < 0 || needs_[input] != Need::Picks || builder_.elements(picked)) return picked;
+    const prim::Node node = builder_.nodes()[picked.id()];
+    if (node.is<prim::Gather>() || env.hint(picked.element_count()) > kMostValueSymbols) return picked;
+    const auto shape = mapped(picked.shape(), [&](const Expr& size) { return env.specialize(size); });
+    const auto element = [&](int k) {
+      const auto* view = node.as<prim::View>();
+      const Expr at = view == nullptr ? k : env.simplify(sym::substitute(view->index[0], {sym::SymbolKind::Axis, 0}, k));
+      const Expr from_end = at - value_of(operand).size(0);
+      return binder_.element_of(input, static_cast<int>(env.specialize(at.is_constant() ? at : from_end)));
+    };
+    const auto count = static_cast<int>(env.hint(picked.element_count()));
+    return builder_.symbolic(picked.dtype(), shape, mapped(iota_range(0, count), element));
   }
 
   /// Whether a library step lies among the primitives added since the last call. It may draw random numbers.
@@ -277,6 +296,7 @@ class Lowering {
   LoweringOptions options_;
   prim::Builder builder_;
   InputBinder binder_;
+  NarrowFloats narrow_floats_;
   std::unordered_map<ValueId, Binding> bindings_;
   std::vector<Step> stack_;  // still to take, last first
   std::vector<Step> taken_;  // lowered or deferred, with branches spliced in

@@ -18,12 +18,12 @@ std::optional<double> scale_of(const Context& c) {
 Value per_item(Value numbers, const Expr& batch) { return reshape(convert(numbers, DType::Int64), {batch, 1, 1, 1}); }
 
 /// Which keys are no padding, from a mask of ones and zeros, or from their ends and perhaps their starts.
-Value unpadded_keys(const Attention& attention, Value mask, const Expr& batch) {
+Value unpadded_keys(Value mask, const Expr& batch, const Expr& key_count) {
   if (with_rank(mask, 1, 3, "the mask").rank() > 1) {
     return unsqueeze(mask.rank() == 2 ? unsqueeze(mask, 1) : mask, 1) > 0.0;
   }
   sym::ShapeEnv& env = mask.builder().env();
-  const Value key = attention.key_positions();
+  const Value key = positions(mask.builder(), {1, 1, 1, key_count}, 3);
   if (env.decide(sym::equal(mask.size(0), batch))) return key < per_item(mask, batch);
   refuse_if(!env.decide(sym::equal(mask.size(0), 2 * batch)), "a mask of rank 1 without one or two numbers per item");
   return (key < per_item(slice(mask, 0, 0, batch), batch)) & (key >= per_item(slice(mask, 0, batch, batch), batch));
@@ -33,17 +33,30 @@ Value unpadded_keys(const Attention& attention, Value mask, const Expr& batch) {
 Values attend(const Context& c, const Values& heads, const Values& past, Value mask, Value bias) {
   const Value keys = extend_cache(past[0], heads[1]);
   const Value values = extend_cache(past[1], heads[2]);
-  Attention attention(heads[0], keys, values, scale_of(c));
-  if (bias) attention.add_bias(bias);
-  if (mask) {
-    const Value penalty = like(heads[0], c.float_or("mask_filter_value", -10000));
-    attention.add_bias(select(unpadded_keys(attention, mask, heads[0].size(0)), 0.0, penalty));
+  const Value is_unpadded = mask ? unpadded_keys(mask, heads[0].size(0), keys.size(2)) : Value();
+  // Padding only lowers the scores, and is attended to where there is nothing else. So its finite numbers stay.
+  const auto without_garbage = [&](Value x) {
+    if (!mask) return x;
+    const Value is_used = swap_axes(c.builder.reduce(ScalarOp::Or, is_unpadded, {2}, true), 2, 3);
+    return finite_where(broadcast_to(~is_used, with_rank(x, 4, "the keys and values").shape()), x);
+  };
+  Attention attention(heads[0], without_garbage(keys), without_garbage(values), scale_of(c));
+  if (bias) {
+    attention.add_bias(bias);
+    attention.drop_unseen_values(bias);
+  }
+  const double filter = c.float_or("mask_filter_value", -10000);
+  if (mask && filter == -kInfinity) {
+    attention.allow_only(is_unpadded);
+  } else if (mask) {
+    attention.add_finite_bias(select(is_unpadded, 0.0, like(heads[0], filter)));
   }
   if (c.flag("unidirectional")) {
     // A single query is the last one, and sees all keys.
     const Expr earlier = keys.size(2) - heads[1].size(2) * sym::clamp(heads[0].size(2) - 1, 0, 1);
     attention.allow_only(attention.key_positions() <= attention.query_positions() + c.builder.size_scalar(earlier));
   }
+  if (bias || filter == -kInfinity) attention.zero_empty_rows();
   return {merge_heads(attention.output()), keys, values};
 }
 
@@ -92,10 +105,12 @@ Values multi_head_attention(Context& c) {
 Value write_cache(Value past, Value added, Value kept, const Expr& capacity) {
   prim::Builder& builder = added.builder();
   Shape shape = added.shape();
+  const bool adds_none = shape[2] == 0;
   shape[2] = capacity;
   const Value offset = positions(builder, shape, 2) - kept;
   const Value is_new = (offset >= 0.0) & (offset < builder.size_scalar(added.size(2)));
-  const Value fresh = select(is_new, take_along(added, broadcast_to(select(is_new, offset, 0.0), shape), 2), 0.0);
+  const Value fresh = adds_none ? filled(builder, shape, 0, added.dtype())
+                                : select(is_new, take_along(added, broadcast_to(select(is_new, offset, 0.0), shape), 2), 0.0);
   if (!past) return fresh;
   with_shape(past, {shape[0], shape[1], past.size(2), shape[3]}, "the past");
   return select(offset < 0.0, pad_end(past, 2, capacity, 0), fresh);
@@ -119,40 +134,68 @@ Values grouped_heads(const Context& c) {
   return heads;
 }
 
+/// The positions that the input position_ids gives. A first prompt counts up from its first element.
+Value given_positions(const Context& c, const Expr& batch, const Expr& count, const Expr& total) {
+  const Value ids = convert(with_rank(c.input(9), 2, "position_ids"), DType::Int64);
+  c.env().require(sym::less_equal(count, ids.size(1)), "each query needs a position");
+  const Value own = broadcast_to(slice(ids, 1, 0, count), {batch, count});
+  if (c.has_input(16)) return own;
+  const Value first = c.builder.view(own, own.shape(), [](const Index&) { return Index{0, 0}; });
+  const Value is_prompt = equal(c.builder.size_scalar(count), c.builder.size_scalar(total));
+  return select(is_prompt, first + arange(c.builder, count), own);
+}
+
 Values group_query_attention(Context& c) {
-  refuse_if(c.has_input(12) || c.has_input(13), "a quantized cache");
+  const auto is_quantized = [&](std::string_view name) { return c.string_or(name, "NONE") != "NONE"; };
+  refuse_if(c.has_input(12) || c.has_input(13) || is_quantized("k_quant_type") || is_quantized("v_quant_type"),
+            "a quantized cache");
   refuse_if(c.flag("sliding_window_cache"), "sliding_window_cache");
   refuse_if(c.wants_output(3), "the output output_qk");
   Values heads = grouped_heads(c);
   const Expr batch = heads[0].size(0);
   const Expr count = heads[0].size(2);
-  c.env().require(sym::equal(heads[1].size(2), count), "there must be as many new keys as queries");
+  // A layer that shares another's cache brings no keys, and its queries lie at the end of that cache.
+  const bool borrows = !c.env().decide(sym::equal(heads[1].size(2), count));
+  if (borrows) c.env().require(sym::equal(heads[1].size(2), 0), "there must be as many new keys as queries, or none");
+  with_shape(heads[2], {batch, heads[1].size(1), heads[1].size(2), heads[2].size(3)}, "the values");
   const Expr total = integer(c, 6);
   c.env().require(sym::less_equal(count, total), "total_sequence_length must include the new positions");
   const Expr cached = c.has_input(3) ? c.input(3).size(2) : Expr(0);
   const Expr capacity = sym::max(total, cached);
 
   const Value lengths = per_item(c.input(5), batch) + 1.0;
-  const Value added = c.has_input(16) ? per_item(c.input(16), batch) : minimum(lengths, c.builder.size_scalar(count));
-  const Value kept = within(lengths - added, sym::min(cached, capacity - count) + 1);
-  const Value query = positions(c.builder, heads[0].shape(), 2) + kept;
+  const Value unpadded = c.has_input(16) ? per_item(c.input(16), batch) : minimum(lengths, c.builder.size_scalar(count));
+  const Value kept = borrows ? within(lengths, sym::min(cached, total) + 1)
+                             : within(lengths - unpadded, sym::min(cached, capacity - count) + 1);
+  const Value first = borrows ? kept - unpadded : kept;
+  const Value row = positions(c.builder, heads[0].shape(), 2);
+  const Value query = row + first;
   if (c.flag("do_rotary")) {
-    const Value at = c.has_input(9) ? c.input(9) : reshape(query, {batch, count});
-    for (const int k : {0, 1}) {
+    const Value at = c.has_input(9) ? given_positions(c, batch, count, total) : reshape(query, {batch, count});
+    for (int k = 0; k < (borrows ? 1 : 2); ++k) {
       heads[k] = rotate(heads[k], look_up_angles(c.input(7), at), look_up_angles(c.input(8), at),
                         c.flag("rotary_interleaved"));
     }
   }
+  // With this, all that the cache holds past an item's length is finite.
+  if (!borrows) heads[2] = finite_where(row >= unpadded, heads[2]);
   const Value keys = write_cache(c.optional_input(3), heads[1], kept, capacity);
   const Value values = write_cache(c.optional_input(4), heads[2], kept, capacity);
 
   Attention attention(heads[0], slice(keys, 2, 0, total), slice(values, 2, 0, total), scale_of(c));
   attention.soft_cap(c.float_or("softcap", 0));
-  if (c.has_input(10)) attention.add_bias(c.input(10));
+  if (c.has_input(10)) {
+    attention.add_bias(c.input(10));
+    attention.drop_unseen_values(c.input(10));
+  }
   const Value key = attention.key_positions();
-  attention.allow_only(c.flag("causal", true) ? key <= query : key < lengths);
+  attention.allow_only(key < (c.flag("causal", true) ? minimum(query + 1.0, lengths) : lengths));
   const int64_t window = c.int_or("local_window_size", -1);
-  if (window > 0) attention.allow_only(query - key < c.builder.size_scalar(window));
+  if (window >= 0) {
+    attention.allow_only(query - key < c.builder.size_scalar(window));
+    attention.drop_unseen_values(first - key < c.builder.size_scalar(window));
+  }
+  if (c.has_input(10) || window >= 0 || c.has_input(16)) attention.zero_empty_rows();
   if (c.has_input(11)) {
     attention.add_sink(reshape(c.input(11), {heads[0].size(1), 1, 1}));
   } else if (c.int_or("smooth_softmax", 0) == 1) {
@@ -183,10 +226,10 @@ Values rotary_embedding(Context& c) {
 
 Table microsoft_attention_operators() {
   return {
-      {"Attention", projected_attention, {}, kMicrosoft},
-      {"GroupQueryAttention", group_query_attention, {6}, kMicrosoft},
-      {"MultiHeadAttention", multi_head_attention, {}, kMicrosoft},
-      {"RotaryEmbedding", rotary_embedding, {}, kMicrosoft},
+      {"com.microsoft.Attention", projected_attention, 7, {"do_rotary", "mask_filter_value", "num_heads", "past_present_share_buffer", "qkv_hidden_sizes", "rotary_embedding_dim", "scale", "unidirectional"}},
+      {"com.microsoft.GroupQueryAttention", group_query_attention, 17, {"causal", "do_rotary", "k_norm_epsilon", "k_quant_type", "kv_cache_bit_width", "kv_num_heads", "local_window_size", "num_heads", "q_norm_epsilon", "qk_norm_epsilon", "qk_output", "rotary_interleaved", "scale", "sliding_window_cache", "smooth_softmax", "softcap", "v_quant_type"}, {6}},
+      {"com.microsoft.MultiHeadAttention", multi_head_attention, 10, {"mask_filter_value", "num_heads", "scale", "unidirectional"}},
+      {"com.microsoft.RotaryEmbedding", rotary_embedding, 4, {"interleaved", "is_packed_batching", "num_heads", "rotary_embedding_dim", "scale"}},
   };
 }
 

@@ -27,7 +27,7 @@ Standardized standardize_from_axis(const Context& c, bool centred) {
 }
 
 Value stashed(const Context& c, Value statistic) {
-  return statistic ? convert(statistic, type_attribute(c, "stash_type", DType::Float32)) : Value();
+  return statistic ? convert(statistic, type_or(c, "stash_type", DType::Float32)) : Value();
 }
 
 Values layer_norm(Context& c) {
@@ -102,7 +102,7 @@ Values batch_norm(Context& c) {
     const Value factor = parameter(1) / sqrt(variance + epsilon_of(c));
     return reshape(affine(x - broadcast_to(average, x.shape()), factor, parameter(2)), given.shape());
   };
-  const bool trains = c.opset() >= 14 ? c.flag("training_mode") : c.wants_output(1);
+  const bool trains = c.opset() >= 14 ? c.flag("training_mode") : c.opset() >= 7 ? c.wants_output(1) : !c.flag("is_test");
   if (!trains) return {normalized(parameter(3), parameter(4))};
 
   auto axes = iota_range(2, spatial ? x.rank() : 2);
@@ -123,8 +123,10 @@ Values batch_norm(Context& c) {
 Values mean_variance_norm(Context& c) {
   const Value x = c.input(0);
   auto axes = axes_of(c, x.rank()).value_or(std::vector{0, 2, 3});
+  if (c.flag("across_channels")) axes.push_back(1);
   if (axes.empty()) axes = iota_range(0, x.rank());
   const Value deviation = x - mean(x, axes);
+  if (!c.flag("normalize_variance", true)) return {deviation};
   return {deviation * (1.0 / (sqrt(mean(deviation * deviation, axes)) + epsilon_of(c, 1e-9)))};
 }
 
@@ -162,19 +164,19 @@ Values local_response_norm(Context& c) {
 
 Table normalization_operators() {
   return {
-      {"BatchNormalization", batch_norm},
-      {"GroupNormalization", group_norm},
-      {"InstanceNormalization", instance_norm},
-      {"LRN", local_response_norm},
-      {"LayerNormalization", layer_norm},
-      {"LpNormalization", lp_norm},
-      {"MeanVarianceNormalization", mean_variance_norm},
-      {"RMSNormalization", rms_norm},
-      {"SimplifiedLayerNormalization", rms_norm},
-      {"EmbedLayerNormalization", embed_layer_norm, {}, kMicrosoft},
-      {"SimplifiedLayerNormalization", rms_norm, {}, kMicrosoft},
-      {"SkipLayerNormalization", skip_layer_norm<true>, {}, kMicrosoft},
-      {"SkipSimplifiedLayerNormalization", skip_layer_norm<false>, {}, kMicrosoft},
+      {"BatchNormalization", batch_norm, 5, {"epsilon", before(7, "is_test"), "momentum", before(9, "spatial"), since(14, "training_mode")}},
+      {"GroupNormalization", group_norm, 3, {"epsilon", "num_groups", since(21, "stash_type")}},
+      {"InstanceNormalization", instance_norm, 3, {"epsilon"}},
+      {"LRN", local_response_norm, 1, {"alpha", "beta", "bias", "size"}},
+      {"LayerNormalization", layer_norm, 3, {"axis", "epsilon", "stash_type"}},
+      {"LpNormalization", lp_norm, 1, {"axis", "p"}},
+      {"MeanVarianceNormalization", mean_variance_norm, 1, {before(9, "across_channels"), since(9, "axes"), since(29, "epsilon"), before(9, "normalize_variance")}},
+      {"RMSNormalization", rms_norm, 2, {"axis", "epsilon", "stash_type"}},
+      {"SimplifiedLayerNormalization", rms_norm, 2, {"axis", "epsilon", "stash_type"}},
+      {"com.microsoft.EmbedLayerNormalization", embed_layer_norm, 9, {"epsilon", "mask_index_type"}},
+      {"com.microsoft.SimplifiedLayerNormalization", rms_norm, 2, {"axis", "epsilon", "stash_type"}},
+      {"com.microsoft.SkipLayerNormalization", skip_layer_norm<true>, 5, {"epsilon"}},
+      {"com.microsoft.SkipSimplifiedLayerNormalization", skip_layer_norm<false>, 4, {"epsilon"}},
   };
 }
 

@@ -68,11 +68,10 @@ Values momentum(Context& c) {
 }  // namespace
 
 Table optimizer_operators() {
-  constexpr std::string_view kTraining = "ai.onnx.preview.training";
   return {
-      {"Adagrad", adagrad, {}, kTraining},
-      {"Adam", adam, {}, kTraining},
-      {"Momentum", momentum, {}, kTraining},
+      {"ai.onnx.preview.training.Adagrad", adagrad, kAnyCount, {"decay_factor", "epsilon", "norm_coefficient"}},
+      {"ai.onnx.preview.training.Adam", adam, kAnyCount, {"alpha", "beta", "epsilon", "norm_coefficient", "norm_coefficient_post"}},
+      {"ai.onnx.preview.training.Momentum", momentum, kAnyCount, {"alpha", "beta", "mode", "norm_coefficient"}},
   };
 }
 

@@ -218,9 +218,9 @@ Values dequantize_packed(Context& c) {
 
 Table packing_operators() {
   return {
-      {"DequantizePacked", dequantize_packed},
-      {"Pack", pack},
-      {"Unpack", unpack, {1}},
+      {"DequantizePacked", dequantize_packed, 1, {"format", "output_dtype", "shape"}},
+      {"Pack", pack, 1, {"axis", "bits", "group_size", "output_type", "radix"}},
+      {"Unpack", unpack, 2, {"axis", "bits", "group_size", "radix"}, {1}},
   };
 }
 

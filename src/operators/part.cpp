@@ -1,13 +1,13 @@
 #include "operators/part.h"
 
 #include <algorithm>
-#include <array>
 #include <functional>
 #include <map>
 #include <unordered_set>
 #include <utility>
 
 #include "base/algorithm.h"
+#include "base/error_context.h"
 #include "operators/registry.h"
 
 namespace symfuse::ops {
@@ -64,6 +64,24 @@ bool assumes_no_more(const PartInput& general, const PartInput& special) {
          std::ranges::equal(general.elements, special.elements, [](auto a, auto b) { return !a || a == b; });
 }
 
+void refuse_unsupported(const graph::Model& model, const std::vector<Step>& steps) {
+  std::map<std::string, std::vector<std::string>> users;
+  for (const Step& step : steps) {
+    const graph::Node& node = model.nodes[step.node];
+    if (find_operator(node) != nullptr) continue;
+    users[node.domain.empty() ? node.op_type : format("{}.{}", node.domain, node.op_type)].push_back(label(node));
+  }
+  if (users.empty()) return;
+  const auto describe = [](const auto& entry) {
+    constexpr size_t kMostNamed = 8;
+    const auto& [name, nodes] = entry;
+    const size_t named = std::min(nodes.size(), kMostNamed);
+    return format("{} (in '{}'{})", name, join(std::span(nodes).first(named), "', '"),
+                  named == nodes.size() ? "" : format(" and {} more nodes", nodes.size() - named));
+  };
+  fail(ErrorCode::Unsupported, "the model uses unsupported operators: {}", join(users, "; ", describe));
+}
+
 }  // namespace
 
 Part main_part(const graph::Model& model, std::vector<ValueId> outputs) {
@@ -81,15 +99,6 @@ Part nested_part(const graph::Model& model, graph::GraphId graph) {
 bool covers(const Part& general, const Part& special) {
   return general.steps == special.steps && general.outputs == special.outputs &&
          std::ranges::equal(general.inputs, special.inputs, assumes_no_more);
-}
-
-bool is_operator(const graph::Node& node, std::string_view op_type) {
-  return node.domain.empty() && node.op_type == op_type;
-}
-
-bool calls_graphs(const graph::Node& node) {
-  return any_of(std::array{"If", "Loop", "Scan", "SequenceMap"},
-                [&](const char* name) { return is_operator(node, name); });
 }
 
 std::string label(const graph::Node& node) {
@@ -130,30 +139,17 @@ std::vector<ValueId> values_written(const graph::Model& model, const Step& step)
 }
 
 void check_operators(const graph::Model& model, const Part& part) {
-  std::map<std::string, std::vector<std::string>> users;
-  for (const Step& step : steps_at_any_depth(model, part)) {
+  const std::vector<Step> steps = steps_at_any_depth(model, part);
+  refuse_unsupported(model, steps);
+  for (const Step& step : steps) {
     const graph::Node& node = model.nodes[step.node];
-    if (find_operator(node.domain, node.op_type) != nullptr) continue;
-    users[node.domain.empty() ? node.op_type : format("{}.{}", node.domain, node.op_type)].push_back(label(node));
+    with_context([&] { return describe(node); }, [&] { check_against_table(node); });
   }
-  if (users.empty()) return;
-  const auto describe = [](const auto& entry) {
-    constexpr size_t kMostNamed = 8;
-    const auto& [name, nodes] = entry;
-    const size_t named = std::min(nodes.size(), kMostNamed);
-    return format("{} (in '{}'{})", name, join(std::span(nodes).first(named), "', '"),
-                  named == nodes.size() ? "" : format(" and {} more nodes", nodes.size() - named));
-  };
-  fail(ErrorCode::Unsupported, "the model uses unsupported operators: {}", join(users, "; ", describe));
 }
 
 bool can_be_sliced(const graph::Model& model, const Part& part) {
   const auto is_container = [](const PartInput& input) { return input.type.sequence || input.type.optional; };
-  const auto needs_whole_graph = [&](const Step& step) {
-    const graph::Node& node = model.nodes[step.node];
-    return is_operator(node, "Loop") || is_operator(node, "Scan") || is_operator(node, "SplitToSequence") ||
-           node.op_type.starts_with("Sequence") || node.op_type.starts_with("Optional");
-  };
+  const auto needs_whole_graph = [&](const Step& step) { return has_trait(model.nodes[step.node], Trait::NeedsWholeGraph); };
   return !any_of(part.inputs, is_container) && !any_of(steps_at_any_depth(model, part), needs_whole_graph);
 }
 

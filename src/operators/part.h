@@ -44,9 +44,6 @@ Part nested_part(const graph::Model& model, graph::GraphId graph);
 /// Whether a point made for `general` also serves `special`: they cut alike, and it assumes no more of the inputs.
 bool covers(const Part& general, const Part& special);
 
-bool is_operator(const graph::Node& node, std::string_view op_type);
-/// Whether it is If, Loop, Scan or SequenceMap.
-bool calls_graphs(const graph::Node& node);
 /// The node's name, or one made up for a node without.
 std::string label(const graph::Node& node);
 std::vector<graph::GraphId> subgraphs_of(const graph::Attributes& attributes);
@@ -57,7 +54,7 @@ std::vector<Step> branch_steps(const graph::Model& model, const graph::Node& nod
 std::vector<graph::ValueId> values_read(const graph::Model& model, const Step& step);
 std::vector<graph::ValueId> values_written(const graph::Model& model, const Step& step);
 
-/// Refuses a part with unsupported operators, naming all of them.
+/// Refuses a part with unsupported operators, naming all of them, or with a node that goes beyond its operator.
 void check_operators(const graph::Model& model, const Part& part);
 /// False for a part with a loop, or with sequence or optional values.
 bool can_be_sliced(const graph::Model& model, const Part& part);

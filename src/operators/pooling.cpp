@@ -13,7 +13,7 @@ Shape kernel_shape(const Context& c, int rank) {
 
 Window pool_window(const Context& c) {
   const Shape input = spatial_sizes(c.input(0));
-  return sliding_window(c, input, kernel_shape(c, count_of(input)));
+  return sliding_window(c, input, kernel_shape(c, count_of(input)), true);
 }
 
 /// [n, channel, position..., tap...], in which padding is the identity of `op`.
@@ -49,21 +49,6 @@ Value to_column_major(Value positions, Value x) {
   return result;
 }
 
-Values max_pool(Context& c) {
-  const Value x = c.input(0);
-  const Window window = pool_window(c);
-  const Value largest = pool(x, window, ScalarOp::Max);
-  if (!c.wants_output(1)) return {largest};
-
-  const Shape strides = sym::dense_strides(x.shape());
-  const Value positions = c.builder.iota(x.shape(), [&](const Index& at) { return sym::linear_offset(at, strides); });
-  const Value values = windows_of(x, window, ScalarOp::Max);
-  const Value wins = equal(values, with_trailing_ones(largest, values.rank())) | is_nan(values);
-  const Value candidates = select(wins, windows_of(positions, window, ScalarOp::Min), c.builder.size_scalar(INT64_MAX));
-  const Value first = fold_taps(candidates, window, ScalarOp::Min);
-  return {largest, c.flag("storage_order") ? to_column_major(first, x) : first};
-}
-
 /// How many taps of the window at `position` lie in the input, or else in the padded input.
 Expr taps_inside(const WindowAxis& axis, const Expr& position, bool with_pads) {
   const Expr start = axis.source(position, 0);
@@ -72,23 +57,56 @@ Expr taps_inside(const WindowAxis& axis, const Expr& position, bool with_pads) {
   return sym::max(sym::min(sym::ceil_div(end - start, axis.dilation), axis.kernel) - first, 0);
 }
 
+/// The same for each position of axis k, lined up with that axis of the result.
+Value taps_along(const Context& c, const Window& window, int k, bool with_pads) {
+  Shape shape(window.size() - k, 1);
+  shape[0] = window[k].output;
+  return c.builder.iota(shape, [&](const Index& at) { return taps_inside(window[k], at[0], with_pads); });
+}
+
+/// Whether a window could cover nothing but padding.
+bool may_miss_input(const WindowAxis& axis) {
+  const auto reaches_input = [&](const Expr& pad) { return sym::provably_less_equal(pad + 1, axis.kernel); };
+  return axis.overhangs && (axis.dilation > 1 || !reaches_input(axis.pad_begin) || !reaches_input(axis.pad_end));
+}
+
+/// The result of a pool, with the scalar `otherwise` where a window covers nothing but padding.
+Value where_covered(const Context& c, const Window& window, Value pooled, Value otherwise) {
+  for (int k = 0; k < count_of(window); ++k) {
+    if (may_miss_input(window[k])) pooled = select(taps_along(c, window, k, false) > 0.0, pooled, otherwise);
+  }
+  return pooled;
+}
+
+Values max_pool(Context& c) {
+  const Value x = c.input(0);
+  const Window window = pool_window(c);
+  const Value largest = where_covered(c, window, pool(x, window, ScalarOp::Max), c.builder.symbolic(x.dtype(), {}, {lowest_scalar(x.dtype())}));
+  if (!c.wants_output(1)) return {largest};
+
+  const Shape strides = sym::dense_strides(x.shape());
+  const Value positions = c.builder.iota(x.shape(), [&](const Index& at) { return sym::linear_offset(at, strides); });
+  const Value values = windows_of(x, window, ScalarOp::Max);
+  const Value wins = equal(values, with_trailing_ones(largest, values.rank())) | is_nan(values);
+  const Value candidates = select(wins, windows_of(positions, window, ScalarOp::Min), c.builder.size_scalar(INT64_MAX));
+  const Value first = fold_taps(candidates, window, ScalarOp::Min);
+  return {largest, where_covered(c, window, c.flag("storage_order") ? to_column_major(first, x) : first, like(first, -1))};
+}
+
 Values average_pool(Context& c) {
   const Window window = pool_window(c);
   const bool with_pads = c.flag("count_include_pad");
   // The specification leaves open whether what ceil_mode adds beyond the pads counts as padding. It does not in
   // PyTorch, which exports such pools but has no dilated ones; it does in ONNX's own test, of a dilated one.
   const bool is_dilated = any_of(window, [](const WindowAxis& axis) { return axis.dilation > 1; });
-  const bool counts_every_tap = with_pads && (is_dilated || !c.flag("ceil_mode"));
+  // A window that exceeds a short input counts whole in ONNX Runtime before opset 19.
+  const bool counts_excess = is_dilated || (!c.flag("ceil_mode") && c.opset() < 19);
   const Value total = pool(c.input(0), window, ScalarOp::Add);
   Value count = like(total, 1);
   for (int k = 0; k < count_of(window); ++k) {
     const WindowAxis& axis = window[k];
-    const bool always_full = !axis.overhangs || counts_every_tap;
-    Shape shape(window.size() - k, 1);
-    shape[0] = axis.output;
-    const Value taps =
-        always_full ? c.builder.size_scalar(axis.kernel)
-                    : c.builder.iota(shape, [&](const Index& at) { return taps_inside(axis, at[0], with_pads); });
+    const bool always_full = !axis.overhangs || (with_pads && (counts_excess || !axis.exceeds_pads));
+    const Value taps = always_full ? c.builder.size_scalar(axis.kernel) : maximum(taps_along(c, window, k, with_pads), 1.0);
     count = count * convert(taps, total.dtype());
   }
   return {total / count};
@@ -172,15 +190,15 @@ Values max_roi_pool(Context& c) {
 
 Table pooling_operators() {
   return {
-      {"AveragePool", average_pool},
-      {"GlobalAveragePool", global_average_pool},
-      {"GlobalLpPool", global_lp_pool},
-      {"GlobalMaxPool", global_max_pool},
-      {"LpPool", lp_pool},
-      {"MaxPool", max_pool},
-      {"MaxRoiPool", max_roi_pool},
-      {"MaxUnpool", max_unpool, {2}},
-      {"RoiAlign", roi_align},
+      {"AveragePool", average_pool, 1, {"auto_pad", since(10, "ceil_mode"), since(7, "count_include_pad"), since(19, "dilations"), "kernel_shape", "pads", "strides"}},
+      {"GlobalAveragePool", global_average_pool, 1},
+      {"GlobalLpPool", global_lp_pool, 1, {"p"}},
+      {"GlobalMaxPool", global_max_pool, 1},
+      {"LpPool", lp_pool, 1, {"auto_pad", since(18, "ceil_mode"), since(18, "dilations"), "kernel_shape", "p", "pads", "strides"}},
+      {"MaxPool", max_pool, 1, {"auto_pad", since(10, "ceil_mode"), since(10, "dilations"), "kernel_shape", "pads", since(8, "storage_order"), "strides"}},
+      {"MaxRoiPool", max_roi_pool, 2, {"pooled_shape", "spatial_scale"}},
+      {"MaxUnpool", max_unpool, 3, {"kernel_shape", "pads", "strides"}, {2}},
+      {"RoiAlign", roi_align, 3, {since(16, "coordinate_transformation_mode"), "mode", "output_height", "output_width", "sampling_ratio", "spatial_scale"}},
   };
 }
 

@@ -171,11 +171,11 @@ Values einsum(Context& c) {
 
 Table product_operators() {
   return {
-      {"Einsum", einsum},
-      {"Gemm", gemm},
-      {"GroupedMatMul", grouped_matrix_product},
-      {"MatMul", matrix_product},
-      {"FusedMatMul", fused_matrix_product, {}, kMicrosoft},
+      {"Einsum", einsum, kAnyCount, {"equation"}},
+      {"Gemm", gemm, 3, {"alpha", "beta", before(7, "broadcast"), "transA", "transB"}, {}, Smooth},
+      {"GroupedMatMul", grouped_matrix_product, 4, {"transB"}},
+      {"MatMul", matrix_product, 2, {}, {}, Smooth},
+      {"com.microsoft.FusedMatMul", fused_matrix_product, 2, {"alpha", "transA", "transB", "transBatchA", "transBatchB"}},
   };
 }
 

@@ -36,11 +36,6 @@ Value to_integers(Value steps, Value zero_point, DType to) {
   return saturated(plus_optional(map(ScalarOp::Round, steps), zero_point), to);
 }
 
-/// An attribute for which 0 means the same as its absence.
-DType type_or(const Context& c, std::string_view name, DType fallback) {
-  return c.int_or(name, 0) == 0 ? fallback : type_attribute(c, name);
-}
-
 Values quantize_linear(Context& c) {
   const Value x = c.input(0);
   const DType to = type_or(c, "output_dtype", c.has_input(2) ? c.input(2).dtype() : DType::UInt8);
@@ -166,16 +161,17 @@ Values qlinear_conv(Context& c) {
 }  // namespace
 
 Table quantization_operators() {
+  const KnownAttributes convolving{"auto_pad", "dilations", "group", "kernel_shape", "pads", "strides"};
   return {
-      {"ConvInteger", conv_integer},
-      {"DequantizeLinear", dequantize_linear},
-      {"DynamicQuantizeLinear", dynamic_quantize_linear},
-      {"MatMulInteger", matmul_integer},
-      {"QLinearConv", qlinear_conv},
-      {"QLinearMatMul", qlinear_matmul},
-      {"QuantizeLinear", quantize_linear},
-      {"DequantizeLinear", dequantize_linear, {}, kMicrosoft},
-      {"QuantizeLinear", quantize_linear, {}, kMicrosoft},
+      {"ConvInteger", conv_integer, 4, convolving, {}, {}, FusionKind::Conv},
+      {"DequantizeLinear", dequantize_linear, 3, {since(13, "axis"), since(21, "block_size"), since(23, "output_dtype")}},
+      {"DynamicQuantizeLinear", dynamic_quantize_linear, 1},
+      {"MatMulInteger", matmul_integer, 4},
+      {"QLinearConv", qlinear_conv, 9, convolving, {}, {}, FusionKind::Conv},
+      {"QLinearMatMul", qlinear_matmul, 8},
+      {"QuantizeLinear", quantize_linear, 3, {since(13, "axis"), since(21, "block_size"), since(21, "output_dtype"), since(23, "precision"), since(19, "saturate")}},
+      {"com.microsoft.DequantizeLinear", dequantize_linear, 3, {"axis"}},
+      {"com.microsoft.QuantizeLinear", quantize_linear, 3, {"axis"}},
   };
 }
 

@@ -13,7 +13,9 @@ Value draw(const Context& c, const char* step, const Shape& shape, DType dtype) 
   graph::Attributes attributes;
   attributes.set("dtype", static_cast<int64_t>(wide));
   if (c.attributes().has("seed")) {
-    attributes.set("seed", c.float_or("seed", 0));
+    // Only Dropout's is an integer.
+    const auto* whole = std::get_if<int64_t>(&c.attributes().entries().at("seed"));
+    attributes.set("seed", whole != nullptr ? static_cast<double>(*whole) : c.float_or("seed", 0));
   } else if (c.model.random_seed) {
     attributes.set("seed", static_cast<double>(mix_hash(mix_hash(0, *c.model.random_seed), c.node.id)));
   }
@@ -45,6 +47,24 @@ Values bernoulli(Context& c) {
   return {cast(drawn < convert(chance, drawn.dtype()), type_attribute(c, "dtype", chance.dtype()))};
 }
 
+bool is_training(const Context& c) {
+  if (c.opset() < 7) return !c.flag("is_test");
+  return c.has_input(2) && c.env().decide(sym::not_equal(integer(c, 2), 0));
+}
+
+Values dropout(Context& c) {
+  const Value x = c.input(0);
+  const DType mask_type = c.opset() < 10 ? x.dtype() : DType::Bool;
+  std::vector<double> ratio{0.0};
+  if (is_training(c)) ratio = c.has_input(1) ? fixed_floats(c, 1) : std::vector{c.float_or("ratio", 0.5)};
+  if (ratio.size() != 1 || !(ratio[0] >= 0 && ratio[0] < 1)) {
+    fail(ErrorCode::InvalidArgument, "expected a ratio from 0 to below 1, but got [{}]", join(ratio));
+  }
+  if (ratio[0] == 0) return {x, filled(c.builder, x.shape(), 1, mask_type)};
+  const Value is_kept = draw(c, "random_uniform", x.shape(), x.dtype()) >= ratio[0];
+  return {select(is_kept, x * (1 / (1 - ratio[0])), 0.0), cast(is_kept, mask_type)};
+}
+
 /// A sample is the number of classes whose cumulative weight does not exceed a uniform share of the total.
 Values multinomial(Context& c) {
   const Value logits = convert(with_rank(c.input(0), 2, "the input"), DType::Float64);
@@ -63,9 +83,13 @@ Values multinomial(Context& c) {
 
 Table random_operators() {
   return {
-      {"Bernoulli", bernoulli},          {"Multinomial", multinomial},
-      {"RandomNormal", random_normal},   {"RandomNormalLike", random_normal},
-      {"RandomUniform", random_uniform}, {"RandomUniformLike", random_uniform},
+      {"Bernoulli", bernoulli, 1, {"dtype", "seed"}},
+      {"Dropout", dropout, 3, {before(7, "is_test"), before(12, "ratio"), since(12, "seed")}, {1, 2}},
+      {"Multinomial", multinomial, 1, {"dtype", "sample_size", "seed"}},
+      {"RandomNormal", random_normal, 0, {"dtype", "mean", "scale", "seed", "shape"}},
+      {"RandomNormalLike", random_normal, 1, {"dtype", "mean", "scale", "seed"}},
+      {"RandomUniform", random_uniform, 0, {"dtype", "high", "low", "seed", "shape"}},
+      {"RandomUniformLike", random_uniform, 1, {"dtype", "high", "low", "seed"}},
   };
 }
 

@@ -114,24 +114,25 @@ Values cross_entropy(Context& c) {
 }  // namespace
 
 Table reduction_operators() {
+  const KnownAttributes reducing{before(18, "axes"), "keepdims", since(18, "noop_with_empty_axes")};
   return {
-      {"ArgMax", arg_extreme<ScalarOp::Max>},
-      {"ArgMin", arg_extreme<ScalarOp::Min>},
-      {"Hardmax", softmax_like<hardmax>},
-      {"LogSoftmax", softmax_like<log_softmax>},
-      {"NegativeLogLikelihoodLoss", negative_log_likelihood},
-      {"ReduceL1", reduction<l1_norm>, {1}},
-      {"ReduceL2", reduction<l2_norm>, {1}},
-      {"ReduceLogSum", reduction<log_sum>, {1}},
-      {"ReduceLogSumExp", reduction<log_sum_exp>, {1}},
-      {"ReduceMax", reduction<fold<ScalarOp::Max>>, {1}},
-      {"ReduceMean", reduction<prim::mean>, {1}},
-      {"ReduceMin", reduction<fold<ScalarOp::Min>>, {1}},
-      {"ReduceProd", reduction<fold<ScalarOp::Mul>>, {1}},
-      {"ReduceSum", reduction<fold<ScalarOp::Add>>, {1}},
-      {"ReduceSumSquare", reduction<sum_of_squares>, {1}},
-      {"Softmax", softmax_like<prim::softmax>},
-      {"SoftmaxCrossEntropyLoss", cross_entropy},
+      {"ArgMax", arg_extreme<ScalarOp::Max>, 1, {"axis", "keepdims", since(12, "select_last_index")}},
+      {"ArgMin", arg_extreme<ScalarOp::Min>, 1, {"axis", "keepdims", since(12, "select_last_index")}},
+      {"Hardmax", softmax_like<hardmax>, 1, {"axis"}},
+      {"LogSoftmax", softmax_like<log_softmax>, 1, {"axis"}, {}, Smooth},
+      {"NegativeLogLikelihoodLoss", negative_log_likelihood, 3, {"ignore_index", "reduction"}},
+      {"ReduceL1", reduction<l1_norm>, 2, reducing, {1}},
+      {"ReduceL2", reduction<l2_norm>, 2, reducing, {1}, Smooth},
+      {"ReduceLogSum", reduction<log_sum>, 2, reducing, {1}},
+      {"ReduceLogSumExp", reduction<log_sum_exp>, 2, reducing, {1}},
+      {"ReduceMax", reduction<fold<ScalarOp::Max>>, 2, reducing, {1}, SizeReduction},
+      {"ReduceMean", reduction<prim::mean>, 2, reducing, {1}, Smooth},
+      {"ReduceMin", reduction<fold<ScalarOp::Min>>, 2, reducing, {1}, SizeReduction},
+      {"ReduceProd", reduction<fold<ScalarOp::Mul>>, 2, reducing, {1}, SizeArithmetic},
+      {"ReduceSum", reduction<fold<ScalarOp::Add>>, 2, {before(13, "axes"), "keepdims", since(13, "noop_with_empty_axes")}, {1}, SizeReduction | Totals | Smooth},
+      {"ReduceSumSquare", reduction<sum_of_squares>, 2, reducing, {1}, Smooth},
+      {"Softmax", softmax_like<prim::softmax>, 1, {"axis"}, {}, Smooth},
+      {"SoftmaxCrossEntropyLoss", cross_entropy, 3, {"ignore_index", "reduction"}},
   };
 }
 

@@ -15,16 +15,23 @@ struct AxisResize {
   Value scale;
   /// The scale, if it is a whole number in every run; otherwise 0.
   int64_t factor = 0;
+  /// Whether the scale is just the ratio of the two sizes.
+  bool is_stretched = false;
   Value crop_start;
   Value crop_end;
 };
 
+struct Fraction {
+  Expr numerator;
+  Expr denominator;
+};
+
 class Resizer {
  public:
-  explicit Resizer(const Context& c)
+  Resizer(const Context& c, bool legacy)
       : c_(c),
         x_(c.input(0)),
-        legacy_(c.opset() < 11 || c.node.op_type == "Upsample"),
+        legacy_(legacy),
         real_(x_.dtype() == DType::Float64 ? DType::Float64 : DType::Float32),
         mode_(choice(c, "mode", {"nearest", "linear", "bilinear", "cubic"})),
         transform_(legacy_ ? "asymmetric"
@@ -111,6 +118,7 @@ class Resizer {
       axis.input = c_.env().simplify(axis.input);
       axis.output = c_.env().simplify(sizes[k]);
       axis.scale = number(axis.output) / number(axis.input);
+      axis.is_stretched = policy == "stretch";
       const auto ratio = axis.input == 0 ? std::nullopt : sym::exact_div(axis.output, axis.input);
       axis.factor = c_.env().proves(sym::equal(axis.output, axis.input)) ? 1 : ratio.value_or(0).constant().value_or(0);
       common = common ? map(policy == "not_larger" ? ScalarOp::Min : ScalarOp::Max, common, axis.scale) : axis.scale;
@@ -136,14 +144,40 @@ class Resizer {
     }
   }
 
-  /// Where each position of the result lies in the input.
+  /// The coordinate of a position as a fraction of whole numbers, where the sizes alone decide it. Rounding then cannot
+  /// move it off a pixel, nor off the middle between two.
+  std::optional<Fraction> exact_coordinate(const AxisResize& axis, const Expr& position) const {
+    if (transform_ == "align_corners") return Fraction{position * (axis.input - 1), sym::max(axis.output - 1, 1)};
+    if (!axis.is_stretched || crops()) return std::nullopt;
+    const Expr count = sym::max(axis.output, 1);
+    if (transform_ == "asymmetric") return Fraction{position * axis.input, count};
+    const Expr centre = (2 * position + 1) * axis.input;
+    if (transform_ == "tf_half_pixel_for_nn") return Fraction{centre, 2 * count};
+    const Expr is_spread = transform_ == "pytorch_half_pixel" ? sym::min(count - 1, 1) : 1;
+    return Fraction{(centre - count) * is_spread, 2 * count};
+  }
+
+  /// A function of each position's exact coordinate.
+  template <typename Function>
+  Value tabulated(const AxisResize& axis, Function function) const {
+    return c_.builder.iota({axis.output}, [&](const Index& at) { return function(exact_coordinate(axis, at[0]).value()); });
+  }
+
+  SplitCoordinate split_coordinates(const AxisResize& axis) const {
+    const auto first = exact_coordinate(axis, 0);
+    if (!first) return split_coordinate(coordinates(axis));
+    const Value below = tabulated(axis, [](const Fraction& at) { return sym::floor_div(at.numerator, at.denominator); });
+    const Value rest = tabulated(axis, [](const Fraction& at) { return sym::mod(at.numerator, at.denominator); });
+    return {convert(below, real_), convert(rest, real_) / number(first->denominator)};
+  }
+
+  /// Where each position of the result lies in the input, where it has no exact coordinate.
   Value coordinates(const AxisResize& axis) const {
     const Value position = convert(arange(c_.builder, axis.output), real_);
     const Value last = number(axis.input - 1);
     const Value gaps = number(sym::max(axis.output - 1, 1));
     const Value is_single = equal(number(axis.output), 1.0);
     if (transform_ == "asymmetric") return position / axis.scale;
-    if (transform_ == "align_corners") return position * last / gaps;
     if (transform_ == "tf_half_pixel_for_nn") return (position + 0.5) / axis.scale;
     if (crops()) {
       const Value spread = axis.crop_start * last + position * (axis.crop_end - axis.crop_start) * last / gaps;
@@ -171,8 +205,20 @@ class Resizer {
     return rounding_ == "round_prefer_ceil" ? floor(coordinate + 0.5) : map(ScalarOp::Ceil, coordinate - 0.5);
   }
 
+  Expr rounded(const Fraction& at) const {
+    if (rounding_ == "floor") return sym::floor_div(at.numerator, at.denominator);
+    if (rounding_ == "ceil") return sym::ceil_div(at.numerator, at.denominator);
+    const int64_t tie_break = rounding_ == "round_prefer_ceil" ? 0 : 1;
+    return sym::floor_div(2 * at.numerator + at.denominator - tie_break, 2 * at.denominator);
+  }
+
+  Value nearest_pixels(const AxisResize& axis) const {
+    if (!exact_coordinate(axis, 0)) return rounded(coordinates(axis), axis);
+    return tabulated(axis, [&](const Fraction& at) { return rounded(at); });
+  }
+
   Value nearest(Value x, const AxisResize& axis) const {
-    if (!repeats(axis)) return take(x, clamped_index(rounded(coordinates(axis), axis), axis.input), axis.axis);
+    if (!repeats(axis)) return take(x, clamped_index(nearest_pixels(axis), axis.input), axis.axis);
     Shape shape = x.shape();
     shape[axis.axis] = axis.input * axis.factor;
     return c_.builder.view(x, shape, [&](Index at) {
@@ -191,12 +237,14 @@ class Resizer {
   /// The axes of the tap replace the one that is resized.
   static Value weighted(Value x, const AxisResize& axis, const Tap& tap) {
     const Value picked = take(x, clamped_index(tap.coordinate, axis.input), axis.axis);
-    return picked * with_trailing_ones(convert(tap.weight, x.dtype()), picked.rank() - axis.axis);
+    const Value weight = with_trailing_ones(convert(tap.weight, x.dtype()), picked.rank() - axis.axis);
+    // Adding -0 changes nothing, not even the sign of a zero.
+    return select(has_weight(weight), picked * weight, -0.0);
   }
 
   Value interpolated(Value x, const AxisResize& axis) const {
     if (c_.flag("antialias")) return filtered_down(x, axis);
-    auto taps = mode_ == "cubic" ? cubic_taps(coordinates(axis), cubic_a()) : linear_taps(coordinates(axis));
+    auto taps = mode_ == "cubic" ? cubic_taps(split_coordinates(axis), cubic_a()) : linear_taps(split_coordinates(axis));
     Value total_weight;
     for (Tap& tap : taps) {
       tap = without_outside(tap, axis);
@@ -215,9 +263,10 @@ class Resizer {
     // An empty axis has no scale to speak of.
     const Value shrink = select((axis.scale < 1.0) & (number(axis.output) > 0.0), axis.scale, 1.0);
     const Expr reach = whole(map(ScalarOp::Ceil, (mode_ == "cubic" ? 2.0 : 1.0) / shrink));
-    const Value centre = unsqueeze(coordinates(axis), 1);
-    const Value coordinate = floor(centre) + (convert(arange(c_.builder, 2 * reach), real_) - number(reach - 1));
-    const Value distance = abs(coordinate - centre) * shrink;
+    const auto [below, fraction] = split_coordinates(axis);
+    const Value offset = convert(arange(c_.builder, 2 * reach), real_) - number(reach - 1);
+    const Value coordinate = unsqueeze(below, 1) + offset;
+    const Value distance = abs(offset - unsqueeze(fraction, 1)) * shrink;
     const Value weight = mode_ == "cubic" ? select(distance <= 1.0, near_cubic(distance, cubic_a()),
                                                    select(distance < 2.0, far_cubic(distance, cubic_a()), 0.0))
                                           : maximum(1.0 - distance, 0.0);
@@ -235,14 +284,15 @@ class Resizer {
   std::string_view rounding_;
 };
 
-Values resize(Context& c) { return {Resizer(c).result()}; }
+Values resize(Context& c) { return {Resizer(c, c.opset() < 11).result()}; }
+Values upsample(Context& c) { return {Resizer(c, true).result()}; }
 
 }  // namespace
 
 Table resize_operators() {
   return {
-      {"Resize", resize, {1, 2, 3}},
-      {"Upsample", resize, {1}},
+      {"Resize", resize, 4, {since(18, "antialias"), since(18, "axes"), since(11, "coordinate_transformation_mode"), since(11, "cubic_coeff_a"), since(11, "exclude_outside"), since(11, "extrapolation_value"), since(18, "keep_aspect_ratio_policy"), "mode", since(11, "nearest_mode")}, {1, 2, 3}},
+      {"Upsample", upsample, 2, {"mode", {"scales", 7, 8}}, {1}},
   };
 }
 

@@ -36,8 +36,13 @@ Value interpolate(Value image, const Shape& shape, const std::vector<std::vector
   for (const Read& read : reads[chosen.size() - 1]) {
     chosen.back() = read.index;
     Value term = interpolate(image, shape, reads, chosen);
-    if (read.inside) term = select(read.inside, term, 0.0);
-    total = plus_optional(read.weight ? term * read.weight : term, total);
+    if (read.weight) {
+      const Value counts = read.inside ? read.inside & has_weight(read.weight) : has_weight(read.weight);
+      term = select(counts, term * read.weight, 0.0);
+    } else if (read.inside) {
+      term = select(read.inside, term, 0.0);
+    }
+    total = plus_optional(term, total);
   }
   return total;
 }
@@ -60,11 +65,14 @@ std::vector<Read> grid_reads(const Context& c, std::string_view mode, Value norm
   if (padding == "border") {
     // A cubic's taps are clamped one by one, and all read the border from two pixels out.
     const double margin = cubic ? 2 : 0;
-    coordinate = minimum(maximum(coordinate, -margin), size + (margin - 1));
+    coordinate = minimum(select(coordinate > -margin, coordinate, -margin), size + (margin - 1));
+  } else if (padding == "reflection") {
+    // What is not finite has no mirror image, and reads the first edge.
+    coordinate = select(abs(coordinate) < kInfinity, coordinate, aligned ? 0 : -0.5);
   }
-  const auto taps = cubic               ? cubic_taps(coordinate, -0.75)
+  const auto taps = cubic               ? cubic_taps(split_coordinate(coordinate), -0.75)
                     : mode == "nearest" ? std::vector<Tap>{{map(ScalarOp::Round, coordinate), {}}}
-                                        : linear_taps(coordinate);
+                                        : linear_taps(split_coordinate(coordinate));
   if (padding == "zeros") return zero_padded(taps, length);
   return mapped(taps, [&](const Tap& tap) {
     const Value pixel = padding == "border" ? tap.coordinate : reflected(tap.coordinate, size, aligned);
@@ -128,7 +136,7 @@ Values deform_conv(Context& c) {
     const Value regular =
         c.builder.iota(joined({kernel, sizes}), [&](const Index& at) { return window[k].source(at[rank + k], at[k]); });
     const Value coordinate = convert(regular, x.dtype()) + reshape(slice(offsets, 2, k, 1), per_tap);
-    return zero_padded(linear_taps(coordinate), window[k].input);
+    return zero_padded(linear_taps(split_coordinate(coordinate)), window[k].input);
   });
   Value samples = interpolate(split_axis(x, 1, offset_groups, channels),
                               joined({{batch, offset_groups, channels}, kernel, sizes}), reads);
@@ -148,9 +156,9 @@ Values deform_conv(Context& c) {
 
 Table sampling_operators() {
   return {
-      {"AffineGrid", affine_grid, {1}},
-      {"DeformConv", deform_conv},
-      {"GridSample", grid_sample},
+      {"AffineGrid", affine_grid, 2, {"align_corners"}, {1}},
+      {"DeformConv", deform_conv, 5, {"dilations", "group", "kernel_shape", "offset_group", "pads", "strides"}, {}, {}, FusionKind::Conv},
+      {"GridSample", grid_sample, 2, {"align_corners", "mode", "padding_mode"}},
   };
 }
 

@@ -112,10 +112,10 @@ Values tensor_scatter(Context& c) {
 
 Table scatter_operators() {
   return {
-      {"Scatter", scatter_elements},
-      {"ScatterElements", scatter_elements},
-      {"ScatterND", scatter_tuples},
-      {"TensorScatter", tensor_scatter},
+      {"Scatter", scatter_elements, 3, {"axis"}, {}, MovesElements},
+      {"ScatterElements", scatter_elements, 3, {"axis", since(16, "reduction")}, {}, MovesElements},
+      {"ScatterND", scatter_tuples, 3, {since(16, "reduction")}, {}, MovesElements},
+      {"TensorScatter", tensor_scatter, 3, {"axis", "mode"}, {}, MovesElements},
   };
 }
 

@@ -65,8 +65,11 @@ Values non_max_suppression(Context& c) {
 
 Table selection_operators() {
   return {
-      {"Compress", compress}, {"NonMaxSuppression", non_max_suppression}, {"NonZero", non_zero}, {"TopK", top_k, {1}},
-      {"Unique", unique},
+      {"Compress", compress, 2, {"axis"}},
+      {"NonMaxSuppression", non_max_suppression, 5, {"center_point_box"}},
+      {"NonZero", non_zero, 1},
+      {"TopK", top_k, 2, {"axis", before(10, "k"), since(11, "largest"), since(11, "sorted")}, {1}},
+      {"Unique", unique, 1, {"axis", "sorted"}},
   };
 }
 

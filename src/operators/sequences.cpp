@@ -87,10 +87,8 @@ Values concat_from_sequence(Context& c) {
   const int64_t axis = c.attributes().get<int64_t>("axis");
   const bool stacks = c.flag("new_axis");
   if (const auto items = known_items(c); items && is_numeric(c.input(0).dtype())) {
-    const auto part = [&](Value item) {
-      return stacks ? unsqueeze(item, normalize_axis(axis, item.rank() + 1)) : item;
-    };
-    return {c.builder.concat(mapped(*items, part), axis)};
+    const auto part = [&](Value item) { return unsqueeze(item, normalize_axis(axis, item.rank() + 1)); };
+    return {stacks ? c.builder.concat(mapped(*items, part), axis) : concat_present(*items, axis)};
   }
   return c.builder.call("sequence_concat", graph::Attributes().set("axis", axis).set("stacks", int64_t{stacks}),
                         {c.input(0)}, {{c.input(0).dtype(), {}, Form::Pending}});
@@ -151,17 +149,17 @@ Values optional_get_element(Context& c) {
 
 Table sequence_operators() {
   return {
-      {"ConcatFromSequence", concat_from_sequence},
-      {"Optional", optional},
-      {"OptionalGetElement", optional_get_element},
-      {"OptionalHasElement", optional_has_element},
-      {"SequenceAt", sequence_at},
-      {"SequenceConstruct", sequence_construct},
-      {"SequenceEmpty", sequence_empty},
-      {"SequenceErase", sequence_erase},
-      {"SequenceInsert", sequence_insert},
-      {"SequenceLength", sequence_length},
-      {"SplitToSequence", split_to_sequence},
+      {"ConcatFromSequence", concat_from_sequence, 1, {"axis", "new_axis"}},
+      {"Optional", optional, 1, {"type"}, {}, NeedsWholeGraph},
+      {"OptionalGetElement", optional_get_element, 1, {}, {}, NeedsWholeGraph},
+      {"OptionalHasElement", optional_has_element, 1, {}, {}, NeedsWholeGraph},
+      {"SequenceAt", sequence_at, 2, {}, {}, NeedsWholeGraph},
+      {"SequenceConstruct", sequence_construct, kAnyCount, {}, {}, NeedsWholeGraph},
+      {"SequenceEmpty", sequence_empty, 0, {"dtype"}, {}, NeedsWholeGraph},
+      {"SequenceErase", sequence_erase, 2, {}, {}, NeedsWholeGraph},
+      {"SequenceInsert", sequence_insert, 3, {}, {}, NeedsWholeGraph},
+      {"SequenceLength", sequence_length, 1, {}, {}, NeedsWholeGraph},
+      {"SplitToSequence", split_to_sequence, 2, {"axis", "keepdims"}, {}, NeedsWholeGraph},
   };
 }
 

@@ -24,7 +24,7 @@ Values size_of(Context& c) { return {c.builder.size_scalar(c.input(0).element_co
 
 Values reshape_to_target(Context& c) {
   sym::ShapeEnv& env = c.env();
-  Shape target = integers(c, 1);
+  Shape target = c.opset() < 5 ? integers(c, "shape", -1).value_or(Shape()) : integers(c, 1);
   // Axes that keep their size leave both products, so that -1 has a value even when one of them is empty.
   Shape source = c.input(0).shape();
   Expr given = 1;
@@ -96,7 +96,7 @@ Values permute(Context& c) {
 }
 
 Values concatenate(Context& c) {
-  return {c.builder.concat(c.inputs, c.opset() < 4 ? c.int_or("axis", 1) : c.attributes().get<int64_t>("axis"))};
+  return {concat_present(c.inputs, c.opset() < 4 ? c.int_or("axis", 1) : c.attributes().get<int64_t>("axis"))};
 }
 
 Shape sizes_in(const Context& c, int input) {
@@ -226,24 +226,24 @@ Values one_hot(Context& c) {
 
 Table shape_operators() {
   return {
-      {"Concat", concatenate},
-      {"ConstantOfShape", constant_of_shape, {0}},
-      {"DepthToSpace", depth_to_space},
-      {"Expand", expand, {1}},
-      {"EyeLike", eye_like},
-      {"Flatten", flatten},
-      {"Identity", identity},
-      {"OneHot", one_hot, {1}},
-      {"Range", range, {0, 1, 2}},
-      {"Reshape", reshape_to_target, {1}},
-      {"Shape", shape_of},
-      {"Size", size_of},
-      {"SpaceToDepth", space_to_depth},
-      {"Squeeze", squeeze, {1}},
-      {"Tile", tile, {1}},
-      {"Transpose", permute},
-      {"Trilu", triangle},
-      {"Unsqueeze", unsqueeze_axes, {1}},
+      {"Concat", concatenate, kAnyCount, {"axis"}, {}, SizeArithmetic | MovesElements},
+      {"ConstantOfShape", constant_of_shape, 1, {"value"}, {0}, SizeArithmetic},
+      {"DepthToSpace", depth_to_space, 1, {"blocksize", since(11, "mode")}, {}, MovesElements},
+      {"Expand", expand, 2, {}, {1}, SizeArithmetic | MovesElements},
+      {"EyeLike", eye_like, 1, {"dtype", "k"}},
+      {"Flatten", flatten, 1, {"axis"}, {}, SizeArithmetic},
+      {"Identity", identity, 1, {}, {}, SizeArithmetic | PassesOn},
+      {"OneHot", one_hot, 3, {"axis"}, {1}, MovesElements},
+      {"Range", range, 3, {since(27, "stash_type")}, {0, 1, 2}, SizeArithmetic},
+      {"Reshape", reshape_to_target, 2, {since(14, "allowzero"), before(5, "shape")}, {1}, SizeArithmetic},
+      {"Shape", shape_of, 1, {since(15, "end"), since(15, "start")}, {}, ReadsShape},
+      {"Size", size_of, 1, {}, {}, ReadsShape},
+      {"SpaceToDepth", space_to_depth, 1, {"blocksize", since(28, "mode")}, {}, MovesElements},
+      {"Squeeze", squeeze, 2, {before(13, "axes")}, {1}, SizeArithmetic},
+      {"Tile", tile, 2, {}, {1}, SizeArithmetic | MovesElements},
+      {"Transpose", permute, 1, {"perm"}, {}, SizeArithmetic | MovesElements, FusionKind::Transpose},
+      {"Trilu", triangle, 2, {"upper"}, {}, MovesElements},
+      {"Unsqueeze", unsqueeze_axes, 2, {before(13, "axes")}, {1}, SizeArithmetic},
   };
 }
 

@@ -95,9 +95,12 @@ Values mel_weight_matrix(Context& c) {
 
 Table signal_operators() {
   return {
-      {"BlackmanWindow", blackman_window, {0}},       {"DFT", dft, {1, 2}},
-      {"HammingWindow", hamming_window, {0}},         {"HannWindow", hann_window, {0}},
-      {"MelWeightMatrix", mel_weight_matrix, {0, 1}}, {"STFT", stft, {1, 3}},
+      {"BlackmanWindow", blackman_window, 1, {"output_datatype", "periodic"}, {0}},
+      {"DFT", dft, 3, {before(20, "axis"), "inverse", "onesided"}, {1, 2}},
+      {"HammingWindow", hamming_window, 1, {since(29, "alpha"), since(29, "beta"), "output_datatype", "periodic"}, {0}},
+      {"HannWindow", hann_window, 1, {"output_datatype", "periodic"}, {0}},
+      {"MelWeightMatrix", mel_weight_matrix, 5, {"output_datatype"}, {0, 1}},
+      {"STFT", stft, 4, {"onesided"}, {1, 3}},
   };
 }
 

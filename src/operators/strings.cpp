@@ -7,14 +7,6 @@
 namespace symfuse::ops {
 namespace {
 
-/// The operators that only move elements, and cannot do so with a reshape or in a step of their own.
-constexpr std::string_view kMovingOperators[] = {
-    "CenterCropPad", "Concat",        "DepthToSpace", "Expand",          "Gather", "GatherElements",
-    "GatherND",      "OneHot",        "Pad",          "ReverseSequence", "Scatter", "ScatterElements", "ScatterND", "Slice",  "SpaceToDepth",
-    "Split",         "TensorScatter", "Tile",         "Transpose",       "Trilu",  "Where"};
-
-bool holds_strings(Value value) { return value.form() == prim::Form::Tensor && value.dtype() == DType::String; }
-
 Value string_input(const Context& c, int k) {
   check(holds_strings(c.input(k)), "expected input {} to hold strings, but got {}", k, to_string(c.input(k).dtype()));
   return c.input(k);
@@ -30,22 +22,6 @@ Value numbered(Value value, const Expr& first) {
 Value picked_strings(Value numbers, Values sources) {
   sources.insert(sources.begin(), numbers);
   return numbers.builder().call("pick_strings", {}, sources, {{DType::String, numbers.shape()}})[0];
-}
-
-Values moved_strings(const Operator& entry, const Context& c) {
-  check(c.string_or("reduction", "none") == "none", "a reduction is not defined on string tensors");
-  Context on_numbers = c;
-  Expr next = 1;
-  for (int k = 0; k < c.input_count(); ++k) {
-    if (!holds_strings(c.inputs[k])) continue;
-    check(!contains(entry.value_inputs, k), "input {} cannot hold strings", k);
-    on_numbers.inputs[k] = numbered(c.inputs[k], next);
-    next += c.inputs[k].element_count();
-  }
-  return mapped(entry.lower(on_numbers), [&](Value numbers) {
-    check(numbers.dtype() == DType::Int64, "strings cannot be mixed with {}", to_string(numbers.dtype()));
-    return picked_strings(numbers, filtered(c.inputs, holds_strings));
-  });
 }
 
 /// Both inputs in the shape that they broadcast to.
@@ -167,31 +143,39 @@ Values binarizer(Context& c) {
 
 }  // namespace
 
-std::optional<Values> lower_on_strings(const Operator& entry, Context& c) {
-  if (!entry.domain.empty()) return std::nullopt;
-  if (entry.name == "Cast" || entry.name == "CastLike") {
-    const DType to = entry.name == "Cast" ? type_attribute(c, "to") : c.input(1).dtype();
-    if (holds_strings(c.input(0)) == (to == DType::String)) return std::nullopt;
-    check(is_numeric(to) || is_numeric(c.input(0).dtype()), "strings can only be cast from and to real numbers");
-    return elementwise_step(c, to == DType::String ? "format_numbers" : "parse_numbers", {c.input(0)}, to);
+Values moved_strings(const Operator& entry, const Context& c) {
+  check(c.string_or("reduction", "none") == "none", "a reduction is not defined on string tensors");
+  Context on_numbers = c;
+  Expr next = 1;
+  for (int k = 0; k < c.input_count(); ++k) {
+    if (!holds_strings(c.inputs[k])) continue;
+    check(!contains(entry.value_inputs, k), "input {} cannot hold strings", k);
+    on_numbers.inputs[k] = numbered(c.inputs[k], next);
+    next += c.inputs[k].element_count();
   }
-  if (!any_of(c.inputs, holds_strings)) return std::nullopt;
-  if (entry.name == "Equal") return elementwise_step(c, "equal_strings", broadcast_strings(c), DType::Bool);
-  if (contains(kMovingOperators, entry.name)) return moved_strings(entry, c);
-  return std::nullopt;
+  return mapped(entry.lower(on_numbers), [&](Value numbers) {
+    check(numbers.dtype() == DType::Int64, "strings cannot be mixed with {}", to_string(numbers.dtype()));
+    return picked_strings(numbers, filtered(c.inputs, holds_strings));
+  });
+}
+
+Values equal_strings(const Context& c) { return elementwise_step(c, "equal_strings", broadcast_strings(c), DType::Bool); }
+
+Value cast_strings(const Context& c, DType to) {
+  check(is_numeric(to) || is_numeric(c.input(0).dtype()), "strings can only be cast from and to real numbers");
+  return elementwise_step(c, to == DType::String ? "format_numbers" : "parse_numbers", {c.input(0)}, to)[0];
 }
 
 Table string_operators() {
-  constexpr std::string_view kMachineLearning = "ai.onnx.ml";
   return {
-      {"RegexFullMatch", regex_full_match},
-      {"StringConcat", string_concat},
-      {"StringNormalizer", string_normalizer},
-      {"StringSplit", string_split},
-      {"TfIdfVectorizer", tf_idf_vectorizer},
-      {"ArrayFeatureExtractor", array_feature_extractor, {}, kMachineLearning},
-      {"Binarizer", binarizer, {}, kMachineLearning},
-      {"LabelEncoder", label_encoder, {}, kMachineLearning},
+      {"RegexFullMatch", regex_full_match, 1, {"pattern"}},
+      {"StringConcat", string_concat, 2},
+      {"StringNormalizer", string_normalizer, 1, {"case_change_action", "is_case_sensitive", "locale", "stopwords"}},
+      {"StringSplit", string_split, 1, {"delimiter", "maxsplit"}},
+      {"TfIdfVectorizer", tf_idf_vectorizer, 1, {"max_gram_length", "max_skip_count", "min_gram_length", "mode", "ngram_counts", "ngram_indexes", "pool_int64s", "pool_strings", "weights"}},
+      {"ai.onnx.ml.ArrayFeatureExtractor", array_feature_extractor, 2},
+      {"ai.onnx.ml.Binarizer", binarizer, 1, {"threshold"}},
+      {"ai.onnx.ml.LabelEncoder", label_encoder, 1, {since(2, "default_float"), "default_int64", "default_string", since(4, "default_tensor"), since(2, "keys_floats"), since(2, "keys_int64s"), since(2, "keys_strings"), since(4, "keys_tensor"), since(2, "values_floats"), since(2, "values_int64s"), since(2, "values_strings"), since(4, "values_tensor")}},
   };
 }
 

@@ -1,13 +1,18 @@
 #pragma once
 
-#include <optional>
-
 #include "operators/registry.h"
 
+/// Kernels cannot hold strings. So what moves them is lowered on integers that stand for them, and what reads or makes
+/// them is a library step.
 namespace symfuse::ops {
 
-/// Kernels cannot hold strings. So an operator that moves or compares them is lowered on integers that stand for them,
-/// and a cast from or to them is a library step. Gives nothing if the node is no such case.
-std::optional<Values> lower_on_strings(const Operator& entry, Context& c);
+inline bool holds_strings(Value value) { return value.form() == prim::Form::Tensor && value.dtype() == DType::String; }
+
+/// Lowers an operator that has the trait `MovesElements`.
+Values moved_strings(const Operator& entry, const Context& c);
+/// Whether inputs 0 and 1 are equal.
+Values equal_strings(const Context& c);
+/// Input 0 from strings to numbers, or the other way round.
+Value cast_strings(const Context& c, DType to);
 
 }  // namespace symfuse::ops

@@ -1,7 +1,6 @@
 #include "operators/value_dependence.h"
 
 #include <algorithm>
-#include <array>
 #include <unordered_map>
 #include <utility>
 
@@ -17,59 +16,10 @@ using graph::ValueId;
 /// How an operator's result relates to the contents of its inputs.
 enum class Role : uint8_t { Computes, ReadsShape, Arithmetic, Reduces };
 
-Role role_of(const graph::Node& node) {
-  constexpr auto kArithmetic = std::to_array<std::string_view>({"Abs",
-                                                                "Add",
-                                                                "And",
-                                                                "Cast",
-                                                                "CastLike",
-                                                                "Ceil",
-                                                                "Clip",
-                                                                "Concat",
-                                                                "ConstantOfShape",
-                                                                "Div",
-                                                                "Equal",
-                                                                "Expand",
-                                                                "Flatten",
-                                                                "Floor",
-                                                                "Gather",
-                                                                "GatherElements",
-                                                                "Greater",
-                                                                "GreaterOrEqual",
-                                                                "Identity",
-                                                                "Less",
-                                                                "LessOrEqual",
-                                                                "Max",
-                                                                "Min",
-                                                                "Mod",
-                                                                "Mul",
-                                                                "Neg",
-                                                                "Not",
-                                                                "Or",
-                                                                "Pad",
-                                                                "Pow",
-                                                                "Range",
-                                                                "Reciprocal",
-                                                                "ReduceProd",
-                                                                "Reshape",
-                                                                "Round",
-                                                                "Sign",
-                                                                "Slice",
-                                                                "Split",
-                                                                "Sqrt",
-                                                                "Squeeze",
-                                                                "Sub",
-                                                                "Sum",
-                                                                "Tile",
-                                                                "Transpose",
-                                                                "Unsqueeze",
-                                                                "Where",
-                                                                "Xor"});
-  constexpr auto kReductions = std::to_array<std::string_view>({"CumSum", "ReduceMax", "ReduceMin", "ReduceSum"});
-  if (!node.domain.empty()) return Role::Computes;
-  if (node.op_type == "Shape" || node.op_type == "Size") return Role::ReadsShape;
-  if (contains(kReductions, node.op_type)) return Role::Reduces;
-  return contains(kArithmetic, node.op_type) ? Role::Arithmetic : Role::Computes;
+Role role_of(const Operator& entry) {
+  if (entry.has(Trait::ReadsShape)) return Role::ReadsShape;
+  if (entry.has(Trait::SizeReduction)) return Role::Reduces;
+  return entry.has(Trait::SizeArithmetic) ? Role::Arithmetic : Role::Computes;
 }
 
 /// Whether a value can be had as symbols. The result of arithmetic is as far down this list as any operand.
@@ -91,14 +41,14 @@ struct Flow {
 Flow flow_of(const graph::Model& model, const Step& step) {
   if (step.is_alias()) return {.operands = {step.from}, .results = {step.to}};
   const graph::Node& node = model.nodes[step.node];
-  const Operator* entry = find_operator(node.domain, node.op_type);
-  Flow flow{.role = role_of(node), .node = &node};
+  const Operator& entry = *find_operator(node);
+  Flow flow{.role = role_of(entry), .node = &node};
   for (int k = 0; k < count_of(node.inputs); ++k) {
-    if (node.inputs[k] == graph::kNoValue || (k == 1 && is_operator(node, "CastLike"))) continue;
-    (entry != nullptr && contains(entry->value_inputs, k) ? flow.value_inputs : flow.operands)
+    if (node.inputs[k] == graph::kNoValue || (k == 1 && entry.has(Trait::SecondGivesType))) continue;
+    (contains(entry.value_inputs, k) ? flow.value_inputs : flow.operands)
         .push_back(node.inputs[k]);
   }
-  if (is_operator(node, "If")) return flow;  // the branches stand in for the rest
+  if (entry.has(Trait::Branches)) return flow;  // the branches stand in for the rest
   append(flow.operands, node.captures);
   flow.results = values_written(model, step);
   return flow;
@@ -113,7 +63,7 @@ std::vector<Flow> flows_of(const graph::Model& model, const Part& part) {
     stack.pop_back();
     flows.push_back(flow_of(model, step));
     const graph::Node& node = model.nodes[step.node];
-    if (step.is_alias() || !is_operator(node, "If")) continue;
+    if (step.is_alias() || !has_trait(node, Trait::Branches)) continue;
     for (const bool condition : {false, true}) {
       const auto branch =
           with_context([&] { return describe(node); }, [&] { return branch_steps(model, node, condition); });
@@ -143,6 +93,7 @@ class Analysis {
     std::optional<Kind> kind;
     bool is_integer_input = false;
     bool is_vector = false;
+    bool varies_in_length = false;  // of a vector that is an input
     Need need = Need::Nothing;
   };
 
@@ -168,6 +119,7 @@ class Analysis {
     Facts& facts = facts_[input.value];
     facts.is_integer_input = is_integer(dtype) && !input.type.sequence;
     facts.is_vector = shape && shape->size() <= 1;
+    facts.varies_in_length = facts.is_vector && !fixed;
     const bool is_short = fixed && count <= kMostSizes && is_numeric(dtype) && !input.type.sequence;
     // Symbols for an input of dynamic length cost a compilation for each length, which suits a fed shape only.
     const bool is_list = fixed ? facts.is_vector || !facts.used_as_data
@@ -186,10 +138,21 @@ class Analysis {
   }
 
   bool totals_an_input(const Flow& flow) {
-    if (flow.role != Role::Reduces || !is_operator(*flow.node, "ReduceSum") || flow.operands.empty()) return false;
+    if (flow.role != Role::Reduces || !has_trait(*flow.node, Trait::Totals) || flow.operands.empty()) return false;
     const Facts& facts = facts_[flow.operands[0]];
     return facts.is_integer_input &&
            (facts.is_vector || (flow.value_inputs.empty() && !flow.node->attributes.has("axes")));
+  }
+
+  /// Whether it takes from a list of any length at a fixed place, or between two.
+  bool picks_from_an_input(const Flow& flow) {
+    if (flow.node == nullptr || !has_trait(*flow.node, Trait::Picks) || flow.operands.empty()) return false;
+    const auto is_one_number = [&](ValueId value) {
+      if (value == graph::kNoValue) return true;
+      const auto& constant = model_.values[value].constant;
+      return constant && constant->element_count() == 1 && !facts_[value].is_integer_input;
+    };
+    return facts_[flow.operands[0]].varies_in_length && all_of(std::span(flow.node->inputs).subspan(1), is_one_number);
   }
 
   void classify_results(const Flow& flow) {
@@ -208,6 +171,7 @@ class Analysis {
     for (const ValueId value : flow.value_inputs) raise(value, Need::Contents);
     const auto is_wanted = [&](ValueId value) { return need(value) != Need::Nothing && kind_of(value) != Kind::Data; };
     if (flow.role == Role::ReadsShape || !any_of(flow.results, is_wanted)) return;
+    if (picks_from_an_input(flow)) return raise(flow.operands[0], Need::Picks);
     for (const ValueId value : flow.operands) raise(value, totals_an_input(flow) ? Need::Sum : Need::Elements);
   }
 

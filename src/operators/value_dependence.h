@@ -15,6 +15,7 @@ constexpr int64_t kMostValueSymbols = 200;
 enum class Need : uint8_t {
   Nothing,
   Sum,       // only the total
+  Picks,     // only elements at fixed places from its ends, so its length may vary
   Elements,  // through shape arithmetic: if there are too many for symbols, the graph is cut
   Contents,  // an operator reads them directly: if there are too many for symbols, they are guarded
 };

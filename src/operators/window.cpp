@@ -58,7 +58,7 @@ std::vector<int64_t> per_axis(const Context& c, std::string_view name, int count
   return values;
 }
 
-Window sliding_window(const Context& c, const Shape& input, const Shape& kernel) {
+Window sliding_window(const Context& c, const Shape& input, const Shape& kernel, bool keeps_short) {
   check(input.size() == kernel.size(), "the input has {} spatial axes, but the kernel has {}", input.size(),
         kernel.size());
   const std::string_view padding = auto_pad(c);
@@ -66,7 +66,7 @@ Window sliding_window(const Context& c, const Shape& input, const Shape& kernel)
   for (int k = 0; k < count_of(window); ++k) {
     WindowAxis& axis = window[k];
     axis.input = input[k];
-    const bool rounds_up = padding == "NOTSET" && axis.stride > 1 && c.flag("ceil_mode");
+    const bool rounds_up = !padding.starts_with("SAME") && axis.stride > 1 && c.flag("ceil_mode");
     const Expr slack = axis.input + axis.pad_begin + axis.pad_end - axis.extent();
     if (padding.starts_with("SAME")) {
       axis.output = sym::floor_div(axis.input + axis.stride - 1, axis.stride);
@@ -74,11 +74,15 @@ Window sliding_window(const Context& c, const Shape& input, const Shape& kernel)
     } else if (rounds_up) {
       // No window starts in the padding at the end.
       axis.output = sym::floor_div(sym::min(slack + axis.stride - 1, axis.input + axis.pad_begin - 1), axis.stride) + 1;
+      axis.exceeds_pads = true;
+    } else if (keeps_short && axis.stride > 1 && c.env().decide(sym::less(slack, 0))) {
+      axis.output = sym::min(1 - sym::floor_div(-slack, axis.stride), axis.input);
+      axis.exceeds_pads = true;
     } else {
       axis.output = sym::floor_div(slack, axis.stride) + 1;
     }
     c.env().require(sym::less_equal(0, axis.output), "the padded input must not be smaller than the kernel");
-    axis.overhangs = rounds_up || axis.pad_begin != 0 || axis.pad_end != 0;
+    axis.overhangs = axis.exceeds_pads || axis.pad_begin != 0 || axis.pad_end != 0;
   }
   return window;
 }

@@ -18,6 +18,8 @@ struct WindowAxis {
   Expr output;
   /// Whether some window may reach outside the input.
   bool overhangs = true;
+  /// Whether it may even reach past the pads.
+  bool exceeds_pads = false;
 
   /// The distance that a window covers.
   Expr extent() const { return (kernel - 1) * dilation + 1; }
@@ -36,8 +38,9 @@ Shape spatial_sizes(Value value);
 /// An attribute with `count` entries of at least `lowest`, which is also their default.
 std::vector<int64_t> per_axis(const Context& c, std::string_view name, int count, int64_t lowest);
 
-/// From the attributes strides, dilations, pads, auto_pad and ceil_mode.
-Window sliding_window(const Context& c, const Shape& input, const Shape& kernel);
+/// From the attributes strides, dilations, pads, auto_pad and ceil_mode. With `keeps_short`, as in pools, an input
+/// that is shorter than the window by less than a stride still gives one position.
+Window sliding_window(const Context& c, const Shape& input, const Shape& kernel, bool keeps_short = false);
 
 /// The window of the convolution that this node transposes: its `output` is the node's input and the other way round.
 /// From the attributes strides, dilations, pads, auto_pad, output_padding and output_shape.

@@ -78,10 +78,27 @@ Value take(Value data, Value indices, int axis) {
                         [&](const Index& position, const Index& picked) { return around(position, picked[0]); });
 }
 
+namespace {
+
+/// The sum may not fit the type, though the mean does. It is truncated.
+Value mean_of_integers(Value a, const std::vector<int>& axes, bool keep_axes, const Expr& count) {
+  if (info(a.dtype()).bits < 64) {
+    return cast(sum(cast(a, DType::Int64), axes, keep_axes) / a.builder().size_scalar(count), a.dtype());
+  }
+  const Value divisor = a.builder().size_scalar(count, a.dtype());
+  const Value remainders = sum(map(ScalarOp::Rem, a, divisor), axes, keep_axes);
+  const Value whole = sum(a / divisor, axes, keep_axes) + remainders / divisor;
+  const Value rest = map(ScalarOp::Rem, remainders, divisor);
+  return select((whole > 0.0) & (rest < 0.0), whole - 1.0, select((whole < 0.0) & (rest > 0.0), whole + 1.0, whole));
+}
+
+}  // namespace
+
 Value mean(Value a, const std::vector<int>& axes, bool keep_axes) {
   std::vector<int> distinct;
   for (const int axis : axes) add_unique(distinct, a.axis(axis));
-  const Expr count = sym::product(mapped(distinct, [&](int axis) { return a.size(axis); }));
+  const Expr count = sym::max(sym::product(mapped(distinct, [&](int axis) { return a.size(axis); })), 1);
+  if (is_integer(a.dtype())) return mean_of_integers(a, distinct, keep_axes, count);
   return sum(a, distinct, keep_axes) / a.builder().size_scalar(count, a.dtype());
 }
 

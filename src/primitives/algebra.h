@@ -71,6 +71,7 @@ inline Value sum(Value a, const std::vector<int>& axes, bool keep_axes = true) {
 inline Value reduce_max(Value a, const std::vector<int>& axes, bool keep_axes = true) {
   return a.builder().reduce(ScalarOp::Max, a, axes, keep_axes);
 }
+/// Of no elements it is 0.
 Value mean(Value a, const std::vector<int>& axes, bool keep_axes = true);
 Value softmax(Value a, const std::vector<int>& axes);
 /// As NumPy's.

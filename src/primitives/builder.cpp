@@ -252,10 +252,15 @@ Shape Builder::broadcast_shapes(const Shape& a, const Shape& b) {
     } else if (env_.hint(b[k]) == 1) {
       env_.specialize(b[k]);
     } else {
-      const auto hints = [&](const Shape& shape) {
+      // Fixed sizes are also found when a model opens, where the hints are made up.
+      const bool is_fixed = size.is_constant() && b[k].is_constant();
+      const auto text = [&](const Shape& shape) {
+        if (is_fixed) return sym::to_string(shape, env_.names());
         return shape_text(mapped(shape, [&](const Expr& e) { return env_.hint(e); }));
       };
-      fail(ErrorCode::InvalidArgument, "the shapes {} and {} cannot be broadcast together", hints(a), hints(b));
+      const std::string message = format("the shapes {} and {} cannot be broadcast together", text(a), text(b));
+      if (is_fixed) throw sym::FixedSizesError(message);
+      fail(ErrorCode::InvalidArgument, "{}", message);
     }
   }
   return env_.simplify(result);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/attributes.h"
+#include "base/settings.h"
 #include "base/signature.h"
 #include "symbolic/expr.h"
 #include "symfuse/tensor.h"
@@ -155,7 +156,8 @@ struct Node {
 struct Origin {
   std::string name;
   std::string description;  // for errors
-  std::string op_type;
+  /// The fusion pass that its views and products belong to.
+  std::optional<FusionKind> fusion_kind;
 };
 
 struct Graph {

@@ -127,7 +127,9 @@ void ShapeEnv::require(const Condition& condition, std::string what) {
     guard.where.clear();  // whoever set the context adds it to every error
     const GuardProgram broken = compile_guards({&guard, 1}, names());
     const GuardProgram::Failure failure{broken.checks.data(), hint(condition.left), hint(condition.right)};
-    fail(ErrorCode::InvalidArgument, "{}", failure.describe());
+    const std::string message = failure.describe();
+    if (simplify(condition.left).is_constant() && simplify(condition.right).is_constant()) throw FixedSizesError(message);
+    fail(ErrorCode::InvalidArgument, "{}", message);
   }
   add_guard(std::move(guard));
 }

@@ -8,6 +8,7 @@
 #include "base/signature.h"
 #include "symbolic/expr.h"
 #include "symbolic/guard.h"
+#include "symfuse/error.h"
 
 namespace symfuse::sym {
 
@@ -15,6 +16,12 @@ struct SymbolInfo {
   std::string name;
   SymbolSource source;
   int64_t hint = 0;
+};
+
+/// Sizes break a rule, and they are numbers: no other hints would mend it.
+class FixedSizesError : public Error {
+ public:
+  explicit FixedSizesError(const std::string& message) : Error(ErrorCode::InvalidArgument, message) {}
 };
 
 /// The symbols of one compilation, and the guards under which what it has assumed about them holds.

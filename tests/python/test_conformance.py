@@ -14,9 +14,9 @@ from onnx.backend.test.loader import load_model_tests
 import symfuse
 from helpers import assert_same, open_session, run
 
-REFUSED = re.compile(r"image_decoder|tree_ensemble|training_dropout(?!_zero_ratio)")
+REFUSED = re.compile(r"image_decoder|tree_ensemble")
 # These expect the very numbers that NumPy's generator drew.
-DRAWN = re.compile(r"bernoulli")
+DRAWN = re.compile(r"bernoulli|training_dropout(?!_zero_ratio)")
 # The tests' own tolerances fail sound implementations near zero and in 16-bit types.
 ROUNDING = {"float32": 1e-5, "float16": 2**-8, "bfloat16": 2**-6}
 # Making the cases takes seconds, so they come in shards that need none of it for collection.

@@ -1,6 +1,8 @@
 import runpy
 from pathlib import Path
 
+import onnx.defs
+
 from symfuse import _native
 
 
@@ -10,5 +12,20 @@ def test_the_operator_page_is_current():
 
 
 def test_no_operator_is_registered_twice():
-    keys = [(domain, name) for domain, name, _ in _native.operators()]
+    keys = [(domain, name) for domain, name, *_ in _native.operators()]
     assert len(keys) == len(set(keys))
+
+
+# Of opset 1 alone. A node that has one is refused.
+UNKNOWN = {"paddings", "height_scale", "width_scale", "classes_strings"}
+
+
+def test_attributes_and_inputs_are_those_of_the_schemas():
+    table = {(domain, name): rest for domain, name, _, *rest in _native.operators()}
+    schemas = [schema for schema in onnx.defs.get_all_schemas_with_history() if (schema.domain, schema.name) in table]
+    assert schemas
+    for schema in schemas:
+        most_inputs, attributes = table[schema.domain, schema.name]
+        known = {name for name, (first, last) in attributes.items() if first <= schema.since_version <= last}
+        assert known == set(schema.attributes) - UNKNOWN - {"consumed_inputs"}, (schema.name, schema.since_version)
+        assert most_inputs >= schema.max_input or (schema.name, schema.since_version) == ("Tile", 1)

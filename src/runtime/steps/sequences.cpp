@@ -80,9 +80,19 @@ struct Concatenate {
   explicit Concatenate(const Attributes& attributes)
       : given_axis(attributes.get<int64_t>("axis")), stacks(attributes.get<int64_t>("stacks") != 0) {}
 
+  /// Beside an item with elements, one that adds nothing to the axis is left out, whatever its other sizes.
+  Sequence present_items(const Sequence& items) const {
+    const auto full = std::ranges::find_if(items, [](const Tensor& item) { return item.element_count() > 0; });
+    if (stacks || full == items.end() || given_axis < -full->rank() || given_axis >= full->rank()) return items;
+    const int64_t axis = checked_index(given_axis, full->rank());
+    return filtered(items, [&](const Tensor& item) {
+      return (item.rank() == full->rank() ? item.shape()[axis] : item.element_count()) > 0;
+    });
+  }
+
   Results operator()(Operands operands, const RunContext& context) const {
-    const Sequence& items = sequence_operand(operands);
-    if (items.empty()) fail(ErrorCode::InvalidArgument, "there is nothing to concatenate");
+    if (sequence_operand(operands).empty()) fail(ErrorCode::InvalidArgument, "there is nothing to concatenate");
+    const Sequence items = present_items(sequence_operand(operands));
     const Tensor& first = items.front();
     const int rank = first.rank() + (stacks ? 1 : 0);
     if (given_axis < -rank || given_axis >= rank) {

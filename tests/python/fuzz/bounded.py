@@ -124,6 +124,9 @@ def bilinear(function, a, b, terms):
         )
         return rounded(function(a.value, b.value), unknown, a.dtype)
     size_a, size_b = np.abs(a.wide()), np.abs(b.wide())
+    if not b.error.any() and np.isfinite(size_b).all():
+        # Whatever the order, a NaN or an infinity in `a` gives the same one in the sums that read it.
+        size_a = np.nan_to_num(size_a, posinf=0)
     error = function(a.error + _sum_error(terms, a.dtype) * size_a, size_b + b.error)
     if b.error.any():
         error = error + function(size_a, b.error)

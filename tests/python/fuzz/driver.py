@@ -7,7 +7,7 @@ import functools
 import numpy as np
 
 import symfuse
-from fuzz import bounded, layers, rules  # noqa: F401 (layers registers its rules)
+from fuzz import bounded, layers, masks, rules  # noqa: F401 (layers and masks register their rules)
 from fuzz.graph import Case, Graph, Unsuitable
 from helpers import open_session, parse
 

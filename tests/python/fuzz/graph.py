@@ -12,8 +12,8 @@ from fuzz import bounded
 from helpers import make_model
 
 OPSET = 23
-FLOAT = np.dtype(np.float32)
-TYPES = [FLOAT] * 16 + [np.dtype(name) for name in ("f2", "f8", "i4", "i4", "i8", "i1", "u1", "?")]
+FLOAT, HALF = np.dtype(np.float32), np.dtype(np.float16)
+RARE_TYPES = [np.dtype(name) for name in ("f2", "f4", "f8", "i4", "i4", "i8", "i1", "u1", "?")]
 
 # Sizes, and the most elements in a value. The larger ones reach whole tiles and several threads.
 SCALES = [
@@ -76,6 +76,8 @@ class Graph:
             self._symbols[:2] = [(*self._symbols[0][:-1], self.random.choice(LONG_SIZES))] * 2
             self.most_elements = MOST_LONG_ELEMENTS
         self._has_specials = self.chance(0.05)
+        self.float_type = HALF if self.chance(0.12) else FLOAT
+        self.types = [self.float_type] * 16 + RARE_TYPES
         self._names = 0
         self.values = []  # those that rules may build on
 
@@ -132,6 +134,18 @@ class Graph:
         data = np.array(self._numbers.integers(-64, 65, shape) / 32)
         if self._has_specials and data.size > 4:
             data.flat[self._numbers.integers(data.size)] = self.choose(np.nan, np.inf, -np.inf)
+        return data
+
+    def specials(self, shape):
+        return self._numbers.choice([np.nan, np.inf, -np.inf], shape)
+
+    def holed_image(self, shape):
+        """With a patch of zeros through all channels, and at times a few NaNs and infinities."""
+        data = self._data(shape, FLOAT)
+        top, left = (self.random.randrange(size) for size in shape[2:])
+        data[..., top : top + self.choose(3, 5, 9), left : left + self.choose(3, 5, 9)] = 0
+        if data.size and self.chance(0.4):
+            data.flat[self._numbers.integers(data.size, size=2)] = self.specials(2)
         return data
 
     def constant(self, data, dtype=np.int64):

@@ -189,7 +189,7 @@ def _image(g):
         return images[-1] if g.chance(0.8) else g.random.choice(images)
     need(len(g.values) < 3)
     batch = g.choose(g.fixed(1), g.fixed(2), g.size())
-    return g.source([batch, g.fixed_size(), *(g.size() for _ in range(g.choose(1, 2, 2, 2)))], FLOAT, 0)
+    return g.source([batch, g.fixed_size(), *(g.size() for _ in range(g.choose(1, 2, 2, 2)))], g.float_type, 0)
 
 
 class Window:
@@ -233,7 +233,7 @@ def convolution(g):
     return convolve_with(g, x, window, groups, filters)
 
 
-@rule(1)
+@rule(2)
 def wide_convolution(g):
     """With enough channels and pixels for Winograd's method."""
     g.most_elements = max(g.most_elements, 200_000)
@@ -241,7 +241,7 @@ def wide_convolution(g):
     sides = [tuple(g.random.randint(3, 18) for _ in range(g.run_count)), g.fixed(g.random.randint(6, 18))]
     shape = [g.choose(g.fixed(1), (1, 2, 3, 0)), g.fixed(g.choose(*widths)), g.choose(*sides), g.choose(*sides)]
     x = next((x for x in reversed(g.values) if x.rank == 4 and x.shape[1] in map(g.fixed, widths)), None)
-    x = x if x and x.kind == "f" else g.source(shape, FLOAT, 0)
+    x = x if x and x.kind == "f" else g.source(shape, g.float_type, 0, lambda sizes, _run: g.holed_image(sizes))
     return [x, convolve_with(g, x, Window(g, x, plain=True), 1, g.choose(*widths))]
 
 
@@ -259,8 +259,9 @@ def convolve_with(g, x, window, groups, filters):
     def reference(image, kernel, bias=None):
         y = bounded.bilinear(convolve, image, kernel, terms)
         if window.kernel == [3, 3]:
-            # Winograd's method spreads errors, and NaN, over a tile.
-            y = bounded.widened(y, 4 * y.error.max(axis=(2, 3), keepdims=True))
+            # Winograd's method spreads rounding errors over a tile, but not into a window of zeros.
+            is_live = window.taps((image.value != 0) | (image.error > 0)).any((0, 2))[:, None]
+            y = bounded.widened(y, np.where(is_live, 4 * y.error.max(axis=(2, 3), keepdims=True), 0))
         return _with_bias(y, _along_channels(bias, y), terms) if bias else y
 
     bias = [g.source([g.fixed(filters)], x.dtype, 0.9)] * g.choose(0, 1)

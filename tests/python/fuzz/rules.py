@@ -8,7 +8,7 @@ from onnx import helper
 
 from fuzz import bounded
 from fuzz.bounded import FUNCTION_ULPS, move, pointwise
-from fuzz.graph import TYPES, is_fixed, need
+from fuzz.graph import is_fixed, need
 
 RULES = {}
 
@@ -130,7 +130,7 @@ def cast_to(g, x, dtype):
 @rule(4)
 def cast(g):
     x = g.pick()
-    return cast_to(g, x, g.choose(*(dtype for dtype in TYPES if dtype != x.dtype)))
+    return cast_to(g, x, g.choose(*(dtype for dtype in g.types if dtype != x.dtype)))
 
 
 @rule(1)
@@ -421,7 +421,7 @@ def cumulative_sum(g):
 @rule(2)
 def new_input(g):
     shape = [g.size() for _ in range(g.choose(0, 1, 2, 2, 2, 2, 3, 3, 3, 4, 4, 5))]
-    x = g.source(shape, g.choose(*TYPES), constant=0.05)
+    x = g.source(shape, g.choose(*g.types), constant=0.05)
     if g.chance(0.2) and any(map(is_fixed, shape)):
         x.declared = [None] * x.rank
     return x

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "operators/part.h"
+
+namespace symfuse::ops {
+
+/// Refuses a part that no feed could run, because of its types, ranks, attributes or fixed sizes. It lowers the nodes
+/// without compiling them. What depends on a feed's sizes or contents, or lies in a subgraph, is left to the run.
+void check_fit(const graph::Model& model, const Part& part);
+
+}  // namespace symfuse::ops

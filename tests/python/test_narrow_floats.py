@@ -1,0 +1,45 @@
+"""A float16 or bfloat16 value is the same number for all its readers."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from helpers import assert_same, open_session, parse, random
+
+TYPES = {"float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
+
+
+@pytest.fixture(params=["kernels", "unfused", "evaluator"])
+def outputs(request):
+    def compute(model, feed):
+        session = open_session(model, {"enable_autofuse": str(request.param != "unfused").lower()})
+        return session._run_reference(feed) if request.param == "evaluator" else session.run(None, feed)
+
+    return compute
+
+
+@pytest.mark.parametrize("name", TYPES)
+def test_readers_see_what_is_returned(outputs, name):
+    model = parse(
+        f"""({name}[n] x, {name}[n] t) => (v, wide, is_top, rest) {{
+            v = Div(x, t)
+            wide = Cast <to = 1> (v)
+            top, where = TopK(v, one)
+            is_top = Equal(v, top)
+            rest = Sub(v, top)
+        }}""",
+        {"one": [1]},
+    )
+    x, t = (random(50, seed=seed).astype(TYPES[name]) for seed in (0, 1))
+    v = x / t
+    assert_same(outputs(model, {"x": x, "t": t}), [v, v.astype(np.float32), v == v.max(), v - v.max()], 0, 0)
+
+
+def test_an_overflow_is_seen_by_the_test_for_it(outputs):
+    model = parse("(float16[n] x) => (y) { v = Mul(x, x) y = IsInf(v) }")
+    assert_same(outputs(model, {"x": np.float16([1, 300, 255])}), [np.array([False, True, False])])
+
+
+def test_a_chain_of_arithmetic_keeps_the_range_of_float32(outputs):
+    model = parse("(float16[n] x) => (y) { squares = Mul(x, x) mean = ReduceMean(squares) y = Sqrt(mean) }")
+    assert_same(outputs(model, {"x": np.float16([300, -300])}), [np.float16([300])])

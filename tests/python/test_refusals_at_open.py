@@ -1,0 +1,61 @@
+"""A model that no feed could run is refused when it opens, and no other is."""
+
+import numpy as np
+import pytest
+
+import symfuse
+from helpers import check, node_model, open_onnxruntime, open_session, parse, random
+
+MISFITS = {
+    "one type": "(float[n] a, int64[n] b) => (y) { y = Add(a, b) }",
+    "not defined on": "(int64[n] a) => (y) { y = Sqrt(a) }",
+    "bool condition": "(float[n] a) => (y) { y = Where(a, a, a) }",
+    "declared as int64": "(float[n] a) => (int64[n] y) { y = Relu(a) }",
+    "broadcast": "(float[n, 4] a, float[n, 4] b, float[5] c) => (y) { s = Add(a, b) y = Add(s, c) }",
+    "inner sizes": "(float[n, 4] a, float[5, 2] b) => (y) { y = MatMul(a, b) }",
+    "axis 1": "(float[n, 4] a, float[m, 5] b) => (y) { y = Concat <axis = 0> (a, b) }",
+    "out of range": "(float[n, 4] a) => (y) { y = Softmax <axis = 2> (a) }",
+    "rank 2": "(float[n, 4, 4] a, float[4, 4] b) => (y) { y = Gemm(a, b) }",
+    "at most 1 inputs": "(float[n] a) => (y) { y = Relu(a, a) }",
+    "'axes' ended with opset 12": "(float[n] a) => (y) { y = ReduceSum <axes = [0]> (a) }",
+    "'alpha' is unknown": "(float[n] a) => (y) { y = Relu <alpha = 0.1> (a) }",
+    "'scale' is unknown": "() => (y) { y = Constant <value_float = 1.0, scale = 2.0> () }",
+}
+
+
+@pytest.mark.parametrize("cause", MISFITS)
+def test_a_misfit_is_refused_as_in_onnx_runtime(cause):
+    model = parse(MISFITS[cause])
+    with pytest.raises(symfuse.Error, match=f"'y'.*{cause}") as caught:
+        open_session(model)
+    assert caught.value.code == ("UNSUPPORTED" if "unknown" in cause else "INVALID_GRAPH")
+    if "Constant" not in MISFITS[cause]:
+        with pytest.raises(Exception, match="ONNXRuntimeError"):
+            open_onnxruntime(model)
+
+
+@pytest.mark.parametrize(
+    ("text", "shapes"),
+    [
+        ("(float[n] a, float[5] b) => (y) { y = Add(a, b) }", [(5,), (5,)]),
+        ("(float[n] a, float[96] b, float[5] c) => (s, y) { s = Add(a, b) y = Add(a, c) }", [(1,), (96,), (5,)]),
+        (
+            "(float[n, 4] a, float[4, 2] b) => (y) { s = Squeeze(a) u = Unsqueeze(s, first) y = Gemm(u, b) }",
+            [(1, 4), (4, 2)],
+        ),
+    ],
+    ids=["one size", "size 1", "rank"],
+)
+def test_a_model_that_fits_only_some_sizes_opens(text, shapes):
+    check(parse(text, {"first": [0]}), {name: random(*shape) for name, shape in zip("abc", shapes, strict=False)})
+
+
+@pytest.mark.parametrize(("op_type", "domain", "newest"), [("Relu", "", 29), ("Gelu", "com.microsoft", 1), ("Binarizer", "ai.onnx.ml", 5)])
+def test_a_newer_opset_is_refused(op_type, domain, newest):
+    model, _ = node_model(op_type, np.float32([1]), domain=domain)
+    model.opset_import[-1].version = newest
+    open_session(model)
+    model.opset_import[-1].version += 1
+    with pytest.raises(symfuse.Error, match=f"'{op_type}'.*opset {newest + 1}.*newest known is {newest}") as caught:
+        open_session(model)
+    assert caught.value.code == "UNSUPPORTED"
