@@ -1,5 +1,6 @@
 // Any text in the form of AUTOFUSE_FLAGS is either refused, or gives settings that are in range.
 #include "base/log.h"
+#include "base/option_text.h"
 #include "base/options.h"
 #include "require.h"
 
@@ -11,8 +12,8 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   const auto check = [](const GraphSettings& settings) {
     require(settings.thread_count >= 0 && settings.most_variants >= 1, "counts are in range");
     require(settings.compile.fusion.most_operators >= 0, "the size of a fusion is not negative");
-    for (const Hint& hint : settings.hint_shapes) require(hint.input >= 0, "a hint has an input");
-    for (const Hint& hint : settings.hint_values) require(hint.input >= 0, "a hint has an input");
+    for (const Hint& hint : settings.hint_shapes) require(hint.input >= 0 || !hint.name.empty(), "a hint has an input");
+    for (const Hint& hint : settings.hint_values) require(hint.input >= 0 || !hint.name.empty(), "a hint has an input");
   };
   fuzz::accepted([&] { check(parse_options(parse_flags(text))); });
   // A value that is given directly may hold anything, also the separators of flags.

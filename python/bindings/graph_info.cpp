@@ -78,6 +78,7 @@ nb::dict to_dict(const Summary& summary) {
       to_list(summary.output_shapes, [](const auto& shape) { return to_list_or_none(shape, to_str); });
   dict["output_shape_hints"] =
       to_list(summary.output_shape_hints, [](const auto& shape) { return to_list_or_none(shape, std::identity()); });
+  dict["symbols"] = to_strs(summary.symbols);
   dict["guards"] = to_strs(summary.guards);
   dict["recompile_reasons"] = to_strs(summary.recompile_reasons);
   dict["host_inputs"] = to_list(summary.host_inputs, std::identity());

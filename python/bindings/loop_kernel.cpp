@@ -36,7 +36,7 @@ nb::tuple group_summary(const schedule::Group& group) {
 class CheckedKernel {
  public:
   CheckedKernel(const loop::Graph& graph, const GraphSettings& settings)
-      : kernel_(graph, settings.compile, settings.thread_count), checker_(graph) {}
+      : kernel_(graph, settings), checker_(graph) {}
 
   nb::list cases() const {
     return to_list(kernel_.schedule().cases, [](const schedule::Case& each) {

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/affinity.h"
 #include "base/hints.h"
 #include "base/settings.h"
 
@@ -24,22 +25,18 @@ struct GraphSettings {
   bool autofuse = true;
   bool slicing = true;
   int thread_count = 0;                      // 0 for one thread on each core
+  std::vector<Processors> thread_affinities;  // none, or one for each thread but the caller
+  bool denormals_as_zero = false;
   int most_variants = kDefaultMostVariants;  // in each guard cache
   std::vector<Hint> hint_shapes;
   std::vector<Hint> hint_values;
   std::string dump_directory;
 };
 
-/// The `--key=value` items of a text in the form of AUTOFUSE_FLAGS.
-OptionMap parse_flags(std::string_view flags);
-
-/// Reads nothing but the options. A malformed value is an error, and an unknown key a warning.
+/// Takes no option from the environment. A malformed value is an error, and an unknown key a warning.
 GraphSettings parse_options(const OptionMap& options);
 
 /// The graph's options, over the session's, over those of the environment.
 GraphSettings resolve_options(const OptionMap& session, const OptionMap& graph);
-
-/// Where the environment puts the disk cache; empty if nowhere.
-std::string default_cache_directory();
 
 }  // namespace symfuse

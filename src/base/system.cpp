@@ -2,29 +2,32 @@
 
 #include <fcntl.h>
 #include <pthread.h>
-#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <climits>
 #include <cstdlib>
 #include <set>
 #include <string>
 
+#include "base/affinity.h"
+#include "base/algorithm.h"
 #include "base/format.h"
+#include "base/text.h"
 
 namespace symfuse {
 namespace {
 
-/// The start of a file of the kernel's, or nothing.
+/// A file of the kernel's, or nothing.
 std::string read_setting(const std::string& path) {
   const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (file < 0) return {};
-  std::string text(4096, '\0');
-  const ssize_t length = read(file, text.data(), text.size());
+  std::string text;
+  std::array<char, 4096> block = {};
+  for (ssize_t length = 0; (length = read(file, block.data(), block.size())) > 0;) text.append(block.data(), length);
   close(file);
-  text.resize(std::max<ssize_t>(length, 0));
   return text;
 }
 
@@ -37,39 +40,66 @@ int cores_in_quota(const std::string& text) {
   return static_cast<int>(std::min<int64_t>((quota - 1) / period + 1, INT_MAX));
 }
 
-int cores_allowed_by_cgroups() {
-  int cores = cores_in_quota(read_setting("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") +
-                             read_setting("/sys/fs/cgroup/cpu/cpu.cfs_period_us"));
-  // In version 2, the process's group and each of its ancestors may set a limit.
-  const std::string groups = "\n" + read_setting("/proc/self/cgroup");
-  std::string group;
-  if (const size_t line = groups.find("\n0::/"); line != std::string::npos) {
-    group = groups.substr(line + 4, groups.find('\n', line + 1) - line - 4);
-  }
-  while (true) {
-    cores = std::min(cores, cores_in_quota(read_setting("/sys/fs/cgroup" + group + "/cpu.max")));
-    if (group.empty()) return cores;
-    group.resize(group.rfind('/'));
-  }
+/// Version 2 keeps a quota and its period in one file, and version 1 in two.
+int cores_allowed_by_group(const std::string& folder) {
+  return cores_in_quota(read_setting(folder + "/cpu.max") + read_setting(folder + "/cpu.cfs_quota_us") +
+                        read_setting(folder + "/cpu.cfs_period_us"));
 }
 
-int cores_in_affinity_mask() {
-  cpu_set_t mask;
-  if (sched_getaffinity(0, sizeof(mask), &mask) != 0) return static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
+/// A path from mountinfo, which writes spaces and backslashes in octal.
+std::string unescaped(std::string_view field) {
+  std::string path(field);
+  for (size_t at = 0; (at = path.find('\\', at)) != std::string::npos; ++at) {
+    path.replace(at, 4, 1, static_cast<char>(std::strtol(path.substr(at + 1, 3).c_str(), nullptr, 8)));
+  }
+  return path;
+}
+
+/// From lines of "id:controllers:path". Version 2 lists no controllers.
+std::string group_under(std::string_view controller, std::string_view memberships) {
+  for (const std::string_view line : split(memberships, '\n')) {
+    const auto fields = split(line, ':');
+    if (fields.size() < 3 || !contains(split(fields[1], ','), controller)) continue;
+    return std::string(line.substr(fields[0].size() + fields[1].size() + 2));
+  }
+  return {};
+}
+
+int physical_core_count() {
   // Two hardware threads of one core share its vector units, which a kernel already keeps busy.
   std::set<std::string> cores;
-  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (!CPU_ISSET(cpu, &mask)) continue;
+  for (const int cpu : usable_processors()) {
     const std::string siblings =
         read_setting(format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu));
     cores.insert(siblings.empty() ? std::to_string(cpu) : siblings);
   }
-  return static_cast<int>(cores.size());
+  return cores.empty() ? static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN)) : count_of(cores);
 }
 
 }  // namespace
 
-int usable_core_count() { return std::max(1, std::min(cores_in_affinity_mask(), cores_allowed_by_cgroups())); }
+int cores_allowed_by_cgroups(const std::string& process_folder) {
+  const std::string memberships = read_setting(process_folder + "/cgroup");
+  const std::string mounts = read_setting(process_folder + "/mountinfo");
+  int cores = INT_MAX;
+  for (const std::string_view line : split(mounts, '\n')) {
+    // Such as "30 25 0:26 /docker/1f /sys/fs/cgroup/cpu rw shared:9 - cgroup cgroup rw,cpu,cpuacct".
+    const auto fields = split(line, ' ');
+    if (fields.size() < 10) continue;
+    const std::string_view type = fields[fields.size() - 3];
+    if (type != "cgroup2" && (type != "cgroup" || !contains(split(fields.back(), ','), "cpu"))) continue;
+    // A container mounts only its own part of the hierarchy, but may see its group's whole path.
+    const std::string top = fields[3] == "/" ? "" : unescaped(fields[3]);
+    const std::string group = group_under(type == "cgroup" ? "cpu" : "", memberships) + "/";
+    if (!group.starts_with(top + "/")) continue;
+    for (size_t end = top.size(); end != std::string::npos; end = group.find('/', end + 1)) {
+      cores = std::min(cores, cores_allowed_by_group(unescaped(fields[4]) + group.substr(top.size(), end - top.size())));
+    }
+  }
+  return cores;
+}
+
+int usable_core_count() { return std::max(1, std::min(physical_core_count(), cores_allowed_by_cgroups())); }
 
 int64_t data_cache_bytes(int level) {
   for (int index = 0;; ++index) {

@@ -13,6 +13,8 @@
 #include <thread>
 #include <vector>
 
+#include "base/error.h"
+#include "base/float_mode.h"
 #include "base/system.h"
 
 namespace symfuse {
@@ -71,7 +73,10 @@ struct Announcement {
 /// one that comes late finds nothing to take, and nobody has to wait for it.
 class Crew {
  public:
-  explicit Crew(int thread_count) : seats_(thread_count) { workers_.reserve(thread_count); }
+  /// There is one affinity for each worker.
+  explicit Crew(std::vector<Processors> affinities) : seats_(affinities.size() + 1), affinities_(std::move(affinities)) {
+    workers_.reserve(affinities_.size());
+  }
   Crew(const Crew&) = delete;
   Crew& operator=(const Crew&) = delete;
 
@@ -83,7 +88,7 @@ class Crew {
 
   void run(int64_t task_count, int threads, ThreadPool::Function function, void* context) {
     hire(threads);
-    job_ = {function, context, task_count / threads, task_count % threads};
+    job_ = {function, context, task_count / threads, task_count % threads, FloatMode::of_this_thread()};
     const int chunks = std::min<int>(kMostChunks, std::bit_width(static_cast<uint64_t>(job_.share_size)));
     const Announcement job = {++jobs_announced_, static_cast<uint64_t>(threads), static_cast<uint64_t>(chunks)};
     chunks_announced_ += static_cast<uint64_t>(threads) * chunks;
@@ -101,6 +106,7 @@ class Crew {
     void* context = nullptr;
     int64_t share_size = 0;
     int64_t longer_shares = 0;  // the first shares have one more task
+    FloatMode float_mode;
   };
 
   struct Seat {
@@ -113,7 +119,7 @@ class Crew {
   void hire(int threads) {
     try {
       for (int index = static_cast<int>(workers_.size()) + 1; index < threads && !refused_; ++index) {
-        workers_.emplace_back([this, index] { serve(index); });
+        confine_thread(workers_.emplace_back([this, index] { serve(index); }).native_handle(), affinities_[index - 1]);
       }
     } catch (const std::system_error&) {
       refused_ = true;  // the threads that there are take over the other shares
@@ -176,6 +182,7 @@ class Crew {
   void run_chunk(int share, int chunk, bool is_last, int worker) const {
     const int64_t size = job_.share_size + (share < job_.longer_shares ? 1 : 0);
     const int64_t end = share * job_.share_size + std::min<int64_t>(share, job_.longer_shares) + size;
+    if (worker != 0) job_.float_mode.adopt();
     job_.function(job_.context, end - (size >> chunk), is_last ? end : end - (size >> (chunk + 1)), worker);
   }
 
@@ -189,8 +196,21 @@ class Crew {
   alignas(kCacheLinePair) uint64_t jobs_announced_ = 0;
   uint64_t chunks_announced_ = 0;
   std::vector<std::thread> workers_;
+  std::vector<Processors> affinities_;
   bool refused_ = false;
 };
+
+/// Workers start in mid-run, so a thread made for the purpose tries their affinities first.
+void check_affinities(const std::vector<Processors>& affinities) {
+  for (const Processors& processors : affinities) {
+    bool is_allowed = false;
+    std::thread([&] { is_allowed = confine_thread(pthread_self(), processors); }).join();
+    if (is_allowed) continue;
+    fail(ErrorCode::InvalidArgument,
+         "the option 'session.intra_op_thread_affinities': the process may use none of the processors {}",
+         join(processors, ",", [](int processor) { return std::to_string(processor + 1); }));
+  }
+}
 
 }  // namespace
 
@@ -201,14 +221,22 @@ struct ThreadPool::State {
     crew_generation = fork_generation();
   }
 
+  std::vector<Processors> worker_affinities() const {
+    return affinities.empty() ? std::vector(thread_count - 1, usable_processors(thread_count)) : affinities;
+  }
+
   int thread_count = 1;
+  std::vector<Processors> affinities;
   /// The fork generation of the caller being served, or 0. So a caller left behind by fork holds nothing.
   std::atomic<uint64_t> caller = 0;
   std::unique_ptr<Crew> crew;
   uint64_t crew_generation = fork_generation();
 };
 
-ThreadPool::ThreadPool(int thread_count) : state_(std::make_unique<State>()) {
+ThreadPool::ThreadPool(int thread_count, std::vector<Processors> affinities) : state_(std::make_unique<State>()) {
+  ensure(affinities.empty() || std::ssize(affinities) + 1 == thread_count, "each worker has an affinity");
+  check_affinities(affinities);
+  state_->affinities = std::move(affinities);
   state_->thread_count = std::min(thread_count > 0 ? thread_count : usable_core_count(), kMostThreads);
 }
 
@@ -225,7 +253,7 @@ void ThreadPool::run(int64_t task_count, int threads, Function function, void* c
     return;
   }
   state.abandon_inherited_crew();
-  if (!state.crew) state.crew = std::make_unique<Crew>(state.thread_count);
+  if (!state.crew) state.crew = std::make_unique<Crew>(state.worker_affinities());
   state.crew->run(task_count, threads, function, context);
   state.caller.store(0, std::memory_order_release);
 }

@@ -2,6 +2,9 @@
 
 #include <cstdint>
 #include <memory>
+#include <vector>
+
+#include "base/affinity.h"
 
 namespace symfuse {
 
@@ -11,8 +14,9 @@ class ThreadPool {
   /// Handles the tasks [begin, end). `worker` is below the job's thread count, and no two threads share one at a time.
   using Function = void (*)(void* context, int64_t begin, int64_t end, int worker);
 
-  /// The count includes the calling thread; 0 means one for each core that the process may use.
-  explicit ThreadPool(int thread_count);
+  /// The count includes the calling thread; 0 means one for each core that the process may use. Affinities
+  /// are for the threads other than the caller, one each.
+  explicit ThreadPool(int thread_count, std::vector<Processors> affinities = {});
   ~ThreadPool();
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
@@ -21,7 +25,8 @@ class ThreadPool {
 
   /// Returns when all tasks are done, on at most `threads` threads of which the caller is worker 0. Each thread starts
   /// on its own contiguous share, the same in every call, and then helps the others. While the pool serves another
-  /// caller, the job runs on the calling thread alone. The function must not throw.
+  /// caller, the job runs on the calling thread alone. All threads work in the caller's floating-point mode. The
+  /// function must not throw.
   void run(int64_t task_count, int threads, Function function, void* context);
 
   /// `body(begin, end, worker)` as above.

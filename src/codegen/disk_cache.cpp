@@ -101,6 +101,11 @@ void create_folder(const std::string& directory) {
   }
 }
 
+/// Why a PrivateFile is not open.
+std::string reason_for(int error) {
+  return error == EPERM ? "another user could write to it" : std::generic_category().message(error);
+}
+
 struct ListedFile {
   std::string name;
   uint64_t bytes;
@@ -191,6 +196,9 @@ std::optional<std::string> DiskCache::load(const std::string& key) const {
   if (directory_.empty() || !is_key(key)) return std::nullopt;
   const PrivateFile folder = open_folder(directory_);
   const PrivateFile file(folder.descriptor(), entry_name(key), O_RDONLY);
+  if (folder.is_open() && !file.is_open() && errno != ENOENT) {
+    warn_once("an entry is ignored in", reason_for(errno));
+  }
   const uint64_t size = file.size_when_opened();
   if (!file.is_open() || size < kHeaderLength || size > most_bytes_) return std::nullopt;
   std::string contents(size, '\0');
@@ -210,14 +218,18 @@ void DiskCache::store(const std::string& key, std::string_view bytes) const {
   const int error = folder.is_open() ? publish(folder, key, bytes) : errno;
   if (error == 0) {
     account_for(folder, blocks, most_blocks);
-  } else if (!folder.is_open() && error == EPERM) {
-    warn_once("another user could write to it");
   } else if (!folder.is_open() || error != ENOENT) {  // else a clear or trim got there first
-    warn_once(error == ENOENT ? "it cannot be created" : std::generic_category().message(error));
+    warn_once("compiled kernels are not being kept in", error == ENOENT ? "it cannot be created" : reason_for(error));
   }
 }
 
+void DiskCache::warn_if_unreadable() const {
+  const PrivateFile folder = open_folder(directory_);
+  if (!folder.is_open() && errno != ENOENT) warn_once("cannot use the cache", reason_for(errno));
+}
+
 DiskCache::Usage DiskCache::usage() const {
+  warn_if_unreadable();
   Usage usage;
   for (const ListedFile& file : list_files(open_folder(directory_))) {
     usage.entries += file.is_entry() ? 1 : 0;
@@ -227,6 +239,7 @@ DiskCache::Usage DiskCache::usage() const {
 }
 
 DiskCache::Usage DiskCache::clear() const {
+  warn_if_unreadable();
   const PrivateFile folder = open_folder(directory_);
   Usage removed;
   for (const ListedFile& file : list_files(folder)) {
@@ -238,10 +251,10 @@ DiskCache::Usage DiskCache::clear() const {
   return removed;
 }
 
-void DiskCache::warn_once(std::string_view problem) const {
+void DiskCache::warn_once(std::string_view problem, std::string_view reason) const {
   if (has_warned_->test_and_set()) return;
   try {
-    warn("compiled kernels are not being kept in {}{}: {}", directory_, kFolder, problem);
+    warn("{} {}{}: {}", problem, directory_, kFolder, reason);
   } catch (...) {  // A log sink that throws must not fail the compilation
   }
 }

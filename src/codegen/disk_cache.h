@@ -36,7 +36,8 @@ class DiskCache {
   Usage clear() const;
 
  private:
-  void warn_once(std::string_view problem) const;
+  void warn_if_unreadable() const;
+  void warn_once(std::string_view problem, std::string_view reason) const;
 
   std::string directory_;
   uint64_t most_bytes_;

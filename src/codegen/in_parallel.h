@@ -7,6 +7,8 @@
 #include <thread>
 #include <vector>
 
+#include "base/affinity.h"
+
 namespace symfuse::codegen {
 
 /// Compiling is rare and slow, so it has threads of its own and leaves the pool to the runs.
@@ -24,7 +26,13 @@ inline void in_parallel(size_t count, int thread_count, const std::function<void
   };
   {
     std::vector<std::jthread> helpers;
-    while (helpers.size() + 1 < std::min<size_t>(count, thread_count)) helpers.emplace_back(serve);
+    while (helpers.size() + 1 < std::min<size_t>(count, thread_count)) {
+      // A helper moves itself, since it may have ended before anyone else could.
+      helpers.emplace_back([&serve, processors = usable_processors(thread_count)] {
+        confine_thread(pthread_self(), processors);
+        serve();
+      });
+    }
     serve();
   }
   for (const std::exception_ptr& error : errors) {

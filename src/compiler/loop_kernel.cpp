@@ -2,6 +2,7 @@
 
 #include "base/algorithm.h"
 #include "base/error.h"
+#include "base/float_mode.h"
 #include "codegen/cpu/kernel_cache.h"
 #include "loop/verify.h"
 #include "runtime/errors.h"
@@ -14,19 +15,25 @@ namespace cpu = runtime::cpu;
 struct LoopKernel::State {
   static constexpr size_t kMostIdleBytes = size_t{256} << 20;
 
-  State(const loop::Graph& hint, const Target& target, int thread_count)
-      : graph(hint), target(target), threads(thread_count) {}
+  State(const loop::Graph& hint, const GraphSettings& settings)
+      : graph(hint),
+        target(settings.compile.target),
+        denormals_as_zero(settings.denormals_as_zero),
+        threads(settings.thread_count, settings.thread_affinities) {}
 
   loop::Graph graph;
   loop::Graph labelled = graph;
   Target target;
+  bool denormals_as_zero;
   ThreadPool threads;
   BufferPool buffers{kMostIdleBytes};
   std::shared_ptr<const cpu::Kernel> kernel;
 };
 
-LoopKernel::LoopKernel(const loop::Graph& graph, const CompileSettings& settings, int thread_count)
-    : state_(std::make_unique<State>(graph, settings.target, thread_count)) {
+LoopKernel::LoopKernel(const loop::Graph& graph, const GraphSettings& graph_settings)
+    : state_(std::make_unique<State>(graph, graph_settings)) {
+  const CompileSettings& settings = graph_settings.compile;
+  const FloatModeScope standard{FloatMode()};  // What is compiled also serves callers in other modes.
   loop::verify(graph);
   // A failed check is reported by its label, so here that is the id of its node.
   loop::Graph& labelled = state_->labelled;
@@ -67,6 +74,7 @@ void LoopKernel::run(std::span<void* const> data, std::span<void* const> outputs
   if (!host_can_run(state_->target.instruction_set)) {
     fail(ErrorCode::Unsupported, "this machine cannot run {} code", to_string(state_->target.instruction_set));
   }
+  const FloatModeScope float_mode(FloatMode::of_this_thread(state_->denormals_as_zero));
   const cpu::Plan chosen = plan(sizes, forced_case);
   const auto packed =
       mapped(state_->kernel->model.constant_bytes, [&](int64_t bytes) { return state_->buffers.take(bytes); });

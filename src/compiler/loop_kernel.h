@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "base/settings.h"
+#include "base/options.h"
 #include "runtime/cpu/cost_model.h"
 #include "schedule/schedule.h"
 
@@ -14,7 +14,7 @@ namespace symfuse::compiler {
 class LoopKernel {
  public:
   /// Verifies the graph. For a target that this machine cannot run, everything works but `run`.
-  LoopKernel(const loop::Graph& graph, const CompileSettings& settings, int thread_count);
+  LoopKernel(const loop::Graph& graph, const GraphSettings& settings);
   ~LoopKernel();
   LoopKernel(const LoopKernel&) = delete;
   LoopKernel& operator=(const LoopKernel&) = delete;

@@ -6,6 +6,7 @@
 #include "base/algorithm.h"
 #include "base/log.h"
 #include "jit/device.h"
+#include "jit/feeds.h"
 #include "jit/reference.h"
 #include "operators/fit.h"
 #include "runtime/interpreter.h"
@@ -19,6 +20,7 @@ Engine::Engine(Setup setup)
       backend_(make_backend(setup_.reference ? Placement::Host : find_device(setup_.device), settings().compile)) {
   ops::Part part = ops::main_part(model(), model().main_graph().outputs);
   ops::check_operators(model(), part);
+  resolve_hints(model(), part, setup_.settings);
   ops::check_fit(model(), part);
   lowering_options_ = {settings().slicing && ops::can_be_sliced(model(), part), setup_.reference};
   main_ = std::make_unique<ExecutionPoint>(*this, std::move(part), Kind::First);

@@ -59,7 +59,7 @@ class Engine {
  private:
   compiler::Compiler& compiler();
 
-  const Setup setup_;
+  Setup setup_;
   const std::shared_ptr<const runtime::Backend> backend_;
   const std::shared_ptr<runtime::ConstantStore> constants_ = std::make_shared<runtime::ConstantStore>();
   ops::LoweringOptions lowering_options_;

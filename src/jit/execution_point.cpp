@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/algorithm.h"
+#include "base/float_mode.h"
 #include "jit/engine.h"
 #include "runtime/backend.h"
 
@@ -143,6 +144,7 @@ std::shared_ptr<const Variant> ExecutionPoint::variant_for(std::span<const Datum
 }
 
 std::shared_ptr<const Variant> ExecutionPoint::compile(std::span<const Datum> inputs) {
+  const FloatModeScope standard{FloatMode()};  // What is compiled also serves callers in other modes.
   const graph::Model& model = engine_.model();
   find_needs(inputs);
   sym::ShapeEnv env;

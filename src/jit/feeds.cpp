@@ -212,16 +212,13 @@ void check_feeds(const graph::Model& model, const ops::Part& part, std::span<con
   }
 }
 
-void check_hints(const graph::Model& model, const ops::Part& part, const GraphSettings& settings) {
-  const auto check_each = [&](std::string_view option, const std::vector<Hint>& hints, const auto& check) {
+void resolve_hints(const graph::Model& model, const ops::Part& part, GraphSettings& settings) {
+  const auto names = mapped(part.inputs, [&](const ops::PartInput& input) { return model.values[input.value].name; });
+  const auto check_each = [&](std::string_view option, std::vector<Hint>& hints, const auto& check) {
+    with_context([&] { return format("the option '{}'", option); }, [&] { find_hinted_inputs(hints, names); });
     for (const Hint& hint : hints) {
       with_context([&] { return format("the option '{}': the entry '{}'", option, hint.text); },
-                   [&] {
-                     if (hint.input >= count_of(part.inputs)) {
-                       fail(ErrorCode::InvalidArgument, "the model has only {} inputs", part.inputs.size());
-                     }
-                     check(model.values[part.inputs[hint.input].value].type, hint);
-                   });
+                   [&] { check(model.values[part.inputs[hint.input].value].type, hint); });
     }
   };
   check_each(kHintShapeOption, settings.hint_shapes, check_shape_hint);

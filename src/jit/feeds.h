@@ -18,8 +18,8 @@ void check_feeds(const graph::Model& model, const ops::Part& part, std::span<con
 /// Whether it is a tensor with a shape but no elements.
 bool lacks_data(const Datum& feed);
 
-/// Refuses hints that disagree with what the model declares, or with each other.
-void check_hints(const graph::Model& model, const ops::Part& part, const GraphSettings& settings);
+/// Finds the inputs that hints name. Refuses hints that disagree with what the model declares, or with each other.
+void resolve_hints(const graph::Model& model, const ops::Part& part, GraphSettings& settings);
 
 struct Examples {
   /// Sets of inputs to try in turn, the most general first. Only value-dependent inputs have elements.

@@ -28,6 +28,20 @@ void add_output_shapes(Summary& summary, const ExecutionPoint& first) {
   }
 }
 
+void add_symbols(Summary& summary, const Variant& variant, const graph::Model& model, const ops::Part& part) {
+  using Kind = sym::SymbolSource::Kind;
+  const std::vector<int64_t> values = variant.last_symbols();
+  for (size_t k = 0; k < values.size(); ++k) {
+    const auto& [kind, input, index] = variant.symbols()[k].source;
+    const bool is_float_element = kind != Kind::Dimension && is_float(variant.lowered().signature[input].dtype);
+    summary.symbols.push_back(
+        format("{} = {}, {} of '{}'", variant.symbols()[k].name,
+               is_float_element ? format("{}", float_value(values[k])) : format("{}", values[k]),
+               kind == Kind::Sum ? "the sum" : format("{} {}", kind == Kind::Dimension ? "dimension" : "element", index),
+               model.values[part.inputs[input].value].name));
+  }
+}
+
 int64_t feature_bytes(const Variant& variant, int thread_count) {
   try {
     return static_cast<int64_t>(variant.executable().feature_memory_bytes(variant.last_symbols(), thread_count));
@@ -78,6 +92,7 @@ Summary summarize(const Engine& engine) {
   add_output_shapes(summary, engine.main());
   for (const auto& [point, variant] : variants_last_used(engine)) {
     for (const runtime::StepInfo& step : variant->executable().steps()) summary.fused_groups.push_back(step.nodes);
+    add_symbols(summary, *variant, engine.model(), point->part());
     append(summary.guards, variant->describe_guards(engine.model(), point->part()));
     summary.const_memory_bytes += static_cast<int64_t>(variant->executable().const_memory_bytes());
     summary.feature_memory_bytes += feature_bytes(*variant, engine.setup().thread_count);

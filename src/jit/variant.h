@@ -38,6 +38,7 @@ class Variant {
   const ops::Lowered& lowered() const { return lowered_; }
 
   bool has_symbols() const { return !symbols_.empty(); }
+  const std::vector<sym::SymbolInfo>& symbols() const { return symbols_; }
   sym::SymbolNames names() const;
   int64_t hint(const sym::Expr& expr) const;
   std::vector<std::string> describe_guards(const graph::Model& model, const ops::Part& part) const;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/algorithm.h"
+#include "base/float_mode.h"
 #include "base/log.h"
 #include "jit/feeds.h"
 #include "jit/report.h"
@@ -51,9 +52,7 @@ StepProfile public_form(const runtime::Profile::Event& event) {
 }  // namespace
 
 AddedGraph::AddedGraph(jit::Engine::Setup setup, std::shared_ptr<ThreadPool> threads)
-    : threads_(std::move(threads)), buffers_(kMostIdleBytes), engine_(std::move(setup)) {
-  jit::check_hints(engine_.model(), engine_.main().part(), engine_.settings());
-}
+    : threads_(std::move(threads)), buffers_(kMostIdleBytes), engine_(std::move(setup)) {}
 
 void AddedGraph::compile_first_point(std::span<const Datum> given) {
   jit::ExecutionPoint& point = engine_.main();
@@ -85,6 +84,7 @@ void AddedGraph::compile(std::span<const Datum> inputs) {
   if (is_partial) return compile_first_point(inputs);
   const std::shared_lock lock(memory_mutex_);
   const auto run = engine_.backend().start_run(inputs);
+  const FloatModeScope float_mode(FloatMode::of_this_thread(engine_.settings().denormals_as_zero));
   engine_.main().compile_all(inputs, context(*run));
   run->wait();
 }
@@ -143,6 +143,7 @@ Summary AddedGraph::summary() const {
 
 Outputs AddedGraph::fetch(std::span<const Datum> inputs, const std::vector<std::string>& names,
                           const runtime::RunContext& context) {
+  const FloatModeScope float_mode(FloatMode::of_this_thread(engine_.settings().denormals_as_zero));
   jit::ExecutionPoint& main = engine_.main();
   const std::vector<graph::ValueId>& declared = main.part().outputs;
   const auto name_of = [&](graph::ValueId id) -> const std::string& { return engine_.model().values[id].name; };

@@ -43,11 +43,12 @@ struct Session::State {
     return found;
   }
 
-  /// Graphs with equal thread counts share a pool.
-  std::shared_ptr<ThreadPool> pool_of(int thread_count) {
+  /// Graphs with equal thread counts and affinities share a pool.
+  std::shared_ptr<ThreadPool> pool_of(const GraphSettings& settings) {
     const std::lock_guard lock(mutex);
-    auto pool = pools[thread_count].lock();
-    if (!pool) pools[thread_count] = pool = std::make_shared<ThreadPool>(thread_count);
+    std::weak_ptr<ThreadPool>& known = pools[{settings.thread_count, settings.thread_affinities}];
+    auto pool = known.lock();
+    if (!pool) known = pool = std::make_shared<ThreadPool>(settings.thread_count, settings.thread_affinities);
     return pool;
   }
 
@@ -58,7 +59,7 @@ struct Session::State {
       if (const InstructionSet wanted = settings.compile.target.instruction_set; !host_can_run(wanted)) {
         fail(ErrorCode::Unsupported, "the option 'instruction_set': this machine cannot run '{}'", to_string(wanted));
       }
-      auto threads = pool_of(settings.thread_count);
+      auto threads = pool_of(settings);
       jit::Engine::Setup setup{read(), std::move(settings), device, graph_id, threads->thread_count()};
       auto entry = std::make_unique<Entry>();
       entry->graph = std::make_shared<AddedGraph>(std::move(setup), std::move(threads));
@@ -100,7 +101,7 @@ struct Session::State {
 
   std::mutex mutex;  // for the three lists; held only to look at them or change them
   std::map<uint32_t, std::unique_ptr<Entry>> graphs;
-  std::map<int, std::weak_ptr<ThreadPool>> pools;
+  std::map<std::pair<int, std::vector<Processors>>, std::weak_ptr<ThreadPool>> pools;
   /// Kept here too, so that letting go of a stream never waits.
   std::vector<std::shared_ptr<Stream::State>> streams;
   TaskQueue async_runs{kMostAsyncRuns, this};

@@ -9,7 +9,9 @@
 #include <utility>
 #include <vector>
 
+#include "base/affinity.h"
 #include "base/error.h"
+#include "base/float_mode.h"
 #include "base/system.h"
 #include "session/fork_gate.h"
 
@@ -78,12 +80,16 @@ void TaskQueue::push(const void* owner, std::function<void()> task) {
   const std::lock_guard lock(shared->mutex);
   if (shared->threads.size() <= shared->unfinished.size() && std::ssize(shared->threads) < most_threads_) {
     try {
-      shared->threads.emplace_back([shared] { shared->serve(); });
+      const Processors processors = usable_processors(most_threads_);
+      confine_thread(shared->threads.emplace_back([shared] { shared->serve(); }).native_handle(), processors);
     } catch (const std::system_error& error) {
       if (shared->threads.empty()) fail(ErrorCode::OutOfMemory, "cannot start a thread: {}", error.what());
     }
   }
-  shared->waiting.emplace_back(shared->next_ticket, std::move(task));
+  shared->waiting.emplace_back(shared->next_ticket, [task = std::move(task), mode = FloatMode::of_this_thread()] {
+    mode.adopt();
+    task();
+  });
   shared->unfinished.emplace(shared->next_ticket++, owner);
   shared->task_added.notify_one();
 }

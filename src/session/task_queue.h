@@ -17,7 +17,7 @@ class TaskQueue {
   TaskQueue(const TaskQueue&) = delete;
   TaskQueue& operator=(const TaskQueue&) = delete;
 
-  /// The task must not throw.
+  /// The task must not throw. It runs in the caller's floating-point mode.
   void push(const void* owner, std::function<void()> task);
   /// Waits for the owner's tasks so far, or for all with no owner. Must not be called by one of its own tasks.
   void wait(const void* owner = nullptr);

@@ -1,5 +1,6 @@
 import json
 import re
+import zipfile
 
 import numpy as np
 import onnx
@@ -8,7 +9,7 @@ import pytest
 import symfuse
 from helpers import assert_same, parse, random
 from symfuse import cli
-from symfuse.cli.feeds import parse_shape
+from symfuse.cli.items import parse_shape, parse_value
 
 X, K = random(3, 4), random(3, 1)
 HOSTILE = "../[bold]</script><img src=x>\x1b[2J"
@@ -45,8 +46,21 @@ def test_demo(command):
     assert fused < unfused / 2
 
 
-@pytest.mark.parametrize("inputs", ["x.npy k.npy", "k=k.npy x.npy", "named.npz", "ordered.npz", "k.pb -i x.npy"])
-def test_run_reads_files(command, inputs):
+@pytest.mark.parametrize(
+    "inputs",
+    [
+        *("x.npy k.npy", "k.npy x.npy", "K.npy first.npy", "first.npy second.npy", "input_10.npy input_9.npy"),
+        *("k=k.npy x.npy", "k:second.npy,x:first.npy", "k=~/second.npy x.npy", "rate=1.npy k.npy", "x=rate=1.npy k.npy"),
+        *("named.npz", "ordered.npz", "k.pb -i x.npy", "big_endian.npy k.npy"),
+    ],
+)
+def test_run_reads_files(command, inputs, folder, monkeypatch):
+    monkeypatch.setenv("HOME", str(folder))
+    for name in "first", "input_9", "rate=1.npy":
+        np.save(name, X)
+    for name in "second", "input_10", "K":
+        np.save(name, K)
+    np.save("big_endian", X.astype(">f4"))
     np.savez("named.npz", k=K, x=X)
     np.savez_compressed("ordered.npz", X, K)
     onnx.save_tensor(onnx.numpy_helper.from_array(K, "k"), "k.pb")
@@ -57,6 +71,33 @@ def test_run_reads_files(command, inputs):
 @pytest.mark.parametrize("shape", ["-s x=3x4", "--shape n=3", "-s 3,1", "-i x.npy", "--value k=[[1],[2],[3]]"])
 def test_a_dimension_reaches_every_input(command, shape):
     assert re.search(r"output +y +float32\[3, 4\]", command(f"run model.onnx {shape}"))
+
+
+def test_numbered_files_go_in_order_unless_all_are_named(command):
+    onnx.save(parse("(float[1] input_1, float[1] input_2) => (float[1] y) { y = Sub(input_1, input_2) }"), "two.onnx")
+    for number in range(3):
+        np.save(f"input_{number}", np.float32([number**2]))
+    for inputs, difference in ("input_0.npy input_1.npy", -1), ("input_2.npy input_1.npy", -3):
+        command(f"run two.onnx -i {inputs} -o y.npy")
+        assert np.load("y.npy").tolist() == [difference]
+
+
+@pytest.mark.parametrize(
+    "items",
+    ["-s a=2,b=8 --value flag=True", "-s x:2x8;flag:1 --value flag=[on]", "-s x=2,8 --value flag=TRUE,k=2"],
+)
+def test_several_items_in_one_argument(command, items):
+    onnx.save(parse("(float[a, b] x, bool[1] flag, float k) => (float[a, b] y) { y = Where(flag, x, k) }"), "w.onnx")
+    printed = command(f"run w.onnx {items}")
+    assert re.search(r"flag +bool\[1\] +True", printed)
+    assert re.search(r"y +float32\[2, 8\]", printed)
+
+
+def test_ways_to_write_a_value():
+    for text in "[5,-1]", "5, -1", "(5, -1,)", "[5., -1e0]":
+        assert list(parse_value(text, False)) == [5, -1]
+    assert parse_value("-inf", False) == -np.inf
+    assert [parse_value(text, True) for text in ("yes, 1", "['no']", '"on"')] == ["yes, 1", ["no"], "on"]
 
 
 def test_ways_to_write_a_shape():
@@ -74,7 +115,15 @@ def test_ways_to_write_a_shape():
         ("run model.onnx -i model.onnx", 2, "not a .npy, .npz or .pb file"),
         ("run model.onnx -i cut.npy", 2, "cannot read 'cut.npy'"),
         ("run model.onnx -i cut.pb", 2, "cannot read 'cut.pb'"),
-        ("run model.onnx -i k.npy", 2, "input 'x' is [n, 4], not [3, 1]"),
+        ("run model.onnx -i x=k.npy", 2, "input 'x' is [n, 4], not [3, 1]"),
+        ("run model.onnx -i z=k.npy", 2, "no input 'z'"),
+        ("run model.onnx -i old_k.npy", 2, "its name mentions 'k'"),
+        ("run model.onnx -i x.pt", 2, "numpy.save"),
+        ("run model.onnx --value k=16,000", 2, "NAME=JSON"),
+        ("run model.onnx -o out.npy --fetch y,s", 2, "holds one array, but there are 2"),
+        ("run model.onnx -o out.json", 2, "expected a .npz or .npy file"),
+        ("explain model.onnx --html ./model.onnx", 2, "write over the model"),
+        ("run model.onnx --check --provider TensorrtExecutionProvider", 1, "cannot check TensorrtExecutionProvider"),
         ("run model.onnx -i double.npy", 2, "float64"),
         ("run model.onnx -i x.npy k.npy x.npy", 2, "no input left"),
         ("run model.onnx -i x.npy -s x=3x4", 2, "given twice"),
@@ -92,6 +141,9 @@ def test_ways_to_write_a_shape():
 )
 def test_bad_input_takes_a_line_or_two(command, folder, line, status, message):
     np.save("double.npy", X.astype(np.float64))
+    np.save("old_k.npy", X)
+    with zipfile.ZipFile("x.pt", "w") as archive:
+        archive.writestr("x/data.pkl", "")
     for name in "cut.npy", "cut.pb":
         (folder / name).write_bytes((folder / "x.npy").read_bytes()[:-5])
     printed = command(line, status)
@@ -119,6 +171,16 @@ def test_check_names_the_first_value_that_differs(command, folder, monkeypatch):
     assert "first value that differs is 'r'" in command("run model.onnx -i x.npy k.npy --check", 1)
 
 
+def test_check_finds_nothing_to_compare_in_nan(command):
+    assert "NaN or infinity in 4 of 8 elements" in command("run model.onnx --value k=[[nan],[1]] --check")
+    assert "Nothing to compare in 'y'" in command("run model.onnx --value k=[[nan],[nan]] --check", 1)
+
+
+def test_check_needs_the_real_onnxruntime(command, monkeypatch):
+    monkeypatch.setattr("onnxruntime.InferenceSession", symfuse.InferenceSession)
+    assert "replaced ONNX Runtime" in command("run model.onnx --check", 1)
+
+
 def test_compile_fills_the_cache_and_clear_empties_it(command, folder):
     assert "1 kernel built, 0 already" in command("compile model.onnx -s n=8 --cache-dir cache")
     assert "0 kernels built, 1 already" in command("compile model.onnx -i x.npy k.npy --cache-dir cache")
@@ -128,6 +190,11 @@ def test_compile_fills_the_cache_and_clear_empties_it(command, folder):
     assert "cache: 0 items" in command("cache info --cache-dir cache")
     assert (folder / "cache/notes.txt").exists()
     assert "could not be written" in command("compile model.onnx --cache-dir x.npy/cache", 2)
+
+
+def test_cache_info_warns_of_a_cache_that_cannot_be_used(capsys):
+    cli.main(["cache", "info", "--cache-dir", "x.npy"])
+    assert "cannot use the cache x.npy/kernels" in capsys.readouterr().err
 
 
 def test_bench(command, folder):
@@ -150,6 +217,16 @@ def test_explain(command, folder):
     assert report["outputs"][0]["shape"] == ["n", "4"]
     assert all("HintGraph" in report["texts"][kernel["script"]] for kernel in report["kernels"])
     assert all(report["texts"][kernel["code"]] for kernel in report["kernels"])
+
+
+def test_explain_defines_its_symbols_and_sums_equal_kernels(command, folder):
+    text = "(float[n] x, float[m] k) => (float[n] y) { a = Add(x, k) b = Sin(a) c = Cos(b) y = Sin(c) }"
+    onnx.save(parse(text), "model.onnx")
+    assert "not given, and so are 1: n, m." in command("explain model.onnx")
+    command("explain model.onnx -s n=5,m=5 --option enable_autofuse=off --html page.html")
+    report = report_in((folder / "page.html").read_text())
+    assert report["summary"]["symbols"] == ["n = 5, dimension 0 of 'x'", "m = 5, dimension 0 of 'k'"]
+    assert (report["note"], sorted(total["steps"] for total in report["totals"])) == ("", [[0], [1, 3], [2]])
 
 
 def test_names_stay_text(command, folder):

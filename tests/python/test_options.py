@@ -37,7 +37,40 @@ def test_flags_may_hold_hints_of_several_entries(monkeypatch):
     assert summary_of(INPUTS, compiled=True)["output_shape_hints"] == [[2, 10]]
 
 
-@pytest.mark.parametrize("flags", ["enable_autofuse=true", "--enable_autofuse", "--=1"])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--dump_dir=my dumps;--max_fusion_size=0",
+        "--dump_dir=my dumps --max_fusion_size=0",
+        "--dump_dir=my dumps, --max_fusion_size = 0\r\n",
+        "--dump_dir=my dumps\n--max_fusion_size=0",
+        "--dump_dir='my dumps' --max_fusion_size='0'",
+        '"--max_fusion_size=0;--dump_dir=my dumps"',
+        '"--dump_dir=my dumps" "--max_fusion_size=0"',
+        "--dump_dir=\N{LEFT DOUBLE QUOTATION MARK}my dumps\N{RIGHT DOUBLE QUOTATION MARK};--max_fusion_size=0",
+        "--ge.inputHintShape=x:[3, 8]; --dump_dir=~/my dumps --enable_autofuse=OFF",
+        "--autofuse_disable_pass=reduce, concat --dump_dir=${HOME}/my dumps --max_fusion_size=0",
+    ],
+)
+def test_ways_to_write_flags(flags, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("AUTOFUSE_FLAGS", flags)
+    assert summary_of(compiled=True)["kernels"] == 4
+    assert [path.name for path in tmp_path.iterdir()] == ["my dumps"]
+
+
+@pytest.mark.parametrize("variable", ["SYMFUSE_CACHE_DIR", "SYMFUSE_DUMP_DIR"])
+@pytest.mark.parametrize(("text", "made"), [("~/a", ["a"]), ('"$HOME/a"\r', ["a"]), ("None", []), ("off", [])])
+def test_ways_to_write_a_folder(variable, text, made, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv(variable, text)
+    summary_of(compiled=True)
+    assert [path.name for path in tmp_path.iterdir()] == made
+
+
+@pytest.mark.parametrize("flags", ["enable_autofuse=true", "--enable_autofuse", "--=1", "--max_fusion_size 3", '"--a=1'])
 def test_malformed_flags(flags, monkeypatch):
     monkeypatch.setenv("AUTOFUSE_FLAGS", flags)
     with pytest.raises(ValueError, match=f"AUTOFUSE_FLAGS.*'{flags}'"):
@@ -50,7 +83,10 @@ def test_malformed_flags(flags, monkeypatch):
         ("enable_autofuse", "maybe"),
         ("experimental_enable_jit_executor_v2", ""),
         ("autofuse_enable_pass", "reduce,bogus"),
-        ("autofuse_disable_pass", "reduce concat"),
+        ("autofuse_disable_pass", "all,reduce"),
+        ("dump_dir", "true"),
+        ("dump_dir", "$NO_SUCH_VARIABLE/dumps"),
+        ("dump_dir", "dumps max_fusion_size=3"),
         ("max_fusion_size", "-1"),
         ("max_fusion_size", "2.5"),
         ("autofuse_enable_pgo", "2"),
@@ -70,6 +106,11 @@ def test_instruction_set_of_another_machine_is_refused():
     assert caught.value.code == "UNSUPPORTED"
 
 
+def test_ways_to_write_an_instruction_set():
+    for name in "Native", " 'X86_64' " if platform.machine() == "x86_64" else "NEON":
+        assert summary_of(CHAIN, {"instruction_set": name}, compiled=True)["kernels"] == 1
+
+
 def test_unknown_key_warns_with_the_nearest():
     with pytest.warns(UserWarning, match="'ge.inputHintValues'.*nearest.*'ge.inputHintValue'"):
         summary_of(CHAIN, {"ge.inputHintValues": "?"})
@@ -83,6 +124,10 @@ def test_unknown_key_warns_with_the_nearest():
         ({"experimental_enable_jit_executor_v2": "false"}, "whole", [["a", "b", "c", "y"]]),
         ({"max_fusion_size": "0"}, "sliced", [["a"], ["b"], ["c"], ["y"]]),
         ({"autofuse_enable_pass": "concat, reduce"}, "sliced", [["a", "b", "c", "y"]]),
+        ({"autofuse_enable_pass": "all", "autofuse_disable_pass": "none"}, "sliced", [["a", "b", "c", "y"]]),
+        ({"autofuse_enable_pass": "None", "enable_autofuse": "on"}, "sliced", [["a", "b", "c"], ["y"]]),
+        ({"autofuse_disable_pass": "ALL"}, "sliced", [["a", "b", "c"], ["y"]]),
+        ({"autofuse_disable_pass": "Concat Reduce"}, "sliced", [["a", "b", "c"], ["y"]]),
         ({"autofuse_enable_pass": "concat"}, "sliced", [["a", "b", "c"], ["y"]]),
         ({"autofuse_enable_pass": "reduce", "autofuse_disable_pass": "reduce"}, "sliced", [["a", "b", "c"], ["y"]]),
     ],
@@ -99,13 +144,13 @@ def test_max_fusion_size_bounds_each_kernel():
     assert max(map(len, groups)) == 2
 
 
-@pytest.mark.parametrize("text", ["1:[2,10]", " 3 : [ 7 ] ; 1 : [ 2 , 10 ] ; ", "2:[];1:[-1, 10]"])
+@pytest.mark.parametrize("text", ["1:[2,10]", " 3 : [ 7 ] ; 1 : [ 2 , 10 ] ; ", "2:[];1:[-1, 10]", "target:[2,10]", "'scalar=[7], target=[2, 10]'"])
 def test_hint_syntax(text):
     options = {"ge.inputHintShape": "3:[];0:[5,4];", "ge.inputHintValue": text}
     assert summary_of(INPUTS, options, compiled=True)["output_shape_hints"] == [[2, 10]]
 
 
-BAD_IN_BOTH = ["-1:[2]", "9:[2]", ":[2]", "[2]", "2:2", "2:[2", "2:[x]", "2:[1.5]", "2:[1,,2]", "x:[2]", f"2:[{2**63}]"]
+BAD_IN_BOTH = ["-1:[2]", "9:[2]", ":[2]", "[2]", "2:2", "2:[2", "2:[x]", "2:[1.5]", "2:[1,,2]", "z:[2]", f"2:[{2**63}]"]
 BAD_SHAPES = ["0:[-1, 4]", "0:[4]", "0:[3, 5]", f"0:[{2**62}, 4]"]
 BAD_VALUES = ["1:[1, 2, 3]", "3:[]", "2:[-1]", f"3:[{2**31}]", "4:[1]"]
 
@@ -125,6 +170,8 @@ def test_bad_hint_is_refused_when_the_graph_is_added(key, entry):
 def test_hints_that_contradict_each_other():
     with pytest.raises(ValueError, match=re.escape("'2:[4]': input 2 is repeated")):
         summary_of(INPUTS, {"ge.inputHintShape": "2:[3];2:[4]"})
+    with pytest.raises(ValueError, match=re.escape("'counts:[4]': input 2 is repeated")):
+        summary_of(INPUTS, {"ge.inputHintShape": "2:[3];counts:[4]"})
     with pytest.raises(ValueError, match=re.escape("'2:[1, 2]': it has 2 elements, but the shape hint is '2:[3]'")):
         summary_of(INPUTS, {"ge.inputHintShape": "2:[3]", "ge.inputHintValue": "2:[1, 2]"})
 
@@ -174,7 +221,6 @@ for seed in (0, 1):
     assert run_python("-c", script).splitlines() == [f"0 {first['kernels_built']} 1"] * 2
 
 
-@pytest.mark.filterwarnings("ignore")
 def test_a_corrupt_or_unwritable_cache_costs_only_a_compile(tmp_path):
     def kernels_built(folder):
         options = {"ge.graph_compiler_cache_dir": str(folder)}
@@ -186,5 +232,10 @@ def test_a_corrupt_or_unwritable_cache_costs_only_a_compile(tmp_path):
         if path.is_file():
             path.write_bytes(path.read_bytes()[::-1])
     assert kernels_built(tmp_path / "cache") == cold
+    for path in (tmp_path / "cache").rglob("*.entry"):
+        path.chmod(0o666)
+    with pytest.warns(UserWarning, match="ignored in .*another user could write"):
+        assert kernels_built(tmp_path / "cache") == cold
     (tmp_path / "file").write_text("not a folder")
-    assert kernels_built(tmp_path / "file" / "cache") == cold
+    with pytest.warns(UserWarning, match="not being kept in .*file/cache"):
+        assert kernels_built(tmp_path / "file" / "cache") == cold

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import symfuse
+from symfuse._errors import InvalidArgumentError
 from symfuse.cli.terminal import printable
 
 FAILED, BAD_USAGE, INTERRUPTED = 1, 2, 130
@@ -35,6 +36,12 @@ def _option(text: str) -> tuple[str, str]:
     return key.strip(), value.strip()
 
 
+def _provider(text: str) -> str:
+    """Also takes a device's name, in any case. The session warns of a provider that symfuse lacks."""
+    device = text.strip().lower().removesuffix("executionprovider")
+    return next((name for name in symfuse.get_all_providers() if name.lower() == f"{device}executionprovider"), text)
+
+
 def _add_session_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("session").add_argument
     add("--threads", type=_number(int, 0), default=0, metavar="N", help="default: one for each core")
@@ -43,14 +50,14 @@ def _add_session_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_model_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="an ONNX file")
+    parser.add_argument("model", type=os.path.expanduser, metavar="MODEL", help="an ONNX file")
     add = parser.add_argument_group("inputs", "Inputs that are not given are random.").add_argument
     repeated: dict[str, Any] = {"action": "extend", "nargs": "+", "default": []}
     add(
         "-i",
         "--input",
         metavar="[NAME=]FILE",
-        help="a .npy, .npz or .pb file; unnamed arrays fill the inputs in order",
+        help="a .npy, .npz or .pb file; one that is named after an input feeds it, and the others go in order",
         **repeated,
     )
     add(
@@ -66,7 +73,9 @@ def _add_model_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--seed", type=_number(int, 0), default=0, metavar="N", help="for random inputs; default: 0")
     _add_session_arguments(parser)
-    parser.add_argument("--provider", default="CPUExecutionProvider", metavar="NAME", help="default: %(default)s")
+    parser.add_argument(
+        "--provider", type=_provider, default="cpu", metavar="NAME", help="cpu (the default), cuda or opencl"
+    )
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -87,7 +96,7 @@ def _parser() -> argparse.ArgumentParser:
 
     run = command("run", "run a model once", "run model.onnx --shape input_ids=4x128 --check")
     _add_model_arguments(run)
-    run.add_argument("-o", "--output", metavar="FILE", help="write the outputs to this .npz file")
+    run.add_argument("-o", "--output", metavar="FILE", help="write the outputs to this .npz file, or one to a .npy file")
     run.add_argument(
         "--fetch", action="extend", nargs="+", metavar="NAME", help="give these values, intermediate ones included"
     )
@@ -130,6 +139,13 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _check_destinations(arguments: argparse.Namespace) -> None:
+    for flag in ("output", "html", "json", "trace"):
+        path = os.path.expanduser(getattr(arguments, flag, None) or "")
+        if os.path.exists(path) and os.path.exists(arguments.model) and os.path.samefile(path, arguments.model):
+            raise InvalidArgumentError(f"--{flag} '{path}' would write over the model")
+
+
 def _report(message: object) -> None:
     print(f"symfuse: {printable(str(message))}", file=sys.stderr)
 
@@ -137,6 +153,7 @@ def _report(message: object) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     try:
+        _check_destinations(arguments)
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *details, **more: _report(f"warning: {message}")
             status: int = importlib.import_module(f"symfuse.cli.{arguments.command}").main(arguments)

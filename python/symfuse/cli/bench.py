@@ -11,7 +11,7 @@ from symfuse import Error, InferenceSession
 from symfuse._errors import warn
 from symfuse._trace import Trace
 from symfuse.cli.engines import describe, has_onnxruntime, latencies, open_onnxruntime, open_session, step_times
-from symfuse.cli.explain import operators_text
+from symfuse.cli.explain import kernel_totals, operators_text
 from symfuse.cli.feeds import FeedPlan
 from symfuse.cli.files import replacing, tensors
 from symfuse.cli.terminal import duration, say, table, working
@@ -23,7 +23,8 @@ _TRACED_RUNS = 5
 
 def main(arguments: argparse.Namespace) -> int:
     session = open_session(arguments)
-    feed = FeedPlan(session, arguments).feed()
+    plan = FeedPlan(session, arguments)
+    feed = plan.feed()
     figures = _measure(arguments, session, feed)
     if arguments.trace:
         trace = Trace()
@@ -37,6 +38,8 @@ def main(arguments: argparse.Namespace) -> int:
     if arguments.json:
         with replacing(arguments.json) as file:
             file.write(json.dumps(figures, indent=2).encode())
+    if note := plan.note():
+        say(note)
     _show(figures)
     return 0
 
@@ -66,6 +69,7 @@ def _measure(arguments: argparse.Namespace, session: InferenceSession, feed: dic
     return {
         "model": arguments.model,
         "inputs": {name: describe(array) for name, array in tensors(feed)},
+        "provider": session.get_providers()[0],
         "threads": arguments.threads,
         "first_run_seconds": first_run,
         "engines": engines,
@@ -84,6 +88,7 @@ def _measure(arguments: argparse.Namespace, session: InferenceSession, feed: dic
 
 def _show(figures: dict[str, Any]) -> None:
     say(f"Inputs: {', '.join(f'{name} {text}' for name, text in figures['inputs'].items())}")
+    say(f"Provider: {figures['provider']}")
     say(f"First run, with compiling: {duration(figures['first_run_seconds'])}")
     say()
     engines = figures["engines"]
@@ -95,12 +100,8 @@ def _show(figures: dict[str, Any]) -> None:
     if "onnxruntime" in engines:
         ratio = engines["onnxruntime"]["p50_seconds"] / engines["symfuse"]["p50_seconds"]
         say()
-        say(f"At the median, symfuse has {ratio:.2f} times the speed of ONNX Runtime.")
-    by_name: dict[tuple[str, str], dict[str, Any]] = {}  # Equal layers share a kernel; execution points reuse names.
-    for step in figures["kernels"]:
-        kernel = by_name.setdefault((step["name"], step["operators"]), step | {"seconds": 0, "calls": 0})
-        kernel.update(seconds=kernel["seconds"] + step["seconds"], calls=kernel["calls"] + step["calls"])
-    kernels = sorted(by_name.values(), key=lambda kernel: -kernel["seconds"])
+        say(f"At the median, symfuse has {ratio:.2f} times the speed of ONNX Runtime on the CPU.")
+    kernels = kernel_totals(figures["kernels"])
     total = sum(kernel["seconds"] for kernel in kernels) or 1
     shown, rest = kernels[:_KERNELS_SHOWN], kernels[_KERNELS_SHOWN:]
     if rest:

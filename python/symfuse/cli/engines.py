@@ -38,6 +38,9 @@ def open_onnxruntime(arguments: argparse.Namespace, model: bytes | None = None) 
     """Gives the `run` of an ONNX Runtime session, with its failures as symfuse's."""
     import onnxruntime
 
+    if onnxruntime.InferenceSession.__module__.partition(".")[0] == "symfuse":
+        raise error("UNSUPPORTED", "symfuse has replaced ONNX Runtime in this process, so there is none to compare with")
+
     def guarded(function: Callable[..., Any], *values: Any) -> Any:
         try:
             return function(*values)

@@ -25,11 +25,24 @@ def operators_text(names: Sequence[str], op_types: Mapping[str, str]) -> str:
     return ", ".join(text if count == 1 else f"{text} x{count}" for text, count in counts.items())
 
 
+def kernel_totals(steps: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """The time, calls and step indices of each kernel, the slowest first."""
+    totals: dict[tuple[str, str], dict[str, Any]] = {}  # Equal layers share a kernel; execution points reuse names.
+    for index, step in enumerate(steps):
+        name, operators = step["name"], step["operators"]
+        total = totals.setdefault((name, operators), {"name": name, "operators": operators, "steps": []})
+        total["steps"].append(index)
+    for total in totals.values():
+        total.update({key: sum(steps[index][key] for index in total["steps"]) for key in ("seconds", "calls")})
+    return sorted(totals.values(), key=lambda total: -total["seconds"])
+
+
 def main(arguments: argparse.Namespace) -> int:
     session = open_session(arguments)
-    feed = FeedPlan(session, arguments).feed()
+    plan = FeedPlan(session, arguments)
     with working("Compiling and profiling"):
-        report = _report(arguments, session, feed)
+        report = _report(arguments, session, plan.feed())
+    report.update(note=plan.note(), totals=kernel_totals(report["kernels"]))
     if not arguments.html:
         _show(report)
         return 0
@@ -39,6 +52,8 @@ def main(arguments: argparse.Namespace) -> int:
     with replacing(arguments.html) as file:
         file.write(page.replace("{{report}}", data).encode())
     say(f"{_headline(report)} Wrote {arguments.html}")
+    if report["note"]:
+        say(report["note"])
     return 0
 
 
@@ -113,6 +128,8 @@ def _headline(report: dict[str, Any]) -> str:
 
 def _show(report: dict[str, Any]) -> None:
     say(_headline(report))
+    if report["note"]:
+        say(report["note"])
     say()
     table(
         ["", "name", "shape", "in this run"],
@@ -129,8 +146,15 @@ def _show(report: dict[str, Any]) -> None:
         [">step", "kernel", ">time", "operators"],
         [(number, kernel["name"], duration(kernel["seconds"]), kernel["operators"]) for number, kernel in steps],
     )
+    if len(report["totals"]) < len(steps):
+        say()
+        table(
+            ["kernel", ">calls", ">total time", "operators"],
+            [(row["name"], row["calls"], duration(row["seconds"]), row["operators"]) for row in report["totals"]],
+        )
     refusals = [f"step {number}: {reason}" for number, kernel in steps for reason in kernel["refusals"]]
-    for heading, lines in ("Guards", report["summary"]["guards"]), ("Refused fusions", refusals):
+    summary = report["summary"]
+    for heading, lines in ("Symbols", summary["symbols"]), ("Guards", summary["guards"]), ("Refused fusions", refusals):
         say()
         say(f"{heading}:" if lines else f"{heading}: none")
         for line in lines:

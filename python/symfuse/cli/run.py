@@ -12,24 +12,31 @@ from symfuse._errors import error
 from symfuse.cli import protobuf
 from symfuse.cli.engines import describe, has_onnxruntime, open_onnxruntime, open_session, relative_error
 from symfuse.cli.feeds import FeedPlan
-from symfuse.cli.files import replacing, tensors, write_npz
-from symfuse.cli.terminal import say, table, working
+from symfuse.cli.files import check_destination, tensors, write_arrays
+from symfuse.cli.terminal import counted, say, table, working
 
 
 def main(arguments: argparse.Namespace) -> int:
     if arguments.check and not has_onnxruntime():
         raise error("NOT_FOUND", "--check needs ONNX Runtime: pip install onnxruntime")
     session = open_session(arguments)
+    if arguments.check and session.get_providers()[0] != arguments.provider:
+        raise error("UNSUPPORTED", f"cannot check {arguments.provider}, which is not available")
     plan = FeedPlan(session, arguments)
     feed = plan.feed()
-    names = arguments.fetch or [output.name for output in session.get_outputs()]
+    names = _fetched_names(arguments, session)
+    if arguments.output:
+        check_destination(arguments.output, names)
     with working("Compiling and running"):
         outputs = dict(zip(names, session.run(names, feed), strict=True))
     if arguments.output:
-        with replacing(arguments.output) as file:
-            write_npz(file, outputs)
+        write_arrays(arguments.output, outputs)
 
-    rows = [("input", name, describe(x), _preview(x) if name in plan.given else "random") for name, x in tensors(feed)]
+    rows = [
+        ("input", key, describe(x), f"{_preview(x)} from {plan.origins[name]}" if name in plan.given else "random")
+        for name, value in feed.items()
+        for key, x in tensors({name: value})
+    ]
     rows += [("output", name, describe(array), _preview(array)) for name, array in tensors(outputs)]
     table(["", "name", "type", "values"], rows)
     if not arguments.check:
@@ -40,6 +47,15 @@ def main(arguments: argparse.Namespace) -> int:
     for line in verdict:
         say(line)
     return 0 if agrees else 1
+
+
+def _fetched_names(arguments: argparse.Namespace, session: InferenceSession) -> list[str]:
+    declared = [output.name for output in session.get_outputs()]
+    if not arguments.fetch:
+        return declared
+    known = {*declared, *(name for node in session._graph.nodes() for name in node["inputs"] + node["outputs"])}
+    lists = [[text] if text in known else map(str.strip, text.split(",")) for text in arguments.fetch]
+    return list(dict.fromkeys(name for names in lists for name in names if name)) or declared
 
 
 def _preview(array: Array) -> str:
@@ -71,6 +87,22 @@ def _default_tolerance(session: InferenceSession) -> float:
     return 1e-2 if any(is_float(name) for name in types - {"float32", "float64"}) else 1e-4
 
 
+def _agreement(outputs: dict[str, Any], largest_error: float) -> tuple[bool, list[str]]:
+    """The verdict where nothing differs. NaN matches NaN whatever computed it, so that proves nothing."""
+    arrays = dict(tensors(outputs))
+    floats = {name: array for name, array in arrays.items() if array.size and is_float(array.dtype.name)}
+    void = [name for name, array in floats.items() if np.isnan(array).any() and not np.isfinite(array).any()]
+    if void:
+        return False, [f"Nothing to compare in '{name}': both engines give NaN and no finite number." for name in void]
+    verdict = [f"Agrees with ONNX Runtime: the largest relative error is {largest_error:.1e}."]
+    for name, array in arrays.items():
+        if array.size == 0:
+            verdict.append(f"'{name}' is empty in both engines, so only its shape was compared.")
+        elif name in floats and (count := array.size - int(np.isfinite(array).sum())):
+            verdict.append(f"In both engines '{name}' has NaN or infinity in {count} of {counted(array.size, 'element')}.")
+    return True, verdict
+
+
 def _check(
     arguments: argparse.Namespace, session: InferenceSession, feed: dict[str, Any], outputs: dict[str, Any]
 ) -> tuple[bool, list[str]]:
@@ -78,7 +110,7 @@ def _check(
     errors = _errors(arguments, session, feed, outputs)
     differing = [name for name, relative in errors.items() if relative > tolerance]
     if not differing:
-        return True, [f"Agrees with ONNX Runtime: the largest relative error is {max(errors.values(), default=0):.1e}."]
+        return _agreement(outputs, max(errors.values(), default=0))
     verdict = [f"'{name}' differs from ONNX Runtime's: relative error {errors[name]:.1e}." for name in differing]
 
     producers = {name: node for node in session._graph.nodes() for name in node["outputs"] if name}

@@ -7,11 +7,13 @@
 
 #include <algorithm>
 #include <atomic>
+#include <limits>
 #include <random>
 #include <thread>
 #include <vector>
 
 #include "base/error.h"
+#include "base/float_mode.h"
 #include "base/target.h"
 
 #ifndef __has_feature
@@ -36,12 +38,18 @@ bool runs_each_task_once(ThreadPool& pool, int64_t task_count, int threads) {
 }
 
 /// Never returns unless every thread of the pool takes part.
-void gather_all_threads(ThreadPool& pool) {
+template <typename Visit>
+void gather_all_threads(ThreadPool& pool, const Visit& visit) {
   std::atomic<int> arrived = 0;
-  pool.for_each(pool.thread_count(), pool.thread_count(), [&](int64_t, int64_t, int) {
+  pool.for_each(pool.thread_count(), pool.thread_count(), [&](int64_t, int64_t, int worker) {
+    visit(worker);
     ++arrived;
     while (arrived < pool.thread_count()) std::this_thread::yield();
   });
+}
+
+void gather_all_threads(ThreadPool& pool) {
+  gather_all_threads(pool, [](int) {});
 }
 
 TEST(ThreadPool, RunsEachTaskOnce) {
@@ -115,6 +123,17 @@ TEST(ThreadPool, DefaultCountFollowsTheAffinityMask) {
     ASSERT_EQ(sched_setaffinity(0, sizeof(mask), &mask), 0);
     EXPECT_EQ(ThreadPool(0).thread_count(), 1);
   }).join();
+}
+
+TEST(ThreadPool, WorkersFollowTheCallersFloatMode) {
+  ThreadPool pool(3);
+  for (const bool flushes : {true, false, true, false}) {
+    const FloatModeScope mode(FloatMode::of_this_thread(flushes));
+    gather_all_threads(pool, [&](int worker) {
+      const volatile float least_normal = std::numeric_limits<float>::min();
+      EXPECT_EQ(least_normal / 2 == 0, flushes) << worker;
+    });
+  }
 }
 
 TEST(Target, NamesRoundTrip) {
