@@ -68,8 +68,8 @@ struct Summary {
   /// value that is no tensor, or whose shape only a run will tell.
   std::vector<std::optional<std::vector<std::string>>> output_shapes;
   std::vector<std::optional<std::vector<int64_t>>> output_shape_hints;
-  std::vector<std::string> symbols;            ///< What the names in shapes and guards stand for, and their last values.
-  std::vector<std::string> guards;             ///< Of the variants last used.
+  std::vector<std::string> symbols;  ///< What the names in shapes and guards stand for, and their last values.
+  std::vector<std::string> guards;   ///< Of the variants last used.
   std::vector<std::string> recompile_reasons;  ///< Oldest first; only the latest 256 are kept.
   std::vector<int> host_inputs;                ///< Indices of the value-dependent inputs.
   int64_t host_to_device_bytes = 0;            ///< Bytes of inputs that the last run copied to the device.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
@@ -16,6 +17,7 @@
 #include "symfuse/error.h"
 #include "symfuse/export.h"
 #include "symfuse/graph_info.h"
+#include "symfuse/model_source.h"
 #include "symfuse/tensor.h"
 
 namespace symfuse {
@@ -58,7 +60,15 @@ struct RunOptions {
   std::vector<std::string> outputs;
   /// If set, gets the steps of the run, in order.
   std::vector<StepProfile>* profile = nullptr;
+  /// Once another thread sets it, the run fails before its next step or iteration.
+  std::shared_ptr<const std::atomic<bool>> terminate;
+  /// Leaves out what only the other outputs need, at the price of a compilation for each list of outputs.
+  bool only_named_outputs = false;
 };
+
+/// Makes the random operators repeat themselves in the graphs that any session adds from now on. A node's own seed
+/// wins.
+SYMFUSE_API void set_random_seed(uint64_t seed);
 
 /// A queue of runs, which finish in the order that they were added. A run may start before the callback of the one
 /// before it, so its inputs must be final when it is added. Copies refer to one queue.
@@ -88,10 +98,12 @@ class SYMFUSE_API Session {
   /// The devices that this build can use on this machine, best first.
   static std::vector<std::string> available_devices();
 
-  /// Reads a model's file, and checks its operators and the options. Compiles nothing.
+  /// Reads a model's file, which may then change, and checks its operators and the options. Compiles nothing.
   void add_graph(uint32_t graph_id, const std::string& path, const Options& options = {});
   /// The same for the contents of such a file.
   void add_graph_from_bytes(uint32_t graph_id, std::string_view bytes, const Options& options = {});
+  /// The same for either, with weights or sizes from the caller.
+  void add_graph_from_source(uint32_t graph_id, const ModelSource& source, const Options& options = {});
   /// Waits for the graph's runs and their callbacks, and frees all that it holds.
   void remove_graph(uint32_t graph_id);
 

@@ -52,8 +52,6 @@ constexpr std::array<ElementType, 20> kElementTypes = {{
 
 PyArrayObject* as_array(nb::handle object) { return reinterpret_cast<PyArrayObject*>(object.ptr()); }
 
-nb::object helper(const char* name) { return nb::module_::import_("symfuse._arrays").attr(name); }
-
 /// An array over `data`, or over new memory where that is null. Null `strides` mean row-major.
 nb::object make_array(DType dtype, std::span<const int64_t> shape, const int64_t* strides, void* data) {
   if (shape.size() > NPY_MAXDIMS) fail(ErrorCode::Unsupported, "NumPy has no arrays of rank {}", shape.size());
@@ -76,7 +74,7 @@ DType element_type(nb::handle array, std::string_view name) {
 
 Tensor copy_strings(nb::handle array, std::vector<int64_t> shape, std::string_view name) {
   Tensor tensor(DType::String, std::move(shape));
-  const nb::object items = helper("flat_items")(array);
+  const nb::object items = hook("flat_items")(array);
   std::string* element = tensor.elements<std::string>().data();
   for (const nb::handle item : items) {
     if (nb::isinstance<nb::str>(item)) {
@@ -135,8 +133,8 @@ Tensor borrow_from_device(DlpackArray array, std::string_view name, Lenders& len
   return tensor;
 }
 
-Tensor borrow_dlpack(nb::handle value, std::string_view name, Lenders& lenders, bool from_devices = false) {
-  DlpackArray array = import_dlpack(value);
+/// `array` is what `value` gave.
+Tensor borrow_dlpack(DlpackArray array, nb::handle value, std::string_view name, Lenders& lenders, bool from_devices) {
   if (!array.is_valid()) {
     fail(ErrorCode::InvalidArgument, "input '{}' is a {} that could not be read through DLPack", name,
          Py_TYPE(value.ptr())->tp_name);
@@ -171,16 +169,22 @@ nb::object to_string_array(const Tensor& tensor) {
 nb::object numpy_dtype(DType dtype) {
   const auto* known = std::ranges::find(kElementTypes, dtype, &ElementType::dtype);
   if (known == kElementTypes.end() || known->numpy_number == kInMlDtypes) {
-    return helper("numpy_dtype")(to_str(to_string(dtype)));
+    return hook("numpy_dtype")(to_str(to_string(dtype)));
   }
   return checked(reinterpret_cast<PyObject*>(PyArray_DescrFromType(known->numpy_number)));
+}
+
+nb::object without_wrapper(nb::handle value) {
+  static const nb::handle wrapper = hook("OrtValue");
+  const bool is_wrapped = !PyArray_Check(value.ptr()) && nb::isinstance(value, wrapper);
+  return is_wrapped ? nb::getattr(value, "_value") : nb::borrow(value);
 }
 
 Tensor borrow_tensor(nb::handle value, DType expected, std::string_view name, Lenders& lenders) {
   if (PyArray_Check(value.ptr())) return borrow_array(nb::borrow(value), name, lenders);
   if (const Tensor* tensor = device_tensor(value)) return *tensor;
-  if (nb::hasattr(value, "__dlpack__")) return borrow_dlpack(value, name, lenders, true);
-  return borrow_array(helper("coerce")(value, to_str(to_string(expected)), to_str(name)), name, lenders);
+  if (nb::hasattr(value, "__dlpack__")) return borrow_dlpack(import_dlpack(value), value, name, lenders, true);
+  return borrow_array(hook("coerce")(value, to_str(to_string(expected)), to_str(name)), name, lenders);
 }
 
 Sequence borrow_sequence(nb::handle value, DType expected, std::string_view name, Lenders& lenders) {
@@ -189,7 +193,7 @@ Sequence borrow_sequence(nb::handle value, DType expected, std::string_view name
          Py_TYPE(value.ptr())->tp_name);
   }
   Sequence sequence;
-  for (const nb::handle item : value) sequence.push_back(borrow_tensor(item, expected, name, lenders));
+  for (const nb::handle item : value) sequence.push_back(borrow_tensor(without_wrapper(item), expected, name, lenders));
   return sequence;
 }
 
@@ -230,8 +234,12 @@ void bind_arrays(nb::module_& module) {
 
   module.def("view_dlpack", [](nb::handle value) {
     Lenders lenders;
-    const Tensor tensor = borrow_dlpack(value, "value", lenders);
+    nb::ndarray<> writable;
+    const bool is_writable = nb::try_cast(value, writable, false);
+    DlpackArray imported = is_writable ? DlpackArray(writable) : import_dlpack(value);
+    const Tensor tensor = borrow_dlpack(std::move(imported), value, "value", lenders, false);
     nb::object array = make_array(tensor.dtype(), tensor.shape(), nullptr, tensor.data());
+    if (!is_writable) PyArray_CLEARFLAGS(as_array(array), NPY_ARRAY_WRITEABLE);
     nb::list base = to_list(lenders, std::identity());
     if (PyArray_SetBaseObject(as_array(array), base.release().ptr()) != 0) throw nb::python_error();
     return array;

@@ -13,6 +13,9 @@ namespace symfuse::python {
 /// The Python objects whose memory some tensors borrow. Destroy it with the GIL held.
 using Lenders = std::vector<nb::object>;
 
+/// What an OrtValue holds; any other value as it is.
+nb::object without_wrapper(nb::handle value);
+
 /// A tensor over a NumPy array, a DLPack object or nested lists, which copies only what is not dense and aligned.
 /// Lists and Python numbers take the type `expected`, if it is defined; arrays keep their own, for the caller to check.
 /// `name` is the input's, for errors.

@@ -20,8 +20,12 @@ void bind_graph_info(nb::module_& module);
 void bind_log(nb::module_& module);
 void bind_loop_graph(nb::module_& module);
 void bind_loop_kernel(nb::module_& module);
+void bind_process(nb::module_& module);
 void bind_session(nb::module_& module);
 void bind_tools(nb::module_& module);
+
+/// One of the functions and classes that the package hands to `set_hooks` when it is imported.
+nb::object hook(const char* name);
 
 /// Takes the result of a call to Python's C API, or throws the error that it set.
 inline nb::object checked(PyObject* result) {

@@ -26,7 +26,7 @@ void create(DeviceArray* self, nb::handle array, const nb::str& device) {
   Lenders lenders;
   const Tensor host = borrow_tensor(array, DType::Undefined, "array", lenders);
   const std::string name = from_str(device);
-  nb::module_::import_("symfuse._providers").attr("prepare_device")(device);
+  hook("prepare_device")(device);
   new (self) DeviceArray{without_gil([&] {
     const Placement placement = jit::find_device(name);
     if (placement == Placement::Host || host.placement() != Placement::Host) {

@@ -45,7 +45,7 @@ void issue_warnings() {
     messages = std::exchange(waiting().messages, {});
     waiting().any = false;
   }
-  for (const std::string& message : messages) nb::module_::import_("symfuse._errors").attr("warn")(to_str(message));
+  for (const std::string& message : messages) hook("warn")(to_str(message));
 }
 
 void bind_log(nb::module_& module) {

@@ -35,8 +35,7 @@ nb::tuple group_summary(const schedule::Group& group) {
 /// A kernel that refuses the calls that would leave their arrays.
 class CheckedKernel {
  public:
-  CheckedKernel(const loop::Graph& graph, const GraphSettings& settings)
-      : kernel_(graph, settings), checker_(graph) {}
+  CheckedKernel(const loop::Graph& graph, const GraphSettings& settings) : kernel_(graph, settings), checker_(graph) {}
 
   nb::list cases() const {
     return to_list(kernel_.schedule().cases, [](const schedule::Case& each) {

@@ -1,15 +1,29 @@
 #include <unistd.h>
 
+#include <array>
 #include <new>
 #include <string>
 
+#include "base/error_stage.h"
 #include "bindings.h"
 #include "operators/registry.h"
 
 namespace symfuse::python {
 namespace {
 
+nb::dict& hooks() {
+  static auto* const table = new nb::dict;  // Never destroyed, since the interpreter is gone by then.
+  return *table;
+}
+
+const char* stage_name(const Error& error) {
+  constexpr std::array kNames = {"finding", "decoding", "checking", "running"};
+  const auto* staged = dynamic_cast<const StagedError*>(&error);
+  return staged == nullptr ? "" : kNames.at(static_cast<size_t>(staged->stage()));
+}
+
 void set_error(const Error& error) {
+  if (PyErr_Occurred() != nullptr) return;  // What a signal's handler raised is why the run failed.
   try {
     issue_warnings();
   } catch (const nb::python_error&) {
@@ -37,7 +51,8 @@ nb::list list_operators() {
     for (const int input : entry.value_inputs) inputs.append(input);
     nb::dict attributes;
     for (const auto& [name, first, last] : entry.attributes) attributes[to_str(name)] = nb::make_tuple(first, last);
-    operators.append(nb::make_tuple(to_str(entry.domain()), to_str(entry.op_type()), inputs, entry.most_inputs, attributes));
+    operators.append(
+        nb::make_tuple(to_str(entry.domain()), to_str(entry.op_type()), inputs, entry.most_inputs, attributes));
   }
   return operators;
 }
@@ -52,6 +67,8 @@ ReleasedGil::~ReleasedGil() {
     while (true) pause();
   }
 }
+
+nb::object hook(const char* name) { return hooks()[name]; }
 
 nb::str to_str(std::string_view text) {
   return nb::borrow<nb::str>(checked(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogateescape")));
@@ -71,7 +88,7 @@ std::map<std::string, std::string> to_options(const nb::dict& entries) {
 nb::object to_exception(const Error& error) {
   const std::string_view text = error.what();
   const nb::object message = checked(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
-  return nb::module_::import_("symfuse._errors").attr("error")(to_string(error.code()), message);
+  return hook("error")(to_string(error.code()), message, stage_name(error));
 }
 
 }  // namespace symfuse::python
@@ -81,6 +98,7 @@ NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);  // Sessions that are alive at exit are no fault.
   nb::register_exception_translator(translate);
   module.attr("version") = SYMFUSE_VERSION;
+  module.def("set_hooks", [](const nb::kwargs& given) { hooks().update(given); });
   module.def("operators", list_operators);
   bind_arrays(module);
   bind_devices(module);
@@ -88,6 +106,7 @@ NB_MODULE(_native, module) {
   bind_log(module);
   bind_loop_graph(module);
   bind_loop_kernel(module);
+  bind_process(module);
   bind_session(module);
   bind_tools(module);
 }

@@ -9,6 +9,7 @@
 #include "arrays.h"
 #include "base/error.h"
 #include "graph_info.h"
+#include "model_source.h"
 
 namespace symfuse::python {
 namespace {
@@ -28,6 +29,12 @@ struct SharedSession {
   }
 
   std::shared_ptr<Session> session;
+};
+
+/// The part of ONNX Runtime's RunOptions that the core reads, also while a run lasts.
+struct RunControl {
+  std::shared_ptr<std::atomic<bool>> terminate = std::make_shared<std::atomic<bool>>(false);
+  bool only_named_outputs = false;
 };
 
 struct Feed {
@@ -104,16 +111,12 @@ class PendingRun {
 /// One graph of a session, with what converting its feeds quickly takes.
 class Graph {
  public:
-  Graph(const SharedSession& shared, uint32_t id, nb::handle model, const nb::dict& entries)
+  Graph(const SharedSession& shared, uint32_t id, nb::handle model, const nb::dict& entries, const nb::dict& given)
       : session_(shared.session), id_(id) {
     const Options options = to_options(entries);
-    if (nb::isinstance<nb::bytes>(model)) {
-      const std::string_view bytes(PyBytes_AS_STRING(model.ptr()), PyBytes_GET_SIZE(model.ptr()));
-      without_gil([&] { session_->add_graph_from_bytes(id, bytes, options); });
-    } else {
-      const std::string path = from_str(model);
-      without_gil([&] { session_->add_graph(id, path, options); });
-    }
+    Lenders lenders;
+    const ModelSource source = to_model_source(model, given, lenders);
+    without_gil([&] { session_->add_graph_from_source(id, source, options); });
     info_ = without_gil([&] { return session_->graph_info(id); });
     for (const ValueInfo& input : info_.inputs) inputs_.push_back({input, to_str(input.name), !input.optional});
     for (const ValueInfo& input : info_.overridable_initializers) inputs_.push_back({input, to_str(input.name), false});
@@ -146,8 +149,12 @@ class Graph {
     return feed;
   }
 
-  RunOptions select(nb::handle names) const {
+  RunOptions select(nb::handle names, const RunControl* control) const {
     RunOptions options;
+    if (control != nullptr) {
+      options.terminate = control->terminate;
+      options.only_named_outputs = control->only_named_outputs;
+    }
     if (names.is_none() || (nb::isinstance<nb::list>(names) && output_names_.equal(names))) return options;
     constexpr auto kExpected = "expected the output names as a list of str, or None for all, but got a {}";
     if (nb::isinstance<nb::str>(names) || !nb::isinstance<nb::iterable>(names)) {
@@ -192,8 +199,9 @@ class Graph {
     bool required;
   };
 
-  static void append(const ValueInfo& input, nb::handle value, Feed& feed) {
-    if (!value.is_valid() || value.is_none()) {
+  static void append(const ValueInfo& input, nb::handle given, Feed& feed) {
+    const nb::object value = given.is_valid() ? without_wrapper(given) : nb::none();
+    if (value.is_none()) {
       feed.values.emplace_back();
     } else if (input.sequence) {
       feed.values.emplace_back(borrow_sequence(value, input.dtype, input.name, feed.lenders));
@@ -220,7 +228,17 @@ class Graph {
       }
       append(input.declared, value, feed);
     }
-    if (found < PyDict_GET_SIZE(values.ptr())) refuse_names(values);
+    if (found < PyDict_GET_SIZE(values.ptr()) && !unknown_names(values).empty()) refuse_names(values);
+  }
+
+  /// Libraries pass None for what only some models take, so such an entry does not count.
+  std::vector<nb::handle> unknown_names(nb::handle values) const {
+    std::vector<nb::handle> unknown;
+    for (const auto entry : nb::borrow<nb::dict>(values)) {
+      const auto has_name = [&](const Input& input) { return input.name.equal(entry.first); };
+      if (!entry.second.is_none() && std::ranges::none_of(inputs_, has_name)) unknown.push_back(entry.first);
+    }
+    return unknown;
   }
 
   [[noreturn]] void refuse_names(nb::handle values) const {
@@ -233,11 +251,7 @@ class Graph {
         faults.push_back(format("{} is missing", quoted(input.name)));
       }
     }
-    for (const nb::handle key : values) {
-      if (std::ranges::none_of(inputs_, [&](const Input& input) { return input.name.equal(key); })) {
-        faults.push_back(format("{} is not one of them", quoted(key)));
-      }
-    }
+    for (const nb::handle key : unknown_names(values)) faults.push_back(format("{} is not one of them", quoted(key)));
     fail(ErrorCode::InvalidArgument, "the model's inputs are [{}], but in the feed {}", join(expected),
          join(faults, " and "));
   }
@@ -250,13 +264,13 @@ class Graph {
   nb::list output_names_;
 };
 
-nb::list run(const Graph& graph, nb::handle names, nb::handle values) {
-  return to_outputs(graph.call(&Session::run, graph.convert(values).values, graph.select(names)));
+nb::list run(const Graph& graph, nb::handle names, nb::handle values, const RunControl* control) {
+  return to_outputs(graph.call(&Session::run, graph.convert(values).values, graph.select(names, control)));
 }
 
-nb::tuple profile(const Graph& graph, nb::handle names, nb::handle values) {
+nb::tuple profile(const Graph& graph, nb::handle names, nb::handle values, const RunControl* control) {
   std::vector<StepProfile> steps;
-  RunOptions options = graph.select(names);
+  RunOptions options = graph.select(names, control);
   options.profile = &steps;
   const Outputs outputs = graph.call(&Session::run, graph.convert(values).values, options);
   return nb::make_tuple(to_outputs(outputs),
@@ -272,9 +286,10 @@ nb::list run_graph(const Graph& graph, nb::handle values) {
   return to_outputs(graph.call(&Session::run_graph, Inputs(std::move(feed.values))));
 }
 
-void run_async(const Graph& graph, nb::handle names, nb::handle values, nb::object callback) {
+void run_async(const Graph& graph, nb::handle names, nb::handle values, const RunControl* control,
+               nb::object callback) {
   graph.start_run(values, std::move(callback), [&](Inputs inputs, RunCallback finish) {
-    graph.call(&Session::run_async, std::move(inputs), std::move(finish), graph.select(names));
+    graph.call(&Session::run_async, std::move(inputs), std::move(finish), graph.select(names, control));
   });
 }
 
@@ -316,17 +331,24 @@ void bind_session(nb::module_& module) {
           "synchronize", [](const Stream& stream) { without_gil([&] { stream.synchronize(); }); },
           "Waits for the runs added so far. Their errors go to their futures.");
 
+  nb::class_<RunControl>(module, "RunControl")
+      .def(nb::init<>())
+      .def_prop_rw(
+          "terminate", [](const RunControl& control) { return control.terminate->load(); },
+          [](RunControl& control, bool is_set) { *control.terminate = is_set; })
+      .def_rw("only_execute_path_to_fetches", &RunControl::only_named_outputs);
+
   nb::class_<SharedSession>(module, "Session")
       .def(nb::init<const nb::dict&, const nb::str&>())
       .def("create_stream",
            [](const SharedSession& shared) { return without_gil([&] { return shared.session->create_stream(); }); });
 
   nb::class_<Graph>(module, "Graph")
-      .def(nb::init<const SharedSession&, uint32_t, nb::handle, const nb::dict&>())
-      .def("run", run, any, any)
-      .def("profile", profile, any, any)
+      .def(nb::init<const SharedSession&, uint32_t, nb::handle, const nb::dict&, const nb::dict&>())
+      .def("run", run, any, any, any)
+      .def("profile", profile, any, any, any)
       .def("run_reference", run_reference, any)
-      .def("run_async", run_async, any, any, nb::arg())
+      .def("run_async", run_async, any, any, any, nb::arg())
       .def("run_graph", run_graph, any)
       .def("run_graph_async", run_graph_async, any, nb::arg())
       .def("run_graph_on_stream", run_graph_on_stream, nb::arg(), any, nb::arg())

@@ -1,64 +1,45 @@
 """A JIT compiler and runtime for ONNX models with dynamic shapes, with the Python interface of ONNX Runtime."""
 
-from symfuse import _native
+from typing import Any
+
+from symfuse import _arrays, _errors, _native, _providers, _refused, _surface, _values
 from symfuse._errors import Error
-from symfuse._inference import InferenceSession, ModelMetadata, NodeArg
 from symfuse._native import DeviceArray, Step, Stream
-from symfuse._options import (
-    ExecutionMode,
-    ExecutionOrder,
-    GraphOptimizationLevel,
-    RunOptions,
-    SessionOptions,
-    set_default_logger_severity,
-    set_default_logger_verbosity,
-)
-from symfuse._providers import get_all_providers, get_available_providers, get_device
 from symfuse._session import RunGraphMode, Session
-from symfuse._values import IOBinding, OrtValue
+from symfuse._surface import *  # noqa: F403
 
 __version__ = _native.version
-__all__ = [
-    "DeviceArray",
-    "Error",
-    "ExecutionMode",
-    "ExecutionOrder",
-    "GraphOptimizationLevel",
-    "IOBinding",
-    "InferenceSession",
-    "ModelMetadata",
-    "NodeArg",
-    "OrtValue",
-    "RunGraphMode",
-    "RunOptions",
-    "Session",
-    "SessionOptions",
-    "Step",
-    "Stream",
-    "get_all_providers",
-    "get_available_providers",
-    "get_device",
-    "replace_onnxruntime",
-    "set_default_logger_severity",
-    "set_default_logger_verbosity",
-]
+__all__ = ["DeviceArray", "Error", "RunGraphMode", "Session", "Step", "Stream", "replace_onnxruntime"]
+__all__ += _surface.__all__
+
+_native.set_hooks(
+    OrtValue=_values.OrtValue,
+    coerce=_arrays.coerce,
+    error=_errors.error,
+    flat_items=_arrays.flat_items,
+    numpy_dtype=_arrays.numpy_dtype,
+    prepare_device=_providers.prepare_device,
+    warn=_errors.warn,
+)
 
 
 def replace_onnxruntime() -> None:
-    """From now on `import onnxruntime` gives symfuse's sessions, whether or not the real package is installed.
+    """From now on `import onnxruntime` gives symfuse's sessions, here and in the Python processes that this one starts.
 
     Call it before importing the libraries that use ONNX Runtime: `from onnxruntime import InferenceSession` keeps
-    what it got. Tools of an installed package, such as `onnxruntime.quantization`, can still be imported.
+    what it got. The real package need not be installed; if it is, tools such as `onnxruntime.quantization` still work.
     """
     from symfuse._replace import replace  # It loads importlib.metadata, which is slow.
 
     replace()
 
 
-def __getattr__(name: str) -> object:
-    """`symfuse.loop` is imported on first use, so that running a model does not wait for it."""
-    if name != "loop":
+def __getattr__(name: str) -> Any:
+    """Subpackages are imported on first use, so that running a model does not wait for them."""
+    if name in _refused.REFUSED:
+        return _refused.REFUSED[name]
+    if name not in ("capi", "loop"):
         raise AttributeError(f"module 'symfuse' has no attribute {name!r}")
     import importlib
 
-    return importlib.import_module("symfuse.loop")
+    return importlib.import_module(f"symfuse.{name}")

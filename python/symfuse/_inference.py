@@ -3,61 +3,30 @@
 import copy
 import dataclasses
 import os
-import time
+import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from symfuse import _native
-from symfuse._arrays import ONNX_NAME_BY_NAME
-from symfuse._errors import InvalidArgumentError, error
-from symfuse._options import RunOptions, SessionOptions
-from symfuse._providers import DEVICES, ProviderOptions, Providers, choose_provider
+from symfuse._binding import IOBinding
+from symfuse._declarations import ModelMetadata, NodeArg, node_arg
+from symfuse._devices import HOST_MEMORY, OrtDevice, OrtEpDevice, OrtMemoryInfo, ep_device
+from symfuse._errors import InvalidArgumentError, ModelLoadCanceled, WrongTypeError, least_severity
+from symfuse._options import RunOptions, SessionOptions, run_control
+from symfuse._providers import DEVICES, ProviderOptions, Providers, choose_provider, provider_settings
+from symfuse._refused import refuse
 from symfuse._session import Model, path_or_bytes
-from symfuse._trace import Trace
-from symfuse._values import IOBinding, OrtValue
+from symfuse._trace import TraceFile
+from symfuse._values import OrtValue, OrtValueVector
 
 Feed = Mapping[str, Any]
 Names = Sequence[str] | None
 
 
-@dataclasses.dataclass
-class NodeArg:
-    """An input or output as the model declares it. A dimension is a size, a name, or None."""
-
-    name: str
-    type: str
-    shape: list[int | str | None]
-
-
-@dataclasses.dataclass
-class ModelMetadata:
-    producer_name: str
-    graph_name: str
-    domain: str
-    description: str
-    graph_description: str
-    version: int
-    custom_metadata_map: dict[str, str]
-
-
-def _node_arg(value: dict[str, Any]) -> NodeArg:
-    text = f"tensor({ONNX_NAME_BY_NAME.get(value['dtype'], 'undefined')})"
-    if value["sequence"]:
-        text = f"seq({text})"
-    if value["optional"]:
-        text = f"optional({text})"
-    return NodeArg(value["name"], text, [] if value["sequence"] else value["shape"] or [])
-
-
-def _check_not_terminated(run_options: RunOptions | None) -> None:
-    if getattr(run_options, "terminate", False):
-        raise InvalidArgumentError("the run was not started, since RunOptions.terminate is set")
-
-
 class InferenceSession:
     """Compiles an ONNX model, given by its path or bytes, when it is first run. It may be used from many threads."""
 
-    __trace: Trace | None
+    __trace: TraceFile | None
 
     def __init__(
         self,
@@ -68,18 +37,24 @@ class InferenceSession:
         **kwargs: Any,
     ) -> None:
         if not isinstance(sess_options, SessionOptions | None):
-            raise InvalidArgumentError(f"expected symfuse.SessionOptions, but got {type(sess_options)}")
+            raise WrongTypeError(f"expected symfuse.SessionOptions, but got {type(sess_options)}")
         self.__remember(path_or_bytes)
-        self._sess_options = copy.deepcopy(sess_options) or SessionOptions()
-        self.__open(choose_provider(providers, provider_options))
+        options = sess_options or SessionOptions()
+        self._sess_options = options._snapshot()
+        if not options._load_is_canceled:
+            self.__open(providers, provider_options)
+        if options._load_is_canceled:  # Another thread may have set it meanwhile.
+            raise ModelLoadCanceled("the model was not opened, since the load cancellation flag is set")
+        reads_config = kwargs.get("read_config_from_model", os.environ.get("ORT_LOAD_CONFIG_FROM_MODEL"))
+        if reads_config in (1, "1") and "ort_config" in self.get_modelmeta().custom_metadata_map:
+            refuse("read_config_from_model", "put the settings of the model's 'ort_config' in SessionOptions")
 
     def run(self, output_names: Names, input_feed: Feed, run_options: RunOptions | None = None) -> list[Any]:
         """Gives the named values, or all outputs for None. Any value of the main graph may be named."""
-        if run_options is not None:
-            _check_not_terminated(run_options)
+        control = None if run_options is None else run_control(run_options)
         if trace := self.__trace:
-            return trace.run(self._graph, output_names, input_feed)
-        return self._graph.run(output_names, input_feed)
+            return trace.run(self._graph, output_names, input_feed, control)
+        return self._graph.run(output_names, input_feed, control)
 
     def run_async(
         self,
@@ -92,9 +67,11 @@ class InferenceSession:
         """Calls `callback(outputs, user_data, error)` on another thread. `error` is empty unless the run failed."""
         if not callable(callback):
             raise InvalidArgumentError(f"expected a function as the callback, but got a {type(callback).__name__}")
-        _check_not_terminated(run_options)
         self._graph.run_async(
-            output_names, input_feed, lambda outputs, failure: callback(outputs or [], user_data, str(failure or ""))
+            output_names,
+            input_feed,
+            run_control(run_options),
+            lambda outputs, failure: callback(outputs or [], user_data, str(failure or "")),
         )
 
     def run_with_ort_values(
@@ -102,6 +79,35 @@ class InferenceSession:
     ) -> list[OrtValue]:
         feed = {name: OrtValue._unwrap(value) for name, value in input_dict_ort_values.items()}
         return [OrtValue(value) for value in self.run(output_names, feed, run_options)]
+
+    def run_with_ortvaluevector(
+        self,
+        run_options: RunOptions | None,
+        feed_names: Sequence[str],
+        feeds: Sequence[OrtValue],
+        fetch_names: Sequence[str],
+        fetches: OrtValueVector,
+        fetch_devices: Sequence[OrtDevice],
+    ) -> None:
+        """Writes into the values of `fetches`, or fills it if it is empty."""
+        if len(feeds) != len(feed_names) or len(fetches) not in (0, len(fetch_names)):
+            raise InvalidArgumentError("expected one value for each name")
+        if any(device.device_type() != 0 for device in fetch_devices):
+            refuse("fetch_devices other than the CPU", "feed DLPack objects on the device to get outputs there")
+        binding = self.io_binding()
+        for name, value in zip(feed_names, feeds, strict=True):
+            binding.bind_ortvalue_input(name, value)
+        for name in fetch_names:
+            binding.bind_output(name)
+        for name, value in zip(fetch_names, fetches, strict=False):
+            binding.bind_ortvalue_output(name, value)
+        self.run_with_iobinding(binding, run_options)
+        fetches[:] = binding.get_outputs()
+
+    def create_ortvalue_from_shape_and_type(
+        self, shape: Sequence[int], element_type: Any, device_type: str, device_id: int = 0, vendor_id: int = -1
+    ) -> OrtValue:
+        return OrtValue.ortvalue_from_shape_and_type(shape, element_type, device_type, device_id, vendor_id)
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
@@ -120,25 +126,21 @@ class InferenceSession:
 
     def profile(self, input_feed: Feed) -> list[_native.Step]:
         """Runs once, and gives each step with its nodes, times, refused fusions and generated code."""
-        return self._graph.profile(None, input_feed)[1]
+        return self._graph.profile(None, input_feed, None)[1]
 
     def end_profiling(self) -> str:
-        """Writes the runs so far as a Chrome trace and gives the file's name, or "" without `enable_profiling`."""
+        """Writes the runs so far as a Chrome trace and gives the file's name, or "" without `enable_profiling`.
+
+        If it is never called, the file is written when the session or the program ends.
+        """
         if self.__trace is None:
             return ""
-        seconds, nanoseconds = divmod(self.__trace.start_time_ns, 10**9)
-        started = time.strftime("%Y-%m-%d_%H-%M-%S", time.localtime(seconds))
-        path = f"{self._sess_options.profile_file_prefix}_{started}_{nanoseconds // 1000:06}.json"
-        try:
-            with open(path, "w") as file:
-                file.write(self.__trace.to_json())
-        except OSError as cause:
-            raise error("NOT_FOUND", f"cannot write the profile '{path}': {cause.strerror}") from None
+        path = self.__trace.write()
         self.__trace = None
         return path
 
     def get_profiling_start_time_ns(self) -> int:
-        return self.__trace.start_time_ns if self.__trace else 0
+        return self.__profiling_start_time_ns
 
     def get_inputs(self) -> list[NodeArg]:
         return list(self.__inputs)
@@ -147,11 +149,20 @@ class InferenceSession:
         return list(self.__outputs)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return [_node_arg(value) for value in self._graph.info()["overridable_initializers"]]
+        return [node_arg(value) for value in self._graph.info()["overridable_initializers"]]
 
     def get_modelmeta(self) -> ModelMetadata:
         info = self._graph.info()
         return ModelMetadata(**{field.name: info[field.name] for field in dataclasses.fields(ModelMetadata)})
+
+    def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
+        return [HOST_MEMORY] * len(self.__inputs)
+
+    def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
+        return [HOST_MEMORY] * len(self.__outputs)
+
+    def get_input_epdevices(self) -> list[OrtEpDevice]:
+        return [ep_device(self.get_providers()[0]) for _ in self.__inputs]
 
     def get_session_options(self) -> SessionOptions:
         return self._sess_options
@@ -166,7 +177,7 @@ class InferenceSession:
         self, providers: Providers | None = None, provider_options: ProviderOptions | None = None
     ) -> None:
         """Opens the model again, on the first of these providers that is available."""
-        self.__open(choose_provider(providers, provider_options))
+        self.__open(providers, provider_options)
 
     def enable_fallback(self) -> None:
         """Accepted only: a failed run is never tried again on another provider."""
@@ -174,13 +185,30 @@ class InferenceSession:
     def disable_fallback(self) -> None:
         """Accepted only: a failed run is never tried again on another provider."""
 
+    def get_provider_graph_assignment_info(self) -> NoReturn:
+        refuse("get_provider_graph_assignment_info", "one provider runs the whole model; see summary()")
+
+    def get_tuning_results(self) -> list[Any]:
+        """Always empty: what `autofuse_enable_pgo` finds goes to the disk cache."""
+        return []
+
+    def set_tuning_results(self, results: Sequence[Any], *, error_on_invalid: bool = False) -> None:
+        if results and error_on_invalid:
+            refuse("set_tuning_results", "the results are for ONNX Runtime's kernels")
+
+    def set_ep_dynamic_options(self, options: Mapping[str, str]) -> None:
+        """Accepted only: they set the power modes of providers that symfuse lacks."""
+
+    def release_captured_graph(self, graph_annotation_id: int = 0) -> None:
+        """Accepted only: symfuse captures no device graphs."""
+
     def __getstate__(self) -> dict[str, Any]:
         # Compiled code does not travel; the disk cache makes up for that.
         return {**self.__dict__, "_graph": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        self.__open(choose_provider(list(self._provider_options.items()), None))
+        self.__open(list(self._provider_options.items()), None)
 
     def _run_reference(self, input_feed: Feed) -> list[Any]:
         """For symfuse's own tests: all outputs from the primitives' slow evaluator, with no kernel."""
@@ -192,13 +220,20 @@ class InferenceSession:
         self._model_bytes = source if isinstance(source, bytes) else None
         self.__source = os.path.join(os.getcwd(), source) if source and isinstance(source, str) else source
 
-    def __open(self, providers: dict[str, dict[str, str]]) -> None:
-        provider, settings = next(iter(providers.items()))
-        session = _native.Session(self._sess_options._core_options(), DEVICES[provider])
-        options = {"allow_tf32": settings["use_tf32"]} if "use_tf32" in settings else {}
-        self._graph = _native.Graph(session, 0, self.__source, options)
-        self._provider_options = providers
+    def __open(self, providers: Providers | None, provider_options: ProviderOptions | None) -> None:
+        options = self._sess_options
+        with least_severity(options.log_severity_level):
+            chosen = choose_provider(providers or options._default_providers(), provider_options)
+            provider, settings = next(iter(chosen.items()))
+            session = _native.Session(options._core_options(), DEVICES[provider])
+            self._graph = _native.Graph(
+                session, 0, self.__source, provider_settings(provider, settings), options._model_parts()
+            )
+        self._provider_options = chosen
         info = self._graph.info()
-        self.__inputs = [_node_arg(value) for value in info["inputs"]]
-        self.__outputs = [_node_arg(value) for value in info["outputs"]]
-        self.__trace = Trace() if self._sess_options.enable_profiling else None
+        self.__inputs = [node_arg(value) for value in info["inputs"]]
+        self.__outputs = [node_arg(value) for value in info["outputs"]]
+        self.__trace = TraceFile(options.profile_file_prefix) if options.enable_profiling else None
+        self.__profiling_start_time_ns = self.__trace.start_time_ns if self.__trace else 0
+        if self.__trace:
+            weakref.finalize(self, self.__trace.close)

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from symfuse import _native
-from symfuse._errors import Error, InvalidArgumentError, warn
+from symfuse._errors import Error, InvalidArgumentError, error, warn
 
 Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
 ProviderOptions = Sequence[Mapping[str, Any]]
@@ -16,6 +16,11 @@ ProviderOptions = Sequence[Mapping[str, Any]]
 _WARNING = 2
 CPU = "CPUExecutionProvider"
 DEVICES = {"CUDAExecutionProvider": "cuda", "OpenCLExecutionProvider": "opencl", CPU: "cpu"}
+
+_REFUSED_UNLESS_ZERO = {
+    "device_id": "symfuse uses the first device; with CUDA, choose it with CUDA_VISIBLE_DEVICES",
+    "user_compute_stream": "a run waits for the stream of each DLPack input, and has finished when it returns",
+}
 
 
 def get_all_providers() -> list[str]:
@@ -84,10 +89,24 @@ def choose_provider(providers: Providers | None, options: ProviderOptions | None
     return {name: requested.get(name, {}) for name in (chosen or CPU, CPU)}
 
 
+def provider_settings(provider: str, settings: Mapping[str, str]) -> dict[str, str]:
+    """symfuse's options for a provider's. Those not named here tune ONNX Runtime's own kernels and memory."""
+    if provider == CPU:
+        return {}
+    for key, instead in _REFUSED_UNLESS_ZERO.items():
+        if settings.get(key, "").strip().lower() not in ("", "0", "false"):
+            raise error("UNSUPPORTED", f"{provider}'s option {key}={settings[key]} is not supported: {instead}")
+    if "gpu_mem_limit" in settings and _native.log_severity() <= _WARNING:
+        warn(f"{provider}'s option gpu_mem_limit is not enforced")
+    return {"allow_tf32": settings["use_tf32"]} if "use_tf32" in settings else {}
+
+
 def _requested(providers: Providers | None, options: ProviderOptions | None) -> dict[str, dict[str, str]]:
     if providers is None:
         return {}
-    if isinstance(providers, str) or not isinstance(providers, Sequence):
+    if isinstance(providers, str):
+        providers = [providers]
+    if not isinstance(providers, Sequence):
         raise InvalidArgumentError(f"expected the providers as a list, but got {providers!r}")
     if options and (not isinstance(options, Sequence) or len(options) != len(providers)):
         raise InvalidArgumentError(f"expected provider_options as a list of {len(providers)}, but got {options!r}")

@@ -4,6 +4,7 @@ import importlib
 import importlib.machinery
 import importlib.metadata
 import importlib.util
+import os
 import sys
 import types
 from collections.abc import Iterator
@@ -11,45 +12,65 @@ from typing import Any
 
 import numpy as np
 
-import symfuse
+from symfuse import _surface, capi
 from symfuse._arrays import ONNX_NAME_BY_NAME, numpy_dtype
+from symfuse._environment import INTERFACE_VERSION
 from symfuse._errors import Error, InvalidArgumentError
+from symfuse._refused import REFUSED
 
-# The release whose interface symfuse follows. Libraries compare it with the oldest that they support.
-_INTERFACE_VERSION = "1.24.0"
-_OWN_NAMES = {"Error", "RunGraphMode", "Session", "Step", "Stream", "replace_onnxruntime"}
-_EXCEPTIONS = ("Fail", "InvalidGraph", "InvalidProtobuf", "NoSuchFile", "NotImplemented", "RuntimeException")
-_INNER_MODULES = ("capi._pybind_state", "capi.onnxruntime_pybind11_state", "capi.onnxruntime_inference_collection")
+_FOR_CHILDREN = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_for_children")
+# These concern the real package itself, so it keeps its own.
+_KEPT = ("disable_telemetry_events", "enable_telemetry_events", "get_version_string", "preload_dlls")
 
 
 def replace() -> None:
-    surface = {name: getattr(symfuse, name) for name in symfuse.__all__ if name not in _OWN_NAMES}
+    sys.path[:] = _without_ours(sys.path)
     if importlib.util.find_spec("onnxruntime") is None:
-        _install_stand_in(surface)
-    vars(importlib.import_module("onnxruntime")).update(surface)
-    # Libraries catch the failures of sessions under these names.
-    exceptions = {"InvalidArgument": InvalidArgumentError, **dict.fromkeys(_EXCEPTIONS, Error)}
-    for name in _INNER_MODULES[:2]:
-        vars(importlib.import_module(f"onnxruntime.{name}")).update(exceptions)
-    vars(importlib.import_module(f"onnxruntime.{_INNER_MODULES[2]}")).update(
-        {name: surface[name] for name in ("InferenceSession", "IOBinding", "OrtValue")}
+        _install_stand_in()
+    package = importlib.import_module("onnxruntime")
+    _update(package, {name: getattr(_surface, name) for name in _surface.__all__} | REFUSED)
+    for name in capi.__all__:
+        _replace_inner_module(name)
+    # `multiprocessing` hands its children this process's path, and other children make theirs from the variable.
+    sys.path.insert(0, _FOR_CHILDREN)
+    inherited = os.environ["PYTHONPATH"].split(os.pathsep) if os.environ.get("PYTHONPATH") else []
+    os.environ["PYTHONPATH"] = os.pathsep.join([_FOR_CHILDREN, *_without_ours(inherited)])
+
+
+def _without_ours(folders: list[str]) -> list[str]:
+    """The parent process may have had another installation of symfuse."""
+    return [folder for folder in folders if not str(folder).endswith(os.path.join("symfuse", "_for_children"))]
+
+
+def _update(module: types.ModuleType, names: dict[str, Any]) -> None:
+    vars(module).update({name: value for name, value in names.items() if name not in _KEPT or name not in vars(module)})
+
+
+def _replace_inner_module(name: str) -> None:
+    """A copy takes its place, since the real classes, which a program may still hold, go on using the original."""
+    original = importlib.import_module(f"onnxruntime.capi.{name}")
+    ours = {key: value for key, value in vars(getattr(capi, name)).items() if not key.startswith("_")}
+    _update(
+        original, {key: value for key, value in ours.items() if isinstance(value, type) and issubclass(value, Error)}
     )
+    module = _add_module(f"onnxruntime.capi.{name}")
+    vars(module).update(vars(original))
+    _update(module, ours)
 
 
-def _accept(*arguments: Any, **keywords: Any) -> None:
-    """Accepted only: this has no meaning for symfuse."""
+def _backend_member(name: str) -> Any:
+    if name.startswith("_"):
+        raise AttributeError(name)
+    return getattr(importlib.import_module("symfuse.backend"), "run_model" if name == "run" else name)
 
 
-def _install_stand_in(surface: dict[str, Any]) -> None:
-    package = _add_module("onnxruntime")
-    vars(package).update(
-        dict.fromkeys(("disable_telemetry_events", "enable_telemetry_events", "preload_dlls", "set_seed"), _accept),
-        __version__=_INTERFACE_VERSION,
-        get_version_string=lambda: _INTERFACE_VERSION,
-    )
+def _install_stand_in() -> None:
+    versions = dict.fromkeys(("__version__", "version"), INTERFACE_VERSION)
+    vars(_add_module("onnxruntime")).update(versions, package_name="onnxruntime", cuda_version="")
     _add_module("onnxruntime.capi")
-    for name in _INNER_MODULES:
-        vars(_add_module(f"onnxruntime.{name}")).update(surface)
+    for name in capi.__all__:
+        _add_module(f"onnxruntime.capi.{name}")
+    vars(_add_module("onnxruntime.backend")).update(__getattr__=_backend_member)
     _add_module("onnxruntime.transformers")
     vars(_add_module("onnxruntime.transformers.io_binding_helper")).update(TypeHelper=_TypeHelper)
     sys.meta_path.append(_StandInMetadata())
@@ -84,7 +105,7 @@ class _TypeHelper:
 class _StandInDistribution(importlib.metadata.Distribution):
     def read_text(self, filename: str) -> str | None:
         is_metadata = filename == "METADATA"
-        return f"Metadata-Version: 2.1\nName: onnxruntime\nVersion: {_INTERFACE_VERSION}\n" if is_metadata else None
+        return f"Metadata-Version: 2.1\nName: onnxruntime\nVersion: {INTERFACE_VERSION}\n" if is_metadata else None
 
     def locate_file(self, path: Any) -> Any:
         raise FileNotFoundError(path)

@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from symfuse import _native
-from symfuse._errors import InvalidArgumentError, error
+from symfuse._errors import InvalidArgumentError, WrongTypeError, error
 from symfuse._options import option_texts
 from symfuse._providers import prepare_device
 
@@ -28,7 +28,7 @@ def path_or_bytes(model: Model) -> str | bytes:
     if isinstance(model, bytes | bytearray | memoryview):
         return bytes(model)
     if not isinstance(model, str | os.PathLike):
-        raise InvalidArgumentError(f"expected a model's path or its bytes, but got a {type(model).__name__}")
+        raise WrongTypeError(f"expected a model's path or its bytes, but got a {type(model).__name__}")
     path = os.fsdecode(model)
     if "\0" in path:
         raise InvalidArgumentError("a model's path cannot hold a null character")
@@ -69,7 +69,7 @@ class Session:
     def add_graph(self, graph_id: int, model: Model, options: Mapping[str, Any] | None = None) -> None:
         """Reads a model from a path or bytes, and checks its operators and the options. Compiles nothing."""
         graph_id = _checked_id(graph_id)
-        self._graphs[graph_id] = _native.Graph(self._session, graph_id, path_or_bytes(model), option_texts(options))
+        self._graphs[graph_id] = _native.Graph(self._session, graph_id, path_or_bytes(model), option_texts(options), {})
 
     def remove_graph(self, graph_id: int) -> None:
         """Waits for the graph's runs, and frees all that it holds."""

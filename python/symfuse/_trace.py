@@ -7,6 +7,7 @@ import time
 from typing import Any
 
 from symfuse import _native
+from symfuse._errors import Error, error, warn
 
 _MOST_EVENTS = 1_000_000
 
@@ -19,10 +20,12 @@ class Trace:
         self._origin_ns = time.monotonic_ns()  # The clock that steps are timed by.
         self._events: list[dict[str, Any]] = []
 
-    def run(self, graph: _native.Graph, names: object, feed: object) -> list[Any]:
+    def run(
+        self, graph: _native.Graph, names: object, feed: object, control: _native.RunControl | None = None
+    ) -> list[Any]:
         """Runs the graph, and records its steps."""
         begin_ns = time.monotonic_ns()
-        outputs, steps = graph.profile(names, feed)
+        outputs, steps = graph.profile(names, feed, control)
         if len(self._events) < _MOST_EVENTS:
             self._add("Session", "model_run", begin_ns, time.monotonic_ns(), {})
             for step in steps:
@@ -46,3 +49,35 @@ class Trace:
                 "args": details,
             }
         )
+
+
+class TraceFile(Trace):
+    """A session's trace, and the file that it goes to."""
+
+    def __init__(self, prefix: str) -> None:
+        super().__init__()
+        seconds, nanoseconds = divmod(self.start_time_ns, 10**9)
+        started = time.strftime("%Y-%m-%d_%H-%M-%S", time.localtime(seconds))
+        self._name = f"{prefix}_{started}_{nanoseconds // 1000:06}.json"
+        self._path = os.path.abspath(self._name)
+        self._process = os.getpid()
+        self._is_written = False
+
+    def write(self) -> str:
+        """Gives the file's name."""
+        try:
+            with open(self._path, "w") as file:
+                file.write(self.to_json())
+        except OSError as cause:
+            raise error("NOT_FOUND", f"cannot write the profile '{self._name}': {cause.strerror}") from None
+        self._is_written = True
+        return self._name if os.path.abspath(self._name) == self._path else self._path
+
+    def close(self) -> None:
+        """Writes it if nobody has. The child of a fork leaves that to its parent."""
+        if self._is_written or self._process != os.getpid():
+            return
+        try:
+            self.write()
+        except Error as failure:
+            warn(str(failure))

@@ -1,29 +1,25 @@
-"""ONNX Runtime's `OrtValue` and I/O binding, over host memory."""
+"""ONNX Runtime's `OrtValue`, over host memory."""
 
 from __future__ import annotations
 
-import ctypes
-import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
 
 import numpy as np
 
 from symfuse import _native
 from symfuse._arrays import NAME_BY_ONNX_NUMBER, ONNX_NAME_BY_NAME, ONNX_NUMBER_BY_NAME, Array, numpy_dtype, type_name
+from symfuse._devices import OrtMemoryInfo
 from symfuse._errors import InvalidArgumentError, error
-
-if TYPE_CHECKING:
-    from symfuse._inference import InferenceSession
-    from symfuse._options import RunOptions
+from symfuse._refused import SPARSE, refuse
 
 
-def _check_device(device_type: str) -> None:
-    if device_type != "cpu":
+def check_device(device_type: str) -> None:
+    if str(device_type).lower() != "cpu":
         raise error("UNSUPPORTED", f"values can be bound on the device 'cpu' only, not on '{device_type}'")
 
 
-def _element_dtype(element_type: Any) -> np.dtype[Any]:
+def element_dtype(element_type: Any) -> np.dtype[Any]:
     """Takes a NumPy type or an ONNX type number."""
     try:
         is_number = isinstance(element_type, int)
@@ -35,26 +31,14 @@ def _element_dtype(element_type: Any) -> np.dtype[Any]:
     raise InvalidArgumentError(f"expected a numeric NumPy type or ONNX type number, but got {element_type!r}")
 
 
-def _checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
+def checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
     if not all(hasattr(size, "__index__") and size >= 0 for size in shape):
         raise InvalidArgumentError(f"expected a shape of whole numbers that are not negative, but got {shape!r}")
     return tuple(int(size) for size in shape)
 
 
-def _array_at(address: int, element_type: Any, shape: Sequence[int]) -> Array:
-    dtype, shape = _element_dtype(element_type), _checked_shape(shape)
-    size = math.prod(shape) * dtype.itemsize
-    if size == 0:
-        return np.empty(shape, dtype)
-    if address <= 0:
-        raise InvalidArgumentError(f"expected the address of {size} bytes, but got {address}")
-    return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), dtype).reshape(shape)
-
-
-def _check_fits(value: Any, target: Array, what: str) -> None:
-    if not isinstance(value, np.ndarray) or (value.dtype, value.shape) != (target.dtype, target.shape):
-        got = f"{value.dtype}{list(value.shape)}" if isinstance(value, np.ndarray) else f"a {type(value).__name__}"
-        raise InvalidArgumentError(f"{what} holds {target.dtype}{list(target.shape)}, but the value is {got}")
+def describe(value: Any) -> str:
+    return f"{value.dtype}{list(value.shape)}" if isinstance(value, np.ndarray) else f"a {type(value).__name__}"
 
 
 class OrtValue:
@@ -67,27 +51,41 @@ class OrtValue:
     def ortvalue_from_numpy(
         cls, numpy_obj: Array, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
     ) -> OrtValue:
-        _check_device(device_type)
-        return cls(np.asarray(numpy_obj, order="C"))
+        check_device(device_type)
+        array = np.asarray(numpy_obj, order="C")
+        return cls(array if array.dtype.isnative else array.astype(array.dtype.newbyteorder()))
 
     @classmethod
     def ortvalue_from_numpy_with_onnx_type(cls, data: Array, onnx_element_type: int) -> OrtValue:
         """Reads an array's bytes as another type of the same width, such as bfloat16."""
-        dtype = _element_dtype(onnx_element_type)
+        dtype = element_dtype(onnx_element_type)
         if dtype.itemsize != data.itemsize:
             raise InvalidArgumentError(f"an array of {data.dtype} cannot be read as {dtype}, which has another width")
         return cls(np.asarray(data, order="C").view(dtype))
 
     @classmethod
     def ortvalue_from_shape_and_type(
-        cls, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
+        cls,
+        shape: Sequence[int],
+        element_type: Any,
+        device_type: str = "cpu",
+        device_id: int = 0,
+        vendor_id: int = -1,
+        memory_info: OrtMemoryInfo | None = None,
     ) -> OrtValue:
-        _check_device(device_type)
-        return cls(np.zeros(_checked_shape(shape), _element_dtype(element_type)))
+        check_device(memory_info.name if memory_info else device_type)
+        return cls(np.zeros(checked_shape(shape), element_dtype(element_type)))
 
     @classmethod
     def from_dlpack(cls, data: Any) -> OrtValue:
-        return cls(_native.view_dlpack(data))
+        return cls(data.numpy() if isinstance(data, OrtValue) else _native.view_dlpack(data))
+
+    @classmethod
+    def ort_value_from_sparse_tensor(cls, sparse_tensor: Any) -> NoReturn:
+        refuse("ort_value_from_sparse_tensor", SPARSE)
+
+    def as_sparse_tensor(self) -> NoReturn:
+        raise InvalidArgumentError("this OrtValue holds no sparse tensor")
 
     @staticmethod
     def _unwrap(value: Any) -> Any:
@@ -101,9 +99,20 @@ class OrtValue:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.numpy(), dtype) if copy else np.asarray(self.numpy(), dtype)
 
+    def __dlpack__(self, **arguments: Any) -> Any:
+        return self.numpy().__dlpack__(**arguments)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.numpy().__dlpack_device__()
+
     def update_inplace(self, data: Array | OrtValue) -> None:
-        _check_fits(self._unwrap(data), self.numpy(), "the OrtValue")
-        self.numpy()[...] = self._unwrap(data)
+        """Overwrites the elements with as many of the same type."""
+        target, source = self.numpy(), self._unwrap(data)
+        if not isinstance(source, np.ndarray) or (source.dtype.name, source.size) != (target.dtype.name, target.size):
+            raise InvalidArgumentError(f"the OrtValue holds {describe(target)}, but the value is {describe(source)}")
+        if not target.flags.writeable:
+            raise InvalidArgumentError("the OrtValue was made from read-only memory, so it cannot be updated")
+        target[...] = source.reshape(target.shape)
 
     def data_ptr(self) -> int:
         return self.numpy().ctypes.data
@@ -138,81 +147,34 @@ class OrtValue:
         return False
 
 
-class IOBinding:
-    """Inputs and outputs that stay bound from run to run. A bound output buffer gets a copy of the result."""
+class OrtValueVector(list[OrtValue]):
+    """A list of values, under the names that ONNX Runtime's has."""
 
-    def __init__(self, session: InferenceSession) -> None:
-        self._inputs: dict[str, Any] = {}
-        self._targets: dict[str, OrtValue | None] = {}
-        self._outputs: list[OrtValue] | None = None
+    def push_back(self, value: Any) -> None:
+        """Takes an OrtValue or a DLPack object."""
+        self.append(value if isinstance(value, OrtValue) else OrtValue.from_dlpack(value))
 
-    def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
-        self._inputs[name] = arr_on_cpu
+    def reserve(self, count: int) -> None:
+        """Accepted only."""
 
-    def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
-        self._inputs[name] = OrtValue._unwrap(ortvalue)
+    def shrink_to_fit(self) -> None:
+        """Accepted only."""
 
-    def bind_input(
-        self, name: str, device_type: str, device_id: int, element_type: Any, shape: Sequence[int], buffer_ptr: int
-    ) -> None:
-        """Binds memory by its address. The caller keeps it alive."""
-        _check_device(device_type)
-        self._inputs[name] = _array_at(buffer_ptr, element_type, shape)
+    def element_type_at(self, index: int) -> int:
+        return self[index].element_type()
 
-    def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
-        if not ortvalue.numpy().flags.writeable:
-            raise InvalidArgumentError(f"output '{name}' cannot be bound to a read-only array")
-        self._targets[name] = ortvalue
+    def dlpack_at(self, index: int) -> Any:
+        return self[index].__dlpack__()
 
-    def bind_output(
-        self,
-        name: str,
-        device_type: str = "cpu",
-        device_id: int = 0,
-        element_type: Any = None,
-        shape: Sequence[int] | None = None,
-        buffer_ptr: int | None = None,
-    ) -> None:
-        """Binds memory by its address or, without one, leaves the allocation to each run."""
-        _check_device(device_type)
-        if buffer_ptr is None:
-            self._targets[name] = None
-        elif element_type is None or shape is None:
-            raise InvalidArgumentError(f"output '{name}': a buffer_ptr needs an element_type and a shape")
-        else:
-            self._targets[name] = OrtValue(_array_at(buffer_ptr, element_type, shape))
+    def to_dlpacks(self, to_tensor: Callable[[Any], Any] | None) -> list[Any]:
+        return [to_tensor(value.__dlpack__()) if to_tensor else value.__dlpack__() for value in self]
 
-    def get_outputs(self) -> list[OrtValue]:
-        """The last run's outputs, in the order that they were bound."""
-        if self._outputs is None:
-            raise InvalidArgumentError("there are no outputs before run_with_iobinding()")
-        return list(self._outputs)
+    def push_back_batch(self, *arguments: Any) -> NoReturn:
+        refuse("push_back_batch", "call push_back for each tensor")
 
-    def copy_outputs_to_cpu(self) -> list[Any]:
-        return [np.array(output) if output.is_tensor() else output._value for output in self.get_outputs()]
 
-    def clear_binding_inputs(self) -> None:
-        self._inputs.clear()
-
-    def clear_binding_outputs(self) -> None:
-        self._targets.clear()
-        self._outputs = None
-
-    def synchronize_inputs(self) -> None:
-        """Host memory needs no synchronizing."""
-
-    def synchronize_outputs(self) -> None:
-        """Host memory needs no synchronizing."""
-
-    def _run(self, session: InferenceSession, run_options: RunOptions | None) -> None:
-        if not self._targets:
-            raise InvalidArgumentError("no output is bound")
-        results = session.run(list(self._targets), self._inputs, run_options)
-        bound = list(zip(self._targets.items(), results, strict=True))
-        for (name, target), result in bound:
-            if target:
-                _check_fits(result, target.numpy(), f"the buffer bound to output '{name}'")
-        for (_, target), result in bound:
-            if target:
-                target.numpy()[...] = result
-        self._outputs = [target or OrtValue(result) for (_, target), result in bound]
+def copy_tensors(src: Sequence[OrtValue], dst: Sequence[OrtValue], stream: Any = None) -> None:
+    if len(src) != len(dst):
+        raise InvalidArgumentError(f"expected as many destinations as sources, but got {len(dst)} and {len(src)}")
+    for source, destination in zip(src, dst, strict=True):
+        destination.update_inplace(source)

@@ -18,6 +18,13 @@ struct SharedBytes {
 /// Throws NOT_FOUND, or INVALID_ARGUMENT for what cannot be read or is no such file.
 SharedBytes map_file(const std::string& path);
 
+/// The contents of a file as they are now, whatever becomes of it. From a megabyte on they are mapped from a copy
+/// without a name, in TMPDIR or else /var/tmp, so that their pages can be let go too. Without room there, they stay in
+/// memory.
+SharedBytes snapshot_file(const std::string& path);
+/// The same for bytes in memory.
+SharedBytes snapshot(std::string_view bytes);
+
 /// Lets the system take back the memory under a tensor whose owner is such a mapping. The elements stay readable,
 /// and come from the file again if they are touched. Does nothing for any other tensor.
 void release_mapped_pages(const Tensor& tensor);

@@ -65,7 +65,8 @@ void add_flags(std::string_view flags, std::map<std::string, std::string>& optio
       continue;
     }
     const size_t equals = flags.find('=');
-    const std::string_view key = flags.starts_with("--") && equals != kNowhere ? trimmed(flags.substr(2, equals - 2)) : "";
+    const std::string_view key =
+        flags.starts_with("--") && equals != kNowhere ? trimmed(flags.substr(2, equals - 2)) : "";
     if (key.empty() || key.find_first_of(kSeparators) != kNowhere) {
       fail(ErrorCode::InvalidArgument, "expected --key=value, but got '{}'",
            flags.substr(0, value_length(flags, false)));

@@ -24,7 +24,7 @@ struct GraphSettings {
   /// The one predicate that says whether a graph is under AutoFuse. Without it there is no fusion and no slicing.
   bool autofuse = true;
   bool slicing = true;
-  int thread_count = 0;                      // 0 for one thread on each core
+  int thread_count = 0;                       // 0 for one thread on each core
   std::vector<Processors> thread_affinities;  // none, or one for each thread but the caller
   bool denormals_as_zero = false;
   int most_variants = kDefaultMostVariants;  // in each guard cache

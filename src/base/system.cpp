@@ -93,7 +93,8 @@ int cores_allowed_by_cgroups(const std::string& process_folder) {
     const std::string group = group_under(type == "cgroup" ? "cpu" : "", memberships) + "/";
     if (!group.starts_with(top + "/")) continue;
     for (size_t end = top.size(); end != std::string::npos; end = group.find('/', end + 1)) {
-      cores = std::min(cores, cores_allowed_by_group(unescaped(fields[4]) + group.substr(top.size(), end - top.size())));
+      cores =
+          std::min(cores, cores_allowed_by_group(unescaped(fields[4]) + group.substr(top.size(), end - top.size())));
     }
   }
   return cores;

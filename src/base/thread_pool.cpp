@@ -74,7 +74,8 @@ struct Announcement {
 class Crew {
  public:
   /// There is one affinity for each worker.
-  explicit Crew(std::vector<Processors> affinities) : seats_(affinities.size() + 1), affinities_(std::move(affinities)) {
+  explicit Crew(std::vector<Processors> affinities)
+      : seats_(affinities.size() + 1), affinities_(std::move(affinities)) {
     workers_.reserve(affinities_.size());
   }
   Crew(const Crew&) = delete;

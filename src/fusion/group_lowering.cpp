@@ -224,7 +224,8 @@ class GroupLowering {
         return step != 0 && !any_of(others, [&](AxisId other) { return contains(axes, other); });
       });
     };
-    for (auto told = std::ranges::find_if(axes, is_told); told != axes.end(); told = std::ranges::find_if(axes, is_told))
+    for (auto told = std::ranges::find_if(axes, is_told); told != axes.end();
+         told = std::ranges::find_if(axes, is_told))
       axes.erase(told);
     return axes;
   }

@@ -33,7 +33,8 @@ struct Roles {
   bool is_isolated(const prim::Node& node) const { return node.origin >= 0 && isolated[node.origin]; }
 };
 
-/// Anchors are reductions, contractions, concatenations, updates, exported values, and what would otherwise be computed twice.
+/// Anchors are reductions, contractions, concatenations, updates, exported values, and what would otherwise be computed
+/// twice.
 Roles assign_roles(const prim::Graph& graph, const FusionSettings& settings);
 
 /// The node whose memory holds this one: itself, unless it is a reshape.

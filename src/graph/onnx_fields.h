@@ -29,7 +29,7 @@ constexpr uint32_t kInput = 1, kOutput = 2, kName = 3, kOpType = 4, kAttribute =
 }
 namespace attribute {
 constexpr uint32_t kName = 1, kFloat = 2, kInt = 3, kString = 4, kTensor = 5, kGraph = 6, kFloats = 7, kInts = 8,
-                   kStrings = 9, kTypeProto = 14, kType = 20, kRefAttrName = 21, kSparseTensor = 22;
+                   kStrings = 9, kTensors = 10, kTypeProto = 14, kType = 20, kRefAttrName = 21, kSparseTensor = 22;
 }
 namespace value_info {
 constexpr uint32_t kName = 1, kType = 2;
@@ -37,7 +37,7 @@ constexpr uint32_t kName = 1, kType = 2;
 namespace type {
 constexpr uint32_t kTensor = 1, kSequence = 4, kOptional = 9;
 constexpr uint32_t kElemType = 1, kShape = 2;  // of the three above
-constexpr uint32_t kDim = 1, kDimValue = 1, kDimParam = 2;
+constexpr uint32_t kDim = 1, kDimValue = 1, kDimParam = 2, kDimDenotation = 3;
 }  // namespace type
 namespace tensor {
 constexpr uint32_t kDims = 1, kDataType = 2, kSegment = 3, kFloatData = 4, kInt32Data = 5, kStringData = 6,

@@ -8,6 +8,7 @@
 
 #include "base/algorithm.h"
 #include "base/dtype.h"
+#include "base/error_stage.h"
 #include "base/topological_order.h"
 #include "graph/limits.h"
 #include "graph/onnx_fields.h"
@@ -60,10 +61,7 @@ DeclaredType parse_type(std::string_view message) {
   if (!shape) return type;
   std::vector<Dimension>& dimensions = type.shape.emplace();
   for (FieldReader fields(*shape); fields.next() && dimensions.size() <= kMostRank;) {
-    if (fields.tag() != field::kDim) continue;
-    const std::string_view dimension = fields.bytes();
-    dimensions.push_back({std::max<int64_t>(integer_field(dimension, field::kDimValue, -1), -1),
-                          as_utf8(field_or_empty(dimension, field::kDimParam))});
+    if (fields.tag() == field::kDim) dimensions.push_back(parse_dimension(fields.bytes()));
   }
   return type;
 }
@@ -153,6 +151,12 @@ std::unordered_map<std::string_view, int> find_producers(const GraphMessage& gra
 
 }  // namespace
 
+Dimension parse_dimension(std::string_view message) {
+  namespace field = onnx_field::type;
+  return {std::max<int64_t>(integer_field(message, field::kDimValue, -1), -1),
+          as_utf8(field_or_empty(message, field::kDimParam)), as_utf8(field_or_empty(message, field::kDimDenotation))};
+}
+
 std::string describe(const NodeMessage& node) {
   if (!node.name.empty()) return format("node '{}' ({})", node.name, node.op_type);
   if (node.outputs.empty()) return format("a {} node", node.op_type);
@@ -233,7 +237,7 @@ GraphMessage MessageParser::parse_graph(std::string_view message, int depth) {
       case field::kNode: graph.nodes.push_back(parse_node(fields.bytes(), depth)); break;
       case field::kName: graph.name = fields.bytes(); break;
       case field::kDocString: graph.description = fields.bytes(); break;
-      case field::kInitializer: graph.initializers.push_back(tensors_.read(fields.bytes())); break;
+      case field::kInitializer: graph.initializers.push_back(tensors_.read(fields.bytes(), true)); break;
       case field::kSparseInitializer: graph.initializers.push_back(tensors_.read_sparse(fields.bytes())); break;
       case field::kInput: graph.inputs.push_back(parse_value(fields.bytes())); break;
       case field::kOutput: graph.outputs.push_back(parse_value(fields.bytes())); break;
@@ -295,7 +299,9 @@ ModelMessage MessageParser::parse_model(std::string_view message) {
     }
   }
   if (graphs.size() != 1) {
-    fail(ErrorCode::InvalidGraph, "it is not an ONNX model, or is truncated: it holds {} graphs, not 1", graphs.size());
+    const std::string cause =
+        format("it is not an ONNX model, or is truncated: it holds {} graphs, not 1", graphs.size());
+    throw StagedError({ErrorCode::InvalidGraph, cause}, ErrorStage::DecodingModel);
   }
   model.graph = parse_graph(graphs.front(), 0);
   model.metadata.graph_description = as_utf8(model.graph.description);

@@ -64,12 +64,15 @@ struct ModelMessage {
   Metadata metadata;
 };
 
+/// Of a TensorShapeProto.Dimension.
+Dimension parse_dimension(std::string_view message);
+
 /// Such as "node 'encoder/Add_1' (Add)"; a node without a name goes by its output.
 std::string describe(const NodeMessage& node);
 
 class MessageParser {
  public:
-  explicit MessageParser(TensorReader tensors) : tensors_(std::move(tensors)) {}
+  explicit MessageParser(TensorReader& tensors) : tensors_(tensors) {}
 
   ModelMessage parse_model(std::string_view message);
   FunctionMessage parse_function(std::string_view message);
@@ -79,7 +82,7 @@ class MessageParser {
   NodeMessage parse_node(std::string_view message, int depth);
   AttributeMessage parse_attribute(std::string_view message, const NodeMessage& node, int depth);
 
-  TensorReader tensors_;
+  TensorReader& tensors_;
   int node_count_ = 0;
 };
 

@@ -6,9 +6,8 @@
 #include <unordered_set>
 
 #include "base/algorithm.h"
+#include "base/error_stage.h"
 #include "base/log.h"
-#include "base/mapped_file.h"
-#include "base/memory.h"
 #include "base/overloaded.h"
 #include "base/protobuf.h"
 #include "graph/limits.h"
@@ -104,8 +103,7 @@ void sort_unique(std::vector<ValueId>& values) {
 /// Replaces names by ids, and calls of functions by their bodies.
 class ModelBuilder {
  public:
-  ModelBuilder(const SharedBytes& file, const std::string& path)
-      : parser_(TensorReader(file.owner, path)), message_(parser_.parse_model(file.bytes)) {}
+  explicit ModelBuilder(ModelFile& file) : parser_(file.tensors()), message_(parser_.parse_model(file.contents())) {}
 
   Model build() && {
     const Call model_call;
@@ -410,15 +408,23 @@ void refuse_other_formats(std::string_view bytes) {
   }
 }
 
-std::shared_ptr<const Model> read_model(const SharedBytes& file, const std::string& path) {
+}  // namespace
+
+std::shared_ptr<Model> read_model(ModelFile& file) {
   const auto refusal = [&](ErrorCode code, std::string_view cause) {
-    return Error(code, as_utf8(format("cannot load {}: {}", path.empty() ? "the model" : "'" + path + "'", cause)));
+    const std::string name = file.source().bytes ? "the model" : format("'{}'", file.source().path);
+    return Error(code, as_utf8(format("cannot load {}: {}", name, cause)));
   };
   try {
-    refuse_other_formats(file.bytes);
-    return std::make_shared<const Model>(ModelBuilder(file, path).build());
+    at_stage(ErrorStage::DecodingModel, [&] { refuse_other_formats(file.contents()); });
+    auto model = std::make_shared<Model>(ModelBuilder(file).build());
+    file.finish(*model);
+    return model;
   } catch (const protozero::exception& fault) {
-    throw refusal(ErrorCode::InvalidGraph, format("it is not an ONNX model: {}", describe_encoding_fault(fault)));
+    const std::string cause = format("it is not an ONNX model: {}", describe_encoding_fault(fault));
+    throw StagedError(refusal(ErrorCode::InvalidGraph, cause), ErrorStage::DecodingModel);
+  } catch (const StagedError& error) {
+    throw StagedError(refusal(error.code(), error.what()), error.stage());
   } catch (const Error& error) {
     throw refusal(error.code(), error.what());
   } catch (const std::bad_alloc&) {
@@ -426,15 +432,10 @@ std::shared_ptr<const Model> read_model(const SharedBytes& file, const std::stri
   }
 }
 
-}  // namespace
-
-std::shared_ptr<const Model> read_model_file(const std::string& path) { return read_model(map_file(path), path); }
-
 std::shared_ptr<const Model> read_model_bytes(std::string_view bytes) {
-  const std::shared_ptr<void> copy = allocate_buffer(bytes.size());
-  auto* start = static_cast<char*>(copy.get());
-  std::copy(bytes.begin(), bytes.end(), start);
-  return read_model({{start, bytes.size()}, copy}, "");
+  const ModelSource source{.bytes = bytes};
+  ModelFile file(source, "");
+  return read_model(file);
 }
 
 }  // namespace symfuse::graph

@@ -255,10 +255,27 @@ Tensor TensorReader::decode(const Header& header) {
   return from_integers(type, shape, header.message);
 }
 
-NamedTensor TensorReader::read(std::string_view message) {
+const Tensor* TensorReader::replacement(std::string_view name) const {
+  const auto found = replacements_.find(name);
+  return found == replacements_.end() ? nullptr : &found->second;
+}
+
+bool TensorReader::is_self_contained(std::string_view message, bool is_initializer) const {
+  const Header header = read_header(message);
+  return !header.external && (!is_initializer || replacement(header.name) == nullptr);
+}
+
+NamedTensor TensorReader::read(std::string_view message, bool is_initializer) {
   const Header header = read_header(message);
   try {
-    return {header.name, decode(header)};
+    const Tensor* given = is_initializer ? replacement(header.name) : nullptr;
+    if (given == nullptr) return {header.name, decode(header)};
+    const DType type = dtype_from_onnx(header.data_type).value_or(DType::Undefined);
+    if (given->dtype() != type || given->shape() != header.shape) {
+      fail(ErrorCode::InvalidArgument, "it is {}{}, but the value given in its place is {}{}", to_string(type),
+           shape_text(header.shape), to_string(given->dtype()), shape_text(given->shape()));
+    }
+    return {header.name, *given};
   } catch (const Error& error) {
     blame(header.name, error);
   }

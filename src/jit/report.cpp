@@ -34,11 +34,11 @@ void add_symbols(Summary& summary, const Variant& variant, const graph::Model& m
   for (size_t k = 0; k < values.size(); ++k) {
     const auto& [kind, input, index] = variant.symbols()[k].source;
     const bool is_float_element = kind != Kind::Dimension && is_float(variant.lowered().signature[input].dtype);
-    summary.symbols.push_back(
-        format("{} = {}, {} of '{}'", variant.symbols()[k].name,
-               is_float_element ? format("{}", float_value(values[k])) : format("{}", values[k]),
-               kind == Kind::Sum ? "the sum" : format("{} {}", kind == Kind::Dimension ? "dimension" : "element", index),
-               model.values[part.inputs[input].value].name));
+    summary.symbols.push_back(format(
+        "{} = {}, {} of '{}'", variant.symbols()[k].name,
+        is_float_element ? format("{}", float_value(values[k])) : format("{}", values[k]),
+        kind == Kind::Sum ? "the sum" : format("{} {}", kind == Kind::Dimension ? "dimension" : "element", index),
+        model.values[part.inputs[input].value].name));
   }
 }
 

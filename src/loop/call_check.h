@@ -15,7 +15,7 @@ struct OutputPlan {
   /// If one Store fills it densely, the sizes of that Store's axes from the greatest stride to the least. Otherwise one
   /// size, up to the last element written.
   std::vector<int64_t> shape;
-  bool dense = false;  // otherwise some elements may be left unwritten
+  bool dense = false;          // otherwise some elements may be left unwritten
   std::optional<int> initial;  // the array that it starts as a copy of, and has the shape of
 };
 

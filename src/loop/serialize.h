@@ -13,7 +13,8 @@ constexpr int kFormatVersion = 2;
 /// different ones. The graph is not verified.
 std::string serialize(const Graph& graph);
 
-/// Reads every format up to this one. The result has passed `verify_nodes`. Bad bytes are INVALID_GRAPH, and a newer format is UNSUPPORTED.
+/// Reads every format up to this one. The result has passed `verify_nodes`. Bad bytes are INVALID_GRAPH, and a newer
+/// format is UNSUPPORTED.
 Graph deserialize(std::string_view bytes);
 
 }  // namespace symfuse::loop

@@ -80,7 +80,8 @@ void Attention::add_bias(Value bias) {
 void Attention::add_finite_bias(Value bias) { scores_ = scores_ + broadcast_to(grouped(bias), scores_.shape()); }
 
 void Attention::drop_unseen_values(Value mask) {
-  const Value allowed = grouped(mask.dtype() == DType::Bool ? mask : ~equal(convert(mask, scores_.dtype()), -kInfinity));
+  const Value allowed =
+      grouped(mask.dtype() == DType::Bool ? mask : ~equal(convert(mask, scores_.dtype()), -kInfinity));
   const Value is_seen = mask.builder().reduce(ScalarOp::Or, allowed, {2, 3}, true);
   values_ = select(broadcast_to(swap_axes(is_seen, 3, 4), values_.shape()), values_, 0.0);
 }
@@ -155,7 +156,8 @@ bool restrict_positions(const Context& c, Attention& attention, Value queries) {
   if (right >= 0) {
     attention.allow_only(right == 0 ? key <= query : key - query <= number(right));
     const Expr end = past + queries.size(2);
-    if (!c.has_input(6) && !c.env().proves(sym::less_equal(attention.key_count(), end))) sees_only(key - number(end) < number(right));
+    if (!c.has_input(6) && !c.env().proves(sym::less_equal(attention.key_count(), end)))
+      sees_only(key - number(end) < number(right));
   }
   if (is_seen) attention.drop_unseen_values(is_seen);
   return c.has_input(6) || left >= 0;
@@ -279,8 +281,15 @@ Values rotary_embedding(Context& c) {
 
 Table attention_operators() {
   return {
-      {"Attention", attention, 7, {"is_causal", "kv_num_heads", since(25, "left_window_size"), "q_num_heads", "qk_matmul_output_mode", since(25, "right_window_size"), "scale", "softcap", "softmax_precision"}},
-      {"LinearAttention", linear_attention, 6, {"chunk_size", "kv_num_heads", "q_num_heads", "scale", "update_rule", since(29, "v_num_heads")}},
+      {"Attention",
+       attention,
+       7,
+       {"is_causal", "kv_num_heads", since(25, "left_window_size"), "q_num_heads", "qk_matmul_output_mode",
+        since(25, "right_window_size"), "scale", "softcap", "softmax_precision"}},
+      {"LinearAttention",
+       linear_attention,
+       6,
+       {"chunk_size", "kv_num_heads", "q_num_heads", "scale", "update_rule", since(29, "v_num_heads")}},
       {"RotaryEmbedding", rotary_embedding, 4, {"interleaved", "num_heads", "rotary_embedding_dim"}},
       {"ai.onnx.preview.FlexAttention", flex_attention, 3, {"prob_mod", "scale", "score_mod", "softmax_precision"}},
   };

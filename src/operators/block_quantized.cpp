@@ -36,7 +36,9 @@ Values matmul_n_bits(Context& c) {
   const Expr columns = c.attributes().get<int64_t>("N");
   const int64_t block = c.attributes().get<int64_t>("block_size");
   check(block > 0 && block % kByteBits == 0, "the block size must be a positive multiple of 8, but is {}", block);
-  const auto with_bias = [&](Value y) { return c.has_input(5) ? y + with_shape(c.input(5), {columns}, "the bias") : y; };
+  const auto with_bias = [&](Value y) {
+    return c.has_input(5) ? y + with_shape(c.input(5), {columns}, "the bias") : y;
+  };
   // Empty weights stand for a projection that was left out.
   if (c.env().decide(sym::equal(c.input(1).element_count(), 0))) {
     c.env().require(sym::equal(c.input(0).size(-1), depth), "the inner sizes must agree");
@@ -111,8 +113,14 @@ Values gather_block_quantized(Context& c) {
 
 Table block_quantized_operators() {
   return {
-      {"com.microsoft.GatherBlockQuantized", gather_block_quantized, 4, {"bits", "block_size", "gather_axis", "quantize_axis"}},
-      {"com.microsoft.MatMulNBits", matmul_n_bits, 6, {"K", "N", "accuracy_level", "bits", "block_size", "weight_prepacked"}},
+      {"com.microsoft.GatherBlockQuantized",
+       gather_block_quantized,
+       4,
+       {"bits", "block_size", "gather_axis", "quantize_axis"}},
+      {"com.microsoft.MatMulNBits",
+       matmul_n_bits,
+       6,
+       {"K", "N", "accuracy_level", "bits", "block_size", "weight_prepacked"}},
   };
 }
 

@@ -78,7 +78,13 @@ Table control_flow_operators() {
   return {
       {"If", branch, 1, {"else_branch", "then_branch"}, {0}, Branches | CallsGraphs},
       {"Loop", loop, kAnyCount, {"body"}, {}, CallsGraphs | NeedsWholeGraph},
-      {"Scan", scan, kAnyCount, {"body", before(9, "directions"), "num_scan_inputs", since(9, "scan_input_axes"), since(9, "scan_input_directions"), since(9, "scan_output_axes"), since(9, "scan_output_directions")}, {}, CallsGraphs | NeedsWholeGraph},
+      {"Scan",
+       scan,
+       kAnyCount,
+       {"body", before(9, "directions"), "num_scan_inputs", since(9, "scan_input_axes"),
+        since(9, "scan_input_directions"), since(9, "scan_output_axes"), since(9, "scan_output_directions")},
+       {},
+       CallsGraphs | NeedsWholeGraph},
       {"SequenceMap", sequence_map, kAnyCount, {"body"}, {}, CallsGraphs | NeedsWholeGraph},
   };
 }

@@ -145,8 +145,20 @@ Table convolution_operators() {
   return {
       {"CausalConvWithState", causal_conv_with_state, 4, {"activation", since(29, "dilation")}},
       {"Col2Im", col2im, 3, {"dilations", "pads", "strides"}, {1, 2}},
-      {"Conv", conv, 3, {"auto_pad", "dilations", "group", "kernel_shape", "pads", "strides"}, {}, Smooth, FusionKind::Conv},
-      {"ConvTranspose", conv_transpose, 3, {"auto_pad", "dilations", "group", "kernel_shape", "output_padding", "output_shape", "pads", "strides"}, {}, {}, FusionKind::Conv},
+      {"Conv",
+       conv,
+       3,
+       {"auto_pad", "dilations", "group", "kernel_shape", "pads", "strides"},
+       {},
+       Smooth,
+       FusionKind::Conv},
+      {"ConvTranspose",
+       conv_transpose,
+       3,
+       {"auto_pad", "dilations", "group", "kernel_shape", "output_padding", "output_shape", "pads", "strides"},
+       {},
+       {},
+       FusionKind::Conv},
   };
 }
 

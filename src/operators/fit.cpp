@@ -26,7 +26,8 @@ class FitCheck {
   explicit FitCheck(const graph::Model& model) : model_(model), builder_(env_) {}
 
   void run(const Part& part) {
-    for (int k = 0; k < count_of(part.inputs); ++k) known_[part.inputs[k].value] = declared_input(k, part.inputs[k].type);
+    for (int k = 0; k < count_of(part.inputs); ++k)
+      known_[part.inputs[k].value] = declared_input(k, part.inputs[k].type);
     for (const Step& step : part.steps) {
       const graph::Node& node = model_.nodes[step.node];
       const Values results = try_to_lower(node);

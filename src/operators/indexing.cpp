@@ -179,11 +179,13 @@ Values gather_tuples(Context& c) {
   const int outer = tuples.rank() - 1;
   const Shape tables = sub_shape(source, 0, batch);
   const Shape items = sub_shape(tuples.shape(), 0, batch);
-  const bool is_paired = sym::product(tables) != 1 &&
-                         all_of(iota_range(0, batch), [&](int k) { return c.env().decide(sym::equal(tables[k], items[k])); });
+  const bool is_paired = sym::product(tables) != 1 && all_of(iota_range(0, batch), [&](int k) {
+                           return c.env().decide(sym::equal(tables[k], items[k]));
+                         });
   // As in ONNX Runtime, each of fewer tables serves equally many consecutive items.
-  const Expr share = is_paired ? 1 : divide_evenly(c.env(), sym::product(items), sym::product(tables),
-                                                   "the batch axes of the data must fit those of the indices");
+  const Expr share = is_paired ? 1
+                               : divide_evenly(c.env(), sym::product(items), sym::product(tables),
+                                               "the batch axes of the data must fit those of the indices");
   Shape shape = sub_shape(tuples.shape(), 0, outer);
   Shape aligned = shape;
   append(shape, sub_shape(source, batch + length, rank));
@@ -224,8 +226,20 @@ Table indexing_operators() {
       {"GatherND", gather_tuples, 2, {since(12, "batch_dims")}, {}, MovesElements},
       {"Pad", pad, 4, {"mode", {"pads", 2, 10}, before(11, "value")}, {1, 3}, SizeArithmetic | MovesElements},
       {"ReverseSequence", reverse_sequence, 2, {"batch_axis", "time_axis"}, {}, MovesElements},
-      {"Slice", slice_axes, 5, {before(10, "axes"), before(10, "ends"), before(10, "starts")}, {1, 2, 3, 4}, SizeArithmetic | Picks | MovesElements, FusionKind::Slice},
-      {"Split", split, 2, {"axis", since(18, "num_outputs"), before(13, "split")}, {1}, SizeArithmetic | MovesElements, FusionKind::Split},
+      {"Slice",
+       slice_axes,
+       5,
+       {before(10, "axes"), before(10, "ends"), before(10, "starts")},
+       {1, 2, 3, 4},
+       SizeArithmetic | Picks | MovesElements,
+       FusionKind::Slice},
+      {"Split",
+       split,
+       2,
+       {"axis", since(18, "num_outputs"), before(13, "split")},
+       {1},
+       SizeArithmetic | MovesElements,
+       FusionKind::Split},
   };
 }
 

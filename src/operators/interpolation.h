@@ -22,7 +22,9 @@ inline Value lies_inside(Value coordinate, const Expr& size) {
 
 /// Keys' cubic convolution kernel with parameter a, at a distance up to 1, and at one from 1 to 2. Both are
 /// exact at whole distances.
-inline Value near_cubic(Value distance, double a) { return (((a + 2) * distance - 1.0) * distance - 1.0) * (distance - 1.0); }
+inline Value near_cubic(Value distance, double a) {
+  return (((a + 2) * distance - 1.0) * distance - 1.0) * (distance - 1.0);
+}
 inline Value far_cubic(Value distance, double a) { return (((distance - 5.0) * distance + 8.0) * distance - 4.0) * a; }
 
 /// A whole-numbered coordinate and its share in an interpolated value.
@@ -37,7 +39,9 @@ struct SplitCoordinate {
   Value fraction;
 };
 
-inline SplitCoordinate split_coordinate(Value coordinate) { return {floor(coordinate), coordinate - floor(coordinate)}; }
+inline SplitCoordinate split_coordinate(Value coordinate) {
+  return {floor(coordinate), coordinate - floor(coordinate)};
+}
 
 inline std::vector<Tap> linear_taps(const SplitCoordinate& at) {
   return {{at.below, 1.0 - at.fraction}, {at.below + 1.0, at.fraction}};

@@ -83,7 +83,8 @@ class Lowering {
     for (int k = 0; k < count_of(node.outputs); ++k) {
       if (node.outputs[k] == graph::kNoValue) continue;
       if (k >= count_of(*results) || !(*results)[k]) fail(ErrorCode::InvalidGraph, "it has no output {}", k);
-      bindings_.emplace(node.outputs[k], Binding{.value = narrow_floats_.as_read(node.outputs[k], (*results)[k]), .is_constant = is_constant});
+      bindings_.emplace(node.outputs[k], Binding{.value = narrow_floats_.as_read(node.outputs[k], (*results)[k]),
+                                                 .is_constant = is_constant});
     }
   }
 
@@ -171,7 +172,8 @@ class Lowering {
     const auto shape = mapped(picked.shape(), [&](const Expr& size) { return env.specialize(size); });
     const auto element = [&](int k) {
       const auto* view = node.as<prim::View>();
-      const Expr at = view == nullptr ? k : env.simplify(sym::substitute(view->index[0], {sym::SymbolKind::Axis, 0}, k));
+      const Expr at =
+          view == nullptr ? k : env.simplify(sym::substitute(view->index[0], {sym::SymbolKind::Axis, 0}, k));
       const Expr from_end = at - value_of(operand).size(0);
       return binder_.element_of(input, static_cast<int>(env.specialize(at.is_constant() ? at : from_end)));
     };

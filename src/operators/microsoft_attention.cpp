@@ -109,8 +109,9 @@ Value write_cache(Value past, Value added, Value kept, const Expr& capacity) {
   shape[2] = capacity;
   const Value offset = positions(builder, shape, 2) - kept;
   const Value is_new = (offset >= 0.0) & (offset < builder.size_scalar(added.size(2)));
-  const Value fresh = adds_none ? filled(builder, shape, 0, added.dtype())
-                                : select(is_new, take_along(added, broadcast_to(select(is_new, offset, 0.0), shape), 2), 0.0);
+  const Value fresh = adds_none
+                          ? filled(builder, shape, 0, added.dtype())
+                          : select(is_new, take_along(added, broadcast_to(select(is_new, offset, 0.0), shape), 2), 0.0);
   if (!past) return fresh;
   with_shape(past, {shape[0], shape[1], past.size(2), shape[3]}, "the past");
   return select(offset < 0.0, pad_end(past, 2, capacity, 0), fresh);
@@ -164,7 +165,8 @@ Values group_query_attention(Context& c) {
   const Expr capacity = sym::max(total, cached);
 
   const Value lengths = per_item(c.input(5), batch) + 1.0;
-  const Value unpadded = c.has_input(16) ? per_item(c.input(16), batch) : minimum(lengths, c.builder.size_scalar(count));
+  const Value unpadded =
+      c.has_input(16) ? per_item(c.input(16), batch) : minimum(lengths, c.builder.size_scalar(count));
   const Value kept = borrows ? within(lengths, sym::min(cached, total) + 1)
                              : within(lengths - unpadded, sym::min(cached, capacity - count) + 1);
   const Value first = borrows ? kept - unpadded : kept;
@@ -226,10 +228,26 @@ Values rotary_embedding(Context& c) {
 
 Table microsoft_attention_operators() {
   return {
-      {"com.microsoft.Attention", projected_attention, 7, {"do_rotary", "mask_filter_value", "num_heads", "past_present_share_buffer", "qkv_hidden_sizes", "rotary_embedding_dim", "scale", "unidirectional"}},
-      {"com.microsoft.GroupQueryAttention", group_query_attention, 17, {"causal", "do_rotary", "k_norm_epsilon", "k_quant_type", "kv_cache_bit_width", "kv_num_heads", "local_window_size", "num_heads", "q_norm_epsilon", "qk_norm_epsilon", "qk_output", "rotary_interleaved", "scale", "sliding_window_cache", "smooth_softmax", "softcap", "v_quant_type"}, {6}},
-      {"com.microsoft.MultiHeadAttention", multi_head_attention, 10, {"mask_filter_value", "num_heads", "scale", "unidirectional"}},
-      {"com.microsoft.RotaryEmbedding", rotary_embedding, 4, {"interleaved", "is_packed_batching", "num_heads", "rotary_embedding_dim", "scale"}},
+      {"com.microsoft.Attention",
+       projected_attention,
+       7,
+       {"do_rotary", "mask_filter_value", "num_heads", "past_present_share_buffer", "qkv_hidden_sizes",
+        "rotary_embedding_dim", "scale", "unidirectional"}},
+      {"com.microsoft.GroupQueryAttention",
+       group_query_attention,
+       17,
+       {"causal", "do_rotary", "k_norm_epsilon", "k_quant_type", "kv_cache_bit_width", "kv_num_heads",
+        "local_window_size", "num_heads", "q_norm_epsilon", "qk_norm_epsilon", "qk_output", "rotary_interleaved",
+        "scale", "sliding_window_cache", "smooth_softmax", "softcap", "v_quant_type"},
+       {6}},
+      {"com.microsoft.MultiHeadAttention",
+       multi_head_attention,
+       10,
+       {"mask_filter_value", "num_heads", "scale", "unidirectional"}},
+      {"com.microsoft.RotaryEmbedding",
+       rotary_embedding,
+       4,
+       {"interleaved", "is_packed_batching", "num_heads", "rotary_embedding_dim", "scale"}},
   };
 }
 

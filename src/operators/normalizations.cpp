@@ -102,7 +102,9 @@ Values batch_norm(Context& c) {
     const Value factor = parameter(1) / sqrt(variance + epsilon_of(c));
     return reshape(affine(x - broadcast_to(average, x.shape()), factor, parameter(2)), given.shape());
   };
-  const bool trains = c.opset() >= 14 ? c.flag("training_mode") : c.opset() >= 7 ? c.wants_output(1) : !c.flag("is_test");
+  const bool trains = c.opset() >= 14  ? c.flag("training_mode")
+                      : c.opset() >= 7 ? c.wants_output(1)
+                                       : !c.flag("is_test");
   if (!trains) return {normalized(parameter(3), parameter(4))};
 
   auto axes = iota_range(2, spatial ? x.rank() : 2);
@@ -164,13 +166,19 @@ Values local_response_norm(Context& c) {
 
 Table normalization_operators() {
   return {
-      {"BatchNormalization", batch_norm, 5, {"epsilon", before(7, "is_test"), "momentum", before(9, "spatial"), since(14, "training_mode")}},
+      {"BatchNormalization",
+       batch_norm,
+       5,
+       {"epsilon", before(7, "is_test"), "momentum", before(9, "spatial"), since(14, "training_mode")}},
       {"GroupNormalization", group_norm, 3, {"epsilon", "num_groups", since(21, "stash_type")}},
       {"InstanceNormalization", instance_norm, 3, {"epsilon"}},
       {"LRN", local_response_norm, 1, {"alpha", "beta", "bias", "size"}},
       {"LayerNormalization", layer_norm, 3, {"axis", "epsilon", "stash_type"}},
       {"LpNormalization", lp_norm, 1, {"axis", "p"}},
-      {"MeanVarianceNormalization", mean_variance_norm, 1, {before(9, "across_channels"), since(9, "axes"), since(29, "epsilon"), before(9, "normalize_variance")}},
+      {"MeanVarianceNormalization",
+       mean_variance_norm,
+       1,
+       {before(9, "across_channels"), since(9, "axes"), since(29, "epsilon"), before(9, "normalize_variance")}},
       {"RMSNormalization", rms_norm, 2, {"axis", "epsilon", "stash_type"}},
       {"SimplifiedLayerNormalization", rms_norm, 2, {"axis", "epsilon", "stash_type"}},
       {"com.microsoft.EmbedLayerNormalization", embed_layer_norm, 9, {"epsilon", "mask_index_type"}},

@@ -70,7 +70,10 @@ Values momentum(Context& c) {
 Table optimizer_operators() {
   return {
       {"ai.onnx.preview.training.Adagrad", adagrad, kAnyCount, {"decay_factor", "epsilon", "norm_coefficient"}},
-      {"ai.onnx.preview.training.Adam", adam, kAnyCount, {"alpha", "beta", "epsilon", "norm_coefficient", "norm_coefficient_post"}},
+      {"ai.onnx.preview.training.Adam",
+       adam,
+       kAnyCount,
+       {"alpha", "beta", "epsilon", "norm_coefficient", "norm_coefficient_post"}},
       {"ai.onnx.preview.training.Momentum", momentum, kAnyCount, {"alpha", "beta", "mode", "norm_coefficient"}},
   };
 }

@@ -149,7 +149,9 @@ void check_operators(const graph::Model& model, const Part& part) {
 
 bool can_be_sliced(const graph::Model& model, const Part& part) {
   const auto is_container = [](const PartInput& input) { return input.type.sequence || input.type.optional; };
-  const auto needs_whole_graph = [&](const Step& step) { return has_trait(model.nodes[step.node], Trait::NeedsWholeGraph); };
+  const auto needs_whole_graph = [&](const Step& step) {
+    return has_trait(model.nodes[step.node], Trait::NeedsWholeGraph);
+  };
   return !any_of(part.inputs, is_container) && !any_of(steps_at_any_depth(model, part), needs_whole_graph);
 }
 

@@ -81,7 +81,8 @@ Value where_covered(const Context& c, const Window& window, Value pooled, Value 
 Values max_pool(Context& c) {
   const Value x = c.input(0);
   const Window window = pool_window(c);
-  const Value largest = where_covered(c, window, pool(x, window, ScalarOp::Max), c.builder.symbolic(x.dtype(), {}, {lowest_scalar(x.dtype())}));
+  const Value largest = where_covered(c, window, pool(x, window, ScalarOp::Max),
+                                      c.builder.symbolic(x.dtype(), {}, {lowest_scalar(x.dtype())}));
   if (!c.wants_output(1)) return {largest};
 
   const Shape strides = sym::dense_strides(x.shape());
@@ -90,7 +91,8 @@ Values max_pool(Context& c) {
   const Value wins = equal(values, with_trailing_ones(largest, values.rank())) | is_nan(values);
   const Value candidates = select(wins, windows_of(positions, window, ScalarOp::Min), c.builder.size_scalar(INT64_MAX));
   const Value first = fold_taps(candidates, window, ScalarOp::Min);
-  return {largest, where_covered(c, window, c.flag("storage_order") ? to_column_major(first, x) : first, like(first, -1))};
+  return {largest,
+          where_covered(c, window, c.flag("storage_order") ? to_column_major(first, x) : first, like(first, -1))};
 }
 
 Values average_pool(Context& c) {
@@ -106,7 +108,8 @@ Values average_pool(Context& c) {
   for (int k = 0; k < count_of(window); ++k) {
     const WindowAxis& axis = window[k];
     const bool always_full = !axis.overhangs || (with_pads && (counts_excess || !axis.exceeds_pads));
-    const Value taps = always_full ? c.builder.size_scalar(axis.kernel) : maximum(taps_along(c, window, k, with_pads), 1.0);
+    const Value taps =
+        always_full ? c.builder.size_scalar(axis.kernel) : maximum(taps_along(c, window, k, with_pads), 1.0);
     count = count * convert(taps, total.dtype());
   }
   return {total / count};
@@ -190,15 +193,30 @@ Values max_roi_pool(Context& c) {
 
 Table pooling_operators() {
   return {
-      {"AveragePool", average_pool, 1, {"auto_pad", since(10, "ceil_mode"), since(7, "count_include_pad"), since(19, "dilations"), "kernel_shape", "pads", "strides"}},
+      {"AveragePool",
+       average_pool,
+       1,
+       {"auto_pad", since(10, "ceil_mode"), since(7, "count_include_pad"), since(19, "dilations"), "kernel_shape",
+        "pads", "strides"}},
       {"GlobalAveragePool", global_average_pool, 1},
       {"GlobalLpPool", global_lp_pool, 1, {"p"}},
       {"GlobalMaxPool", global_max_pool, 1},
-      {"LpPool", lp_pool, 1, {"auto_pad", since(18, "ceil_mode"), since(18, "dilations"), "kernel_shape", "p", "pads", "strides"}},
-      {"MaxPool", max_pool, 1, {"auto_pad", since(10, "ceil_mode"), since(10, "dilations"), "kernel_shape", "pads", since(8, "storage_order"), "strides"}},
+      {"LpPool",
+       lp_pool,
+       1,
+       {"auto_pad", since(18, "ceil_mode"), since(18, "dilations"), "kernel_shape", "p", "pads", "strides"}},
+      {"MaxPool",
+       max_pool,
+       1,
+       {"auto_pad", since(10, "ceil_mode"), since(10, "dilations"), "kernel_shape", "pads", since(8, "storage_order"),
+        "strides"}},
       {"MaxRoiPool", max_roi_pool, 2, {"pooled_shape", "spatial_scale"}},
       {"MaxUnpool", max_unpool, 3, {"kernel_shape", "pads", "strides"}, {2}},
-      {"RoiAlign", roi_align, 3, {since(16, "coordinate_transformation_mode"), "mode", "output_height", "output_width", "sampling_ratio", "spatial_scale"}},
+      {"RoiAlign",
+       roi_align,
+       3,
+       {since(16, "coordinate_transformation_mode"), "mode", "output_height", "output_width", "sampling_ratio",
+        "spatial_scale"}},
   };
 }
 

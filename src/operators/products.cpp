@@ -175,7 +175,10 @@ Table product_operators() {
       {"Gemm", gemm, 3, {"alpha", "beta", before(7, "broadcast"), "transA", "transB"}, {}, Smooth},
       {"GroupedMatMul", grouped_matrix_product, 4, {"transB"}},
       {"MatMul", matrix_product, 2, {}, {}, Smooth},
-      {"com.microsoft.FusedMatMul", fused_matrix_product, 2, {"alpha", "transA", "transB", "transBatchA", "transBatchB"}},
+      {"com.microsoft.FusedMatMul",
+       fused_matrix_product,
+       2,
+       {"alpha", "transA", "transB", "transBatchA", "transBatchB"}},
   };
 }
 

@@ -164,12 +164,19 @@ Table quantization_operators() {
   const KnownAttributes convolving{"auto_pad", "dilations", "group", "kernel_shape", "pads", "strides"};
   return {
       {"ConvInteger", conv_integer, 4, convolving, {}, {}, FusionKind::Conv},
-      {"DequantizeLinear", dequantize_linear, 3, {since(13, "axis"), since(21, "block_size"), since(23, "output_dtype")}},
+      {"DequantizeLinear",
+       dequantize_linear,
+       3,
+       {since(13, "axis"), since(21, "block_size"), since(23, "output_dtype")}},
       {"DynamicQuantizeLinear", dynamic_quantize_linear, 1},
       {"MatMulInteger", matmul_integer, 4},
       {"QLinearConv", qlinear_conv, 9, convolving, {}, {}, FusionKind::Conv},
       {"QLinearMatMul", qlinear_matmul, 8},
-      {"QuantizeLinear", quantize_linear, 3, {since(13, "axis"), since(21, "block_size"), since(21, "output_dtype"), since(23, "precision"), since(19, "saturate")}},
+      {"QuantizeLinear",
+       quantize_linear,
+       3,
+       {since(13, "axis"), since(21, "block_size"), since(21, "output_dtype"), since(23, "precision"),
+        since(19, "saturate")}},
       {"com.microsoft.DequantizeLinear", dequantize_linear, 3, {"axis"}},
       {"com.microsoft.QuantizeLinear", quantize_linear, 3, {"axis"}},
   };

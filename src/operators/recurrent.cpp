@@ -79,9 +79,21 @@ Values lstm(Context& c) { return recurrent(c, 4, {"Sigmoid", "Tanh", "Tanh"}); }
 
 Table recurrent_operators() {
   return {
-      {"GRU", gru, 6, {"activation_alpha", "activation_beta", "activations", "clip", "direction", "hidden_size", since(14, "layout"), since(3, "linear_before_reset"), before(7, "output_sequence")}},
-      {"LSTM", lstm, 8, {"activation_alpha", "activation_beta", "activations", "clip", "direction", "hidden_size", "input_forget", since(14, "layout"), before(7, "output_sequence")}},
-      {"RNN", rnn, 6, {"activation_alpha", "activation_beta", "activations", "clip", "direction", "hidden_size", since(14, "layout"), before(7, "output_sequence")}},
+      {"GRU",
+       gru,
+       6,
+       {"activation_alpha", "activation_beta", "activations", "clip", "direction", "hidden_size", since(14, "layout"),
+        since(3, "linear_before_reset"), before(7, "output_sequence")}},
+      {"LSTM",
+       lstm,
+       8,
+       {"activation_alpha", "activation_beta", "activations", "clip", "direction", "hidden_size", "input_forget",
+        since(14, "layout"), before(7, "output_sequence")}},
+      {"RNN",
+       rnn,
+       6,
+       {"activation_alpha", "activation_beta", "activations", "clip", "direction", "hidden_size", since(14, "layout"),
+        before(7, "output_sequence")}},
   };
 }
 

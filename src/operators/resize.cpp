@@ -160,13 +160,15 @@ class Resizer {
   /// A function of each position's exact coordinate.
   template <typename Function>
   Value tabulated(const AxisResize& axis, Function function) const {
-    return c_.builder.iota({axis.output}, [&](const Index& at) { return function(exact_coordinate(axis, at[0]).value()); });
+    return c_.builder.iota({axis.output},
+                           [&](const Index& at) { return function(exact_coordinate(axis, at[0]).value()); });
   }
 
   SplitCoordinate split_coordinates(const AxisResize& axis) const {
     const auto first = exact_coordinate(axis, 0);
     if (!first) return split_coordinate(coordinates(axis));
-    const Value below = tabulated(axis, [](const Fraction& at) { return sym::floor_div(at.numerator, at.denominator); });
+    const Value below =
+        tabulated(axis, [](const Fraction& at) { return sym::floor_div(at.numerator, at.denominator); });
     const Value rest = tabulated(axis, [](const Fraction& at) { return sym::mod(at.numerator, at.denominator); });
     return {convert(below, real_), convert(rest, real_) / number(first->denominator)};
   }
@@ -244,7 +246,8 @@ class Resizer {
 
   Value interpolated(Value x, const AxisResize& axis) const {
     if (c_.flag("antialias")) return filtered_down(x, axis);
-    auto taps = mode_ == "cubic" ? cubic_taps(split_coordinates(axis), cubic_a()) : linear_taps(split_coordinates(axis));
+    auto taps =
+        mode_ == "cubic" ? cubic_taps(split_coordinates(axis), cubic_a()) : linear_taps(split_coordinates(axis));
     Value total_weight;
     for (Tap& tap : taps) {
       tap = without_outside(tap, axis);
@@ -291,7 +294,13 @@ Values upsample(Context& c) { return {Resizer(c, true).result()}; }
 
 Table resize_operators() {
   return {
-      {"Resize", resize, 4, {since(18, "antialias"), since(18, "axes"), since(11, "coordinate_transformation_mode"), since(11, "cubic_coeff_a"), since(11, "exclude_outside"), since(11, "extrapolation_value"), since(18, "keep_aspect_ratio_policy"), "mode", since(11, "nearest_mode")}, {1, 2, 3}},
+      {"Resize",
+       resize,
+       4,
+       {since(18, "antialias"), since(18, "axes"), since(11, "coordinate_transformation_mode"),
+        since(11, "cubic_coeff_a"), since(11, "exclude_outside"), since(11, "extrapolation_value"),
+        since(18, "keep_aspect_ratio_policy"), "mode", since(11, "nearest_mode")},
+       {1, 2, 3}},
       {"Upsample", upsample, 2, {"mode", {"scales", 7, 8}}, {1}},
   };
 }

@@ -157,7 +157,13 @@ Values deform_conv(Context& c) {
 Table sampling_operators() {
   return {
       {"AffineGrid", affine_grid, 2, {"align_corners"}, {1}},
-      {"DeformConv", deform_conv, 5, {"dilations", "group", "kernel_shape", "offset_group", "pads", "strides"}, {}, {}, FusionKind::Conv},
+      {"DeformConv",
+       deform_conv,
+       5,
+       {"dilations", "group", "kernel_shape", "offset_group", "pads", "strides"},
+       {},
+       {},
+       FusionKind::Conv},
       {"GridSample", grid_sample, 2, {"align_corners", "mode", "padding_mode"}},
   };
 }

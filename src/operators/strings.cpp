@@ -159,7 +159,9 @@ Values moved_strings(const Operator& entry, const Context& c) {
   });
 }
 
-Values equal_strings(const Context& c) { return elementwise_step(c, "equal_strings", broadcast_strings(c), DType::Bool); }
+Values equal_strings(const Context& c) {
+  return elementwise_step(c, "equal_strings", broadcast_strings(c), DType::Bool);
+}
 
 Value cast_strings(const Context& c, DType to) {
   check(is_numeric(to) || is_numeric(c.input(0).dtype()), "strings can only be cast from and to real numbers");
@@ -172,10 +174,19 @@ Table string_operators() {
       {"StringConcat", string_concat, 2},
       {"StringNormalizer", string_normalizer, 1, {"case_change_action", "is_case_sensitive", "locale", "stopwords"}},
       {"StringSplit", string_split, 1, {"delimiter", "maxsplit"}},
-      {"TfIdfVectorizer", tf_idf_vectorizer, 1, {"max_gram_length", "max_skip_count", "min_gram_length", "mode", "ngram_counts", "ngram_indexes", "pool_int64s", "pool_strings", "weights"}},
+      {"TfIdfVectorizer",
+       tf_idf_vectorizer,
+       1,
+       {"max_gram_length", "max_skip_count", "min_gram_length", "mode", "ngram_counts", "ngram_indexes", "pool_int64s",
+        "pool_strings", "weights"}},
       {"ai.onnx.ml.ArrayFeatureExtractor", array_feature_extractor, 2},
       {"ai.onnx.ml.Binarizer", binarizer, 1, {"threshold"}},
-      {"ai.onnx.ml.LabelEncoder", label_encoder, 1, {since(2, "default_float"), "default_int64", "default_string", since(4, "default_tensor"), since(2, "keys_floats"), since(2, "keys_int64s"), since(2, "keys_strings"), since(4, "keys_tensor"), since(2, "values_floats"), since(2, "values_int64s"), since(2, "values_strings"), since(4, "values_tensor")}},
+      {"ai.onnx.ml.LabelEncoder",
+       label_encoder,
+       1,
+       {since(2, "default_float"), "default_int64", "default_string", since(4, "default_tensor"),
+        since(2, "keys_floats"), since(2, "keys_int64s"), since(2, "keys_strings"), since(4, "keys_tensor"),
+        since(2, "values_floats"), since(2, "values_int64s"), since(2, "values_strings"), since(4, "values_tensor")}},
   };
 }
 

@@ -45,8 +45,7 @@ Flow flow_of(const graph::Model& model, const Step& step) {
   Flow flow{.role = role_of(entry), .node = &node};
   for (int k = 0; k < count_of(node.inputs); ++k) {
     if (node.inputs[k] == graph::kNoValue || (k == 1 && entry.has(Trait::SecondGivesType))) continue;
-    (contains(entry.value_inputs, k) ? flow.value_inputs : flow.operands)
-        .push_back(node.inputs[k]);
+    (contains(entry.value_inputs, k) ? flow.value_inputs : flow.operands).push_back(node.inputs[k]);
   }
   if (entry.has(Trait::Branches)) return flow;  // the branches stand in for the rest
   append(flow.operands, node.captures);

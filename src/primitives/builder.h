@@ -107,8 +107,8 @@ class Builder {
   /// `shape`. A negative element counts from bounds[k]; one out of range fails the run.
   Value gather(Value data, const Shape& shape, const std::vector<Value>& indices, const std::vector<Expr>& bounds,
                const PickedIndexMap& source_index);
-  /// `data` with the elements of `updates` written into it in row-major order, so that the last wins. With `combine`, an
-  /// element becomes that function of itself and the update, rounded to its type.
+  /// `data` with the elements of `updates` written into it in row-major order, so that the last wins. With `combine`,
+  /// an element becomes that function of itself and the update, rounded to its type.
   Value update(Value data, Value updates, const Destination& destination, std::optional<ScalarOp> combine = {});
   Value concat(const std::vector<Value>& parts, int64_t axis);
   /// With Add, Mul, Min, Max, And or Or. No axes means no reduction.

@@ -69,7 +69,8 @@ std::optional<std::vector<Expr>> updated(const Update& update, const std::vector
     if (any_of(*conditions, [](int64_t condition) { return condition < 0; })) continue;
     Expr& element = elements[flatten(*index, data.shape)];
     const Expr value = updates.element(flat);
-    element = update.combine ? sym::apply({*update.combine, data.dtype, data.dtype}, std::array{element, value}) : value;
+    element =
+        update.combine ? sym::apply({*update.combine, data.dtype, data.dtype}, std::array{element, value}) : value;
   }
   return elements;
 }

@@ -109,7 +109,8 @@ NodeTable::Elements NodeTable::try_evaluate(const Node& node) const {
     const auto* constant = graph_[input].as<Constant>();
     if (constant == nullptr && !known_[input]) return nullptr;
     const auto extents = sym::static_shape(shape(input));
-    if (!extents || (node.is<Reduce, Contraction, Update>() && checked_element_count(*extents) > fold_limit_)) return nullptr;
+    if (!extents || (node.is<Reduce, Contraction, Update>() && checked_element_count(*extents) > fold_limit_))
+      return nullptr;
     Operand& operand = operands.emplace_back(Operand{*extents, graph_[input].type.dtype, {}});
     if (constant != nullptr) {
       operand.element = [&tensor = constant->tensor](int64_t at) {

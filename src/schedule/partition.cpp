@@ -85,7 +85,8 @@ std::vector<Cluster> cluster_stores(const Graph& graph) {
       const auto is_shared_work = [&](NodeId node) {
         return other.holds[node] && (graph[node].is<loop::Reduce, loop::Contraction>() || !varying[node].empty());
       };
-      return !is_ordered && !other.is_ordered && other.phase == phase[id] && stays_parallel && any_of(cone, is_shared_work);
+      return !is_ordered && !other.is_ordered && other.phase == phase[id] && stays_parallel &&
+             any_of(cone, is_shared_work);
     });
     if (cluster == clusters.end())
       cluster = clusters.insert(cluster, {phase[id], outer, std::vector<bool>(graph.size()), is_ordered});
@@ -190,7 +191,12 @@ std::vector<Graph> partition(const Graph& graph) {
   };
   std::vector<Bundle> bundles;
   for (auto& [phase, component] : find_components(untangle(graph))) {
-    Bundle alone{phase, loop::common_axes(component, loop::varying_axes(component)), has_contraction(component), loop::has_ordered_store(component), 0, {}};
+    Bundle alone{phase,
+                 loop::common_axes(component, loop::varying_axes(component)),
+                 has_contraction(component),
+                 loop::has_ordered_store(component),
+                 0,
+                 {}};
     auto bundle = std::find_if(bundles.begin(), bundles.end(), [&, size = component.size()](const Bundle& other) {
       return other.phase == alone.phase && other.outer == alone.outer && other.multiplies == alone.multiplies &&
              !other.is_ordered && !alone.is_ordered && other.nodes + size <= kMostMergedNodes;

@@ -5,10 +5,12 @@
 #include <utility>
 
 #include "base/algorithm.h"
+#include "base/error_stage.h"
 #include "base/float_mode.h"
 #include "base/log.h"
 #include "jit/feeds.h"
 #include "jit/report.h"
+#include "session/run_checkpoint.h"
 
 namespace symfuse {
 namespace {
@@ -85,7 +87,10 @@ void AddedGraph::compile(std::span<const Datum> inputs) {
   const std::shared_lock lock(memory_mutex_);
   const auto run = engine_.backend().start_run(inputs);
   const FloatModeScope float_mode(FloatMode::of_this_thread(engine_.settings().denormals_as_zero));
-  engine_.main().compile_all(inputs, context(*run));
+  RunCheckpoint checkpoint(nullptr, true);
+  runtime::RunContext compiling = context(*run);
+  compiling.checkpoint = &checkpoint;
+  engine_.main().compile_all(inputs, compiling);
   run->wait();
 }
 
@@ -105,9 +110,16 @@ Outputs AddedGraph::run(std::span<const Datum> inputs, const RunOptions& options
   if (!engine_.settings().autofuse) lock.lock();
   runtime::Profile profile;
   const auto run = engine_.backend().start_run(inputs);
-  const runtime::RunContext running = context(*run, options.profile != nullptr ? &profile : nullptr);
-  Outputs outputs = fetch(inputs, options.outputs, running);
-  finish(outputs, running);
+  RunCheckpoint checkpoint(options.terminate.get(),
+                           lock.owns_lock() || engine_.backend().placement() != Placement::Host);
+  runtime::RunContext running = context(*run, options.profile != nullptr ? &profile : nullptr);
+  running.checkpoint = &checkpoint;
+  Outputs outputs = at_stage(ErrorStage::Running, [&] {
+    if (options.terminate) checkpoint.pass();
+    Outputs fetched = fetch(inputs, options, running);
+    finish(fetched, running);
+    return fetched;
+  });
   if (options.profile != nullptr) *options.profile = mapped(profile.events, public_form);
   return outputs;
 }
@@ -141,15 +153,17 @@ Summary AddedGraph::summary() const {
   return result;
 }
 
-Outputs AddedGraph::fetch(std::span<const Datum> inputs, const std::vector<std::string>& names,
+Outputs AddedGraph::fetch(std::span<const Datum> inputs, const RunOptions& options,
                           const runtime::RunContext& context) {
   const FloatModeScope float_mode(FloatMode::of_this_thread(engine_.settings().denormals_as_zero));
   jit::ExecutionPoint& main = engine_.main();
   const std::vector<graph::ValueId>& declared = main.part().outputs;
+  const std::vector<std::string>& names = options.outputs;
   const auto name_of = [&](graph::ValueId id) -> const std::string& { return engine_.model().values[id].name; };
   if (names.empty() || std::ranges::equal(names, declared, {}, {}, name_of)) return main.run(inputs, context);
 
   const auto values = mapped(names, [&](const std::string& name) { return value_named(name); });
+  if (options.only_named_outputs) return engine_.fetching(values)->run(inputs, context);
   std::vector<int> positions;
   for (const graph::ValueId value : values) {
     const int position = index_of(declared, value);

@@ -47,8 +47,7 @@ class AddedGraph {
   }
   /// Waits for the run, and makes its outputs fit for the caller.
   void finish(Outputs& outputs, const runtime::RunContext& context);
-  Outputs fetch(std::span<const Datum> inputs, const std::vector<std::string>& names,
-                const runtime::RunContext& context);
+  Outputs fetch(std::span<const Datum> inputs, const RunOptions& options, const runtime::RunContext& context);
   graph::ValueId value_named(const std::string& name);
   /// The one variant of a static graph, for a call that replaces its memory.
   std::shared_ptr<const jit::Variant> static_variant(std::string_view action);

@@ -4,11 +4,14 @@
 #include <utility>
 
 #include "base/algorithm.h"
+#include "base/error_stage.h"
+#include "base/system.h"
 #include "graph/onnx_reader.h"
 #include "jit/device.h"
 #include "jit/report.h"
 #include "session/async_runs.h"
 #include "session/guarded.h"
+#include "session/onnxruntime_options.h"
 
 namespace symfuse {
 namespace {
@@ -16,12 +19,23 @@ namespace {
 /// Asynchronous runs that may be under way at once. One of them has the thread pool; the others run on one thread each.
 constexpr int kMostAsyncRuns = 4;
 
+/// As in ONNX Runtime, the seed belongs to the process.
+std::atomic<uint64_t> random_seed = 0;
+std::atomic<bool> has_random_seed = false;
+
 }  // namespace
 
 struct Session::State {
   struct Entry {
     std::shared_ptr<AddedGraph> graph;
     std::atomic<int> calls = 0;  // that have found it and not yet returned
+    uint64_t generation = fork_generation();
+
+    /// Calls that a fork passed go on only in the parent. Needs the session's lock.
+    void forget_calls_of_parent() {
+      const uint64_t current = fork_generation();
+      if (std::exchange(generation, current) != current) calls = 0;
+    }
   };
 
   /// Calls `body(graph)`. Removing the graph waits until that returns.
@@ -40,6 +54,7 @@ struct Session::State {
   std::map<uint32_t, std::unique_ptr<Entry>>::iterator find(uint32_t graph_id) {
     const auto found = graphs.find(graph_id);
     if (found == graphs.end()) fail(ErrorCode::NotFound, "the session has no graph with the id {}", graph_id);
+    found->second->forget_calls_of_parent();
     return found;
   }
 
@@ -52,17 +67,24 @@ struct Session::State {
     return pool;
   }
 
-  template <typename Read>
-  void add(uint32_t graph_id, const Options& graph_options, const Read& read) {
+  void add(uint32_t graph_id, const ModelSource& source, Options graph_options) {
     guarded([&] {
-      GraphSettings settings = resolve_options(options, graph_options);
+      graph_options.insert(options.begin(), options.end());
+      const OpeningSettings opening = take_onnxruntime_options(graph_options, device);
+      GraphSettings settings = resolve_options({}, graph_options);
       if (const InstructionSet wanted = settings.compile.target.instruction_set; !host_can_run(wanted)) {
         fail(ErrorCode::Unsupported, "the option 'instruction_set': this machine cannot run '{}'", to_string(wanted));
       }
       auto threads = pool_of(settings);
-      jit::Engine::Setup setup{read(), std::move(settings), device, graph_id, threads->thread_count()};
+      graph::ModelFile file(source, opening.data_folder);
       auto entry = std::make_unique<Entry>();
-      entry->graph = std::make_shared<AddedGraph>(std::move(setup), std::move(threads));
+      at_stage(ErrorStage::CheckingModel, [&] {
+        const auto model = graph::read_model(file);
+        if (has_random_seed) model->random_seed = random_seed;
+        jit::Engine::Setup setup{model, std::move(settings), device, graph_id, threads->thread_count()};
+        entry->graph = std::make_shared<AddedGraph>(std::move(setup), std::move(threads));
+      });
+      if (!opening.copy.path.empty()) graph::write_model(file, entry->graph->engine().model(), opening.copy);
       const std::lock_guard lock(mutex);
       if (!graphs.try_emplace(graph_id, std::move(entry)).second) {
         fail(ErrorCode::InvalidArgument, "the session already has a graph with the id {}", graph_id);
@@ -107,6 +129,11 @@ struct Session::State {
   TaskQueue async_runs{kMostAsyncRuns, this};
 };
 
+void set_random_seed(uint64_t seed) {
+  random_seed = seed;
+  has_random_seed = true;
+}
+
 Inputs::Inputs(const std::vector<TensorView>& views)
     : values_(mapped(views, [](const TensorView& view) { return Datum(Tensor::borrow(view)); })) {}
 
@@ -134,11 +161,15 @@ Session::~Session() {
 std::vector<std::string> Session::available_devices() { return guarded(jit::available_devices); }
 
 void Session::add_graph(uint32_t graph_id, const std::string& path, const Options& options) {
-  state_->add(graph_id, options, [&] { return graph::read_model_file(path); });
+  state_->add(graph_id, {.path = path}, options);
 }
 
 void Session::add_graph_from_bytes(uint32_t graph_id, std::string_view bytes, const Options& options) {
-  state_->add(graph_id, options, [&] { return graph::read_model_bytes(bytes); });
+  state_->add(graph_id, {.bytes = bytes}, options);
+}
+
+void Session::add_graph_from_source(uint32_t graph_id, const ModelSource& source, const Options& options) {
+  state_->add(graph_id, source, options);
 }
 
 void Session::remove_graph(uint32_t graph_id) {

@@ -128,7 +128,8 @@ void ShapeEnv::require(const Condition& condition, std::string what) {
     const GuardProgram broken = compile_guards({&guard, 1}, names());
     const GuardProgram::Failure failure{broken.checks.data(), hint(condition.left), hint(condition.right)};
     const std::string message = failure.describe();
-    if (simplify(condition.left).is_constant() && simplify(condition.right).is_constant()) throw FixedSizesError(message);
+    if (simplify(condition.left).is_constant() && simplify(condition.right).is_constant())
+      throw FixedSizesError(message);
     fail(ErrorCode::InvalidArgument, "{}", message);
   }
   add_guard(std::move(guard));

@@ -68,7 +68,7 @@ def test_providers(path):
     assert session.get_provider_options() == {CPU: {"other": "2"}}
     assert_same(session.run(None, {"x": X}), WANT)
     assert symfuse.get_available_providers()[-1] == CPU
-    for providers, options in (CPU, None), ([CPU], [{}, {}]), ([3], None), ([CPU], ["text"]):
+    for providers, options in (3, None), ([CPU], [{}, {}]), ([3], None), ([CPU], ["text"]):
         with pytest.raises(ValueError, match="expected"):
             symfuse.InferenceSession(path, providers=providers, provider_options=options)
 
@@ -88,8 +88,6 @@ def test_options(path):
         symfuse.InferenceSession(path, options, ["TensorrtExecutionProvider"])
     finally:
         symfuse.set_default_logger_severity(2)
-    with pytest.raises(symfuse.Error, match="weights"):
-        options.add_initializer("bias", None)
 
 
 def test_terminate(session):

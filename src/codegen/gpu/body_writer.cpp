@@ -276,7 +276,8 @@ string BodyWriter::combined(ScalarOp function, DType dtype, const string& old, c
     return let(register_type(wide),
                apply({ScalarOp::Cast, dtype, wide}, std::vector{let(register_type(dtype), narrow)}));
   };
-  const string result = let(register_type(wide), apply({function, wide, wide}, std::vector{widened(old), widened(value)}));
+  const string result =
+      let(register_type(wide), apply({function, wide, wide}, std::vector{widened(old), widened(value)}));
   return let(register_type(dtype), apply({ScalarOp::Cast, wide, dtype}, std::vector{result}));
 }
 

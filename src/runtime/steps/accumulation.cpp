@@ -127,8 +127,10 @@ Results determinant(Operands operands, const RunContext& context) {
 
 LibraryTable accumulation_steps() {
   return {
-      {"determinant", make_step<determinant>},          {"running_log_sum_exp", make_step<Running<LogSumExp>>},
-      {"running_product", make_step<Running<Product>>}, {"running_sum", make_step<Running<Sum>>},
+      {"determinant", make_step<determinant>},
+      {"running_log_sum_exp", make_step<Running<LogSumExp>>},
+      {"running_product", make_step<Running<Product>>},
+      {"running_sum", make_step<Running<Sum>>},
   };
 }
 

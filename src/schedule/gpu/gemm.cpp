@@ -86,8 +86,8 @@ Graph isolate_gemms(const Graph& graph) {
     }
     const NodeId first = consumers[id].front();
     const auto* store = graph[first].as<loop::Store>();
-    if (consumers[id].size() == 1 && loop::is_plain_store(graph[first]) && is_linear(store->offset) && varying[first] == varying[id] &&
-        consumers[first].size() == 1) {
+    if (consumers[id].size() == 1 && loop::is_plain_store(graph[first]) && is_linear(store->offset) &&
+        varying[first] == varying[id] && consumers[first].size() == 1) {
       continue;
     }
     for (const NodeId consumer : consumers[id]) cuts.push_back({{id, 0}, consumer});

@@ -1,0 +1,133 @@
+"""ONNX Runtime's I/O binding, over host memory."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from symfuse._arrays import Array
+from symfuse._errors import InvalidArgumentError
+from symfuse._options import RunOptions
+from symfuse._values import OrtValue, OrtValueVector, check_device, checked_shape, describe, element_dtype
+
+if TYPE_CHECKING:
+    from symfuse._inference import InferenceSession
+
+
+def _array_at(address: int, element_type: Any, shape: Sequence[int]) -> Array:
+    dtype, shape = element_dtype(element_type), checked_shape(shape)
+    size = math.prod(shape) * dtype.itemsize
+    if size == 0:
+        return np.empty(shape, dtype)
+    if address <= 0:
+        raise InvalidArgumentError(f"expected the address of {size} bytes, but got {address}")
+    return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), dtype).reshape(shape)
+
+
+def _fits(result: Any, target: Any) -> bool:
+    are_arrays = isinstance(result, np.ndarray) and isinstance(target, np.ndarray)
+    return are_arrays and (result.dtype, result.shape) == (target.dtype, target.shape) and target.flags.writeable
+
+
+def _copy(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_copy(item) for item in value]
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
+class IOBinding:
+    """Inputs and outputs that stay bound from run to run. A bound output buffer gets a copy of the result."""
+
+    def __init__(self, session: InferenceSession) -> None:
+        self._input_names = {value.name for value in session.get_inputs() + session.get_overridable_initializers()}
+        self._inputs: dict[str, Any] = {}
+        self._outputs: dict[str, OrtValue] = {}
+        # The outputs whose memory is the caller's. Each of the others has that of its last run, or none yet.
+        self._fixed: set[str] = set()
+        self._has_run = False
+
+    def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
+        if name not in self._input_names:
+            raise InvalidArgumentError(f"the model's inputs are {sorted(self._input_names)}, and {name!r} is not one")
+        self._inputs[name] = OrtValue._unwrap(arr_on_cpu)
+
+    def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
+        self.bind_cpu_input(name, ortvalue)
+
+    def bind_input(
+        self, name: str, device_type: str, device_id: int, element_type: Any, shape: Sequence[int], buffer_ptr: int
+    ) -> None:
+        """Binds memory by its address. The caller keeps it alive."""
+        check_device(device_type)
+        self.bind_cpu_input(name, _array_at(buffer_ptr, element_type, shape))
+
+    def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
+        if not ortvalue.numpy().flags.writeable:
+            raise InvalidArgumentError(f"output '{name}' cannot be bound to a read-only array")
+        self._outputs[name] = ortvalue
+        self._fixed.add(name)
+
+    def bind_output(
+        self,
+        name: str,
+        device_type: str = "cpu",
+        device_id: int = 0,
+        element_type: Any = None,
+        shape: Sequence[int] | None = None,
+        buffer_ptr: int | None = None,
+    ) -> None:
+        """Binds memory by its address. Without one, the next run allocates, and later ones of its shape write there."""
+        check_device(device_type)
+        if buffer_ptr is None:
+            self._outputs[name] = OrtValue(None)
+            self._fixed.discard(name)
+        elif element_type is None or shape is None:
+            raise InvalidArgumentError(f"output '{name}': a buffer_ptr needs an element_type and a shape")
+        else:
+            self.bind_ortvalue_output(name, OrtValue(_array_at(buffer_ptr, element_type, shape)))
+
+    def get_outputs(self) -> list[OrtValue]:
+        """The outputs, in the order that they were bound. One that no run has allocated yet has no value."""
+        return list(self._outputs.values())
+
+    def get_outputs_as_ortvaluevector(self) -> OrtValueVector:
+        return OrtValueVector(self._outputs.values())
+
+    def copy_outputs_to_cpu(self) -> list[Any]:
+        if not self._has_run and not self._fixed.issuperset(self._outputs):
+            raise InvalidArgumentError("there are no outputs before run_with_iobinding()")
+        return [_copy(output._value) for output in self._outputs.values()]
+
+    def clear_binding_inputs(self) -> None:
+        self._inputs.clear()
+
+    def clear_binding_outputs(self) -> None:
+        self._outputs.clear()
+        self._fixed.clear()
+        self._has_run = False
+
+    def synchronize_inputs(self) -> None:
+        """Host memory needs no synchronizing."""
+
+    def synchronize_outputs(self) -> None:
+        """Host memory needs no synchronizing."""
+
+    def _run(self, session: InferenceSession, run_options: RunOptions | None) -> None:
+        if not self._outputs:
+            raise InvalidArgumentError("no output is bound")
+        results = dict(zip(self._outputs, session.run(list(self._outputs), self._inputs, run_options), strict=True))
+        for name, result in results.items():
+            target = self._outputs[name]._value
+            if name in self._fixed and not _fits(result, target):
+                sizes = f"holds {describe(target)}, but the value is {describe(result)}"
+                raise InvalidArgumentError(f"the buffer bound to output '{name}' {sizes}")
+        for name, result in results.items():
+            if _fits(result, self._outputs[name]._value):
+                self._outputs[name].numpy()[...] = result
+            else:
+                self._outputs[name] = OrtValue(result)
+        self._has_run = True

@@ -1,0 +1,3 @@
+"""The same names as `onnxruntime_pybind11_state`."""
+
+from symfuse.capi.onnxruntime_pybind11_state import *  # noqa: F403
