@@ -49,7 +49,7 @@ nb::object export_dlpack(const DeviceArray& self, nb::kwargs arguments) {
 
 /// All the kernels that the largest card of this architecture would get.
 std::string compile_for(const loop::Graph& graph, int architecture) {
-  const schedule::gpu::Capabilities card{true, architecture >= 90 ? schedule::gpu::kMostClusterBlocks : 1};
+  const schedule::gpu::Capabilities card{true, architecture >= 90 ? runtime::gpu::kMostClusterBlocks : 1};
   std::vector<std::string> kernels;
   for (const auto& source : codegen::gpu::sources_of(make_schedule(graph, card))) add_unique(kernels, source.text);
   return gpu::compile_cuda(codegen::gpu::in_dialect(Placement::Cuda, join(kernels, "")), architecture);

@@ -3,6 +3,7 @@
 #include "base/algorithm.h"
 #include "base/error.h"
 #include "base/float_mode.h"
+#include "base/memory.h"
 #include "codegen/cpu/kernel_cache.h"
 #include "loop/verify.h"
 #include "runtime/errors.h"

@@ -29,7 +29,7 @@ void add_output_shapes(Summary& summary, const ExecutionPoint& first) {
 }
 
 void add_symbols(Summary& summary, const Variant& variant, const graph::Model& model, const ops::Part& part) {
-  using Kind = sym::SymbolSource::Kind;
+  using Kind = SymbolSource::Kind;
   const std::vector<int64_t> values = variant.last_symbols();
   for (size_t k = 0; k < values.size(); ++k) {
     const auto& [kind, input, index] = variant.symbols()[k].source;

@@ -105,7 +105,9 @@ class Interpreter:
 
     def store(self, node, value, *indices, offset, axis, conditions, ordered, combine):
         """Offsets and values in the order in which they are written."""
-        parts = np.broadcast_arrays(self.expand(self.at(offset), axis), value, self.predicate(node, conditions=conditions))
+        parts = np.broadcast_arrays(
+            self.expand(self.at(offset), axis), value, self.predicate(node, conditions=conditions)
+        )
         first = [self.dimension[id] for id in ordered]
         offsets, values, wanted = (np.moveaxis(part, first, range(len(first))) for part in parts)
         return offsets[wanted], values[wanted], combine

@@ -50,7 +50,13 @@ def test_demo(command):
     "inputs",
     [
         *("x.npy k.npy", "k.npy x.npy", "K.npy first.npy", "first.npy second.npy", "input_10.npy input_9.npy"),
-        *("k=k.npy x.npy", "k:second.npy,x:first.npy", "k=~/second.npy x.npy", "rate=1.npy k.npy", "x=rate=1.npy k.npy"),
+        *(
+            "k=k.npy x.npy",
+            "k:second.npy,x:first.npy",
+            "k=~/second.npy x.npy",
+            "rate=1.npy k.npy",
+            "x=rate=1.npy k.npy",
+        ),
         *("named.npz", "ordered.npz", "k.pb -i x.npy", "big_endian.npy k.npy"),
     ],
 )

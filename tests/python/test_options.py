@@ -70,7 +70,9 @@ def test_ways_to_write_a_folder(variable, text, made, tmp_path, monkeypatch):
     assert [path.name for path in tmp_path.iterdir()] == made
 
 
-@pytest.mark.parametrize("flags", ["enable_autofuse=true", "--enable_autofuse", "--=1", "--max_fusion_size 3", '"--a=1'])
+@pytest.mark.parametrize(
+    "flags", ["enable_autofuse=true", "--enable_autofuse", "--=1", "--max_fusion_size 3", '"--a=1']
+)
 def test_malformed_flags(flags, monkeypatch):
     monkeypatch.setenv("AUTOFUSE_FLAGS", flags)
     with pytest.raises(ValueError, match=f"AUTOFUSE_FLAGS.*'{flags}'"):
@@ -144,7 +146,10 @@ def test_max_fusion_size_bounds_each_kernel():
     assert max(map(len, groups)) == 2
 
 
-@pytest.mark.parametrize("text", ["1:[2,10]", " 3 : [ 7 ] ; 1 : [ 2 , 10 ] ; ", "2:[];1:[-1, 10]", "target:[2,10]", "'scalar=[7], target=[2, 10]'"])
+@pytest.mark.parametrize(
+    "text",
+    ["1:[2,10]", " 3 : [ 7 ] ; 1 : [ 2 , 10 ] ; ", "2:[];1:[-1, 10]", "target:[2,10]", "'scalar=[7], target=[2, 10]'"],
+)
 def test_hint_syntax(text):
     options = {"ge.inputHintShape": "3:[];0:[5,4];", "ge.inputHintValue": text}
     assert summary_of(INPUTS, options, compiled=True)["output_shape_hints"] == [[2, 10]]

@@ -50,7 +50,9 @@ def test_a_model_that_fits_only_some_sizes_opens(text, shapes):
     check(parse(text, {"first": [0]}), {name: random(*shape) for name, shape in zip("abc", shapes, strict=False)})
 
 
-@pytest.mark.parametrize(("op_type", "domain", "newest"), [("Relu", "", 29), ("Gelu", "com.microsoft", 1), ("Binarizer", "ai.onnx.ml", 5)])
+@pytest.mark.parametrize(
+    ("op_type", "domain", "newest"), [("Relu", "", 29), ("Gelu", "com.microsoft", 1), ("Binarizer", "ai.onnx.ml", 5)]
+)
 def test_a_newer_opset_is_refused(op_type, domain, newest):
     model, _ = node_model(op_type, np.float32([1]), domain=domain)
     model.opset_import[-1].version = newest

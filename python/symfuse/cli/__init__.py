@@ -96,7 +96,9 @@ def _parser() -> argparse.ArgumentParser:
 
     run = command("run", "run a model once", "run model.onnx --shape input_ids=4x128 --check")
     _add_model_arguments(run)
-    run.add_argument("-o", "--output", metavar="FILE", help="write the outputs to this .npz file, or one to a .npy file")
+    run.add_argument(
+        "-o", "--output", metavar="FILE", help="write the outputs to this .npz file, or one to a .npy file"
+    )
     run.add_argument(
         "--fetch", action="extend", nargs="+", metavar="NAME", help="give these values, intermediate ones included"
     )

@@ -39,7 +39,9 @@ def open_onnxruntime(arguments: argparse.Namespace, model: bytes | None = None) 
     import onnxruntime
 
     if onnxruntime.InferenceSession.__module__.partition(".")[0] == "symfuse":
-        raise error("UNSUPPORTED", "symfuse has replaced ONNX Runtime in this process, so there is none to compare with")
+        raise error(
+            "UNSUPPORTED", "symfuse has replaced ONNX Runtime in this process, so there is none to compare with"
+        )
 
     def guarded(function: Callable[..., Any], *values: Any) -> Any:
         try:

@@ -175,7 +175,9 @@ class FeedPlan:
         """Gives each free input the file that alone bears its name, and returns the other files."""
         stems = [PurePath(path).stem for path, _ in files]
         free = [name for name in self._feedable if name not in self.given]
-        matches = [[stem] if stem in free else [name for name in free if _words(name) == _words(stem)] for stem in stems]
+        matches = [
+            [stem] if stem in free else [name for name in free if _words(name) == _words(stem)] for stem in stems
+        ]
         names = [match[0] if len(match) == 1 and matches.count(match) == 1 else "" for match in matches]
         if _series_numbers([path for path, _ in files]) and not all(names):
             return files  # input_0 and input_1 for a model whose inputs are input_1 and input_2.

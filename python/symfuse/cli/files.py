@@ -35,7 +35,15 @@ def read_arrays(path: str) -> list[tuple[str, Array]]:
             return [(key, array.astype(array.dtype.newbyteorder("="), copy=False)) for key, array in _load(file)]
     except OSError as cause:
         raise error("NOT_FOUND", f"cannot read '{path}': {cause.strerror or cause}") from None
-    except (ValueError, EOFError, SyntaxError, RuntimeError, tokenize.TokenError, zipfile.BadZipFile, zlib.error) as cause:
+    except (
+        ValueError,
+        EOFError,
+        SyntaxError,
+        RuntimeError,
+        tokenize.TokenError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as cause:
         raise InvalidArgumentError(f"cannot read '{path}': {cause}") from None
 
 

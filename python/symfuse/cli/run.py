@@ -99,7 +99,9 @@ def _agreement(outputs: dict[str, Any], largest_error: float) -> tuple[bool, lis
         if array.size == 0:
             verdict.append(f"'{name}' is empty in both engines, so only its shape was compared.")
         elif name in floats and (count := array.size - int(np.isfinite(array).sum())):
-            verdict.append(f"In both engines '{name}' has NaN or infinity in {count} of {counted(array.size, 'element')}.")
+            verdict.append(
+                f"In both engines '{name}' has NaN or infinity in {count} of {counted(array.size, 'element')}."
+            )
     return True, verdict
 
 

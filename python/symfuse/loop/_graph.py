@@ -139,7 +139,10 @@ class HintGraph:
             if own(self, initial).node.kind != "data":
                 raise refusal("a data node", initial)
             initial = initial.node.attributes["index"]
-        fields = {"index": self._position("output", index), "initial": None if initial is None else integer(initial, 32)}
+        fields = {
+            "index": self._position("output", index),
+            "initial": None if initial is None else integer(initial, 32),
+        }
         return self._add("output", name, None, [store, *stores], **fields)
 
     def workspace(

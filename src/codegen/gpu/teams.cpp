@@ -155,7 +155,7 @@ class TeamWriter {
 
   /// Each block writes its totals to all. None may be written to before it has started.
   void combine_in_cluster(std::span<const Total> totals) {
-    for_each(totals, format("SHARED {{1}} blocks_{{0}}[{}];", kMostClusterBlocks));
+    for_each(totals, format("SHARED {{1}} blocks_{{0}}[{}];", runtime::gpu::kMostClusterBlocks));
     w_.only_if("blocks > 1", [&] {
       if (!std::exchange(cluster_has_started_, true)) w_.line("CLUSTER_WAIT;");
       for_each(totals, "if (THREAD < blocks) *in_block(blocks_{0} + rank, THREAD) = {0};");
