@@ -130,6 +130,11 @@ class Drafter {
     Step step{.inputs = mapped(group.inputs, [&](prim::Id id) { return read(id); }),
               .outputs = mapped(group.outputs, [&](prim::Id id) { return add_value(id, source, at); }),
               .nodes = known(group.origins)};
+    for (size_t k = 0; k < step.outputs.size(); ++k) {
+      const prim::Node& node = graph_[group.outputs[k]];
+      if (!node.is<prim::Update>()) continue;
+      module_.values[step.outputs[k]].initial = value_of_[fusion::storage_of(graph_, node.inputs[0])];
+    }
     if (!fused.constant) {
       work.instance = add_instance({work.kernel, add_sizes(fused.sizes, graph_[group.outputs.front()].origin), at});
     }

@@ -1,6 +1,7 @@
 #include "compiler/memory_plan.h"
 
 #include <cmath>
+#include <set>
 
 #include "base/algorithm.h"
 #include "base/memory.h"
@@ -8,6 +9,7 @@
 namespace symfuse::compiler {
 
 using runtime::ValueId;
+using Source = runtime::Value::Source;
 
 void plan_memory(runtime::Module& module, std::span<const double> nominal_bytes) {
   const int step_count = count_of(module.steps);
@@ -22,6 +24,19 @@ void plan_memory(runtime::Module& module, std::span<const double> nominal_bytes)
   for (ValueId value = 0; value < count_of(module.values); ++value) {
     if (!module.values[value].is_constant() && last_use[value] >= 0 && last_use[value] < step_count) {
       module.steps[last_use[value]].released.push_back(value);
+    }
+  }
+
+  // An update that takes over a value's memory makes that memory last as long as its own.
+  std::vector<int> held_until = last_use;
+  std::set<ValueId> taken;
+  for (int step = step_count; step-- > 0;) {
+    for (const ValueId id : module.steps[step].outputs) {
+      if (id == runtime::kNoValue) continue;
+      runtime::Value& value = module.values[id];
+      if (value.initial == runtime::kNoValue || module.values[value.initial].source != Source::Kernel) continue;
+      value.in_place = last_use[value.initial] == step && taken.insert(value.initial).second;
+      if (value.in_place) held_until[value.initial] = held_until[id];
     }
   }
 
@@ -47,11 +62,12 @@ void plan_memory(runtime::Module& module, std::span<const double> nominal_bytes)
   };
 
   for (int step = 0; step < step_count; ++step) {
-    for (const ValueId value : module.steps[step].outputs) {
-      if (module.steps[step].library() != nullptr || last_use[value] == step_count) continue;
-      const int slot = module.values[value].slot = take_slot(nominal_bytes[value]);
-      module.slots[slot].push_back(value);
-      freed_after[last_use[value]].push_back(slot);
+    for (const ValueId id : module.steps[step].outputs) {
+      if (module.steps[step].library() != nullptr || held_until[id] == step_count) continue;
+      runtime::Value& value = module.values[id];
+      value.slot = value.in_place ? module.values[value.initial].slot : take_slot(nominal_bytes[id]);
+      module.slots[value.slot].push_back(id);
+      if (!value.in_place) freed_after[held_until[id]].push_back(value.slot);
     }
     append(free_slots, freed_after[step]);
   }

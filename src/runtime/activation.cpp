@@ -68,10 +68,7 @@ std::vector<Datum> Activation::run(std::span<const Datum> inputs, std::span<cons
 
   std::vector<Datum> outputs(module_.outputs.size());
   for (size_t k = 0; k < outputs.size(); ++k) {
-    if (!linked_.written_by_kernel[k]) continue;
-    const ShapedValue& output = module_.outputs[k];
-    const bool is_direct = can_write(output.value, destination_of(k), module_.values[output.value].index);
-    frame_->bind(output.value, outputs[k].emplace<Tensor>(is_direct ? *destination_of(k) : allocate(output)));
+    if (linked_.written_by_kernel[k]) outputs[k] = place(module_.outputs[k], destination_of(k));
   }
   for (int at = 0; at < count_of(module_.steps); ++at) {
     context.pass_checkpoint();
@@ -107,14 +104,30 @@ void Activation::check(const ShapedValue& output, const Destination& destination
   if (!fits) check_fit(destination, value.dtype, sizes_[output.shape]);
 }
 
-/// Whether this step can put the value in the destination. That may be the buffer of an input which is dead by then.
-bool Activation::can_write(ValueId value, const Tensor* destination, int step) const {
-  return destination != nullptr && frame_->can_write(value, *destination) && all_of(linked_.inputs, [&](ValueId input) {
-           const Value& about = module_.values[input];
-           // The tensors of a sequence live on in the results of the steps that read it.
-           const bool is_dead = about.kind == DatumKind::Tensor && linked_.last_read[input] < step;
-           return is_dead || !overlaps(*destination, inputs_[about.index]);
-         });
+/// Whether the destination can be written from this step on. It may be the buffer of an input that is dead by then, or
+/// of the one that the step updates, if no later step reads that.
+bool Activation::can_write(ValueId value, const Tensor* destination, int step, ValueId updated) const {
+  if (destination == nullptr || !frame_->can_write(value, *destination)) return false;
+  return all_of(linked_.inputs, [&](ValueId input) {
+    const Value& about = module_.values[input];
+    const Datum& given = inputs_[about.index];
+    // The tensors of a sequence live on in the results of the steps that read it.
+    if (about.kind == DatumKind::Tensor && linked_.last_read[input] < step) return true;
+    if (input == updated && linked_.last_read[input] == step && is_same_buffer(*destination, std::get<Tensor>(given)))
+      return true;
+    return !overlaps(*destination, given);
+  });
+}
+
+/// Gives memory to an output that a kernel writes, and to the values that updates turn into it in place.
+Tensor Activation::place(const ShapedValue& output, const Tensor* destination) {
+  const Value* first = &module_.values[output.value];
+  while (first->in_place) first = &module_.values[first->initial];
+  Tensor tensor = can_write(output.value, destination, first->index, first->initial) ? *destination : allocate(output);
+  for (ValueId value = output.value;; value = module_.values[value].initial) {
+    frame_->bind(value, tensor);
+    if (!module_.values[value].in_place) return tensor;
+  }
 }
 
 Tensor Activation::allocate(const ShapedValue& output) {

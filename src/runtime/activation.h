@@ -39,7 +39,8 @@ class Activation {
 
   void resize(std::span<const int64_t> symbols, int thread_count);
   void check(const ShapedValue& output, const Destination& destination) const;
-  bool can_write(ValueId value, const Tensor* destination, int step) const;
+  bool can_write(ValueId value, const Tensor* destination, int step, ValueId updated = kNoValue) const;
+  Tensor place(const ShapedValue& output, const Tensor* destination);
   Tensor allocate(const ShapedValue& output);
 
   void run_step(int at, const RunContext& context);

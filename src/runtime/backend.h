@@ -61,6 +61,7 @@ class Frame {
   virtual void* on_host(ValueId value) = 0;
   virtual void release(std::span<const ValueId> values) = 0;
 
+  /// An update first gets a copy of the value that it starts as, unless the two lie in the same memory.
   virtual void run_kernel(int step) = 0;
   /// For a profile: where and how the step ran.
   virtual std::string describe(int step) const = 0;

@@ -8,6 +8,7 @@
 #include "base/mapped_file.h"
 #include "base/memory.h"
 #include "runtime/cpu/kernel.h"
+#include "runtime/destinations.h"
 #include "runtime/errors.h"
 
 namespace symfuse::runtime {
@@ -51,6 +52,9 @@ LoadedConstants list_constants(const Module& module) {
     const cpu::Kernel* kernel = host_kernel(module, step);
     append(read, kernel != nullptr ? read_in_runs(*kernel, step) : step.inputs);
     list.packed.push_back(kernel != nullptr ? packed_arrays(*kernel) : std::vector<Array>());
+  }
+  for (const Value& value : module.values) {
+    if (value.source == Value::Source::Kernel && value.initial != kNoValue) read.push_back(value.initial);
   }
   for (const ValueId id : read) {
     if (module.values[id].is_constant()) list.values[id].bytes = module.values[id].constant_bytes;
@@ -213,7 +217,10 @@ class ConstantStore::Loader {
   IndexFault run_kernel(const Step& step) {
     const cpu::Kernel& kernel = kernel_of(step);
     const auto outputs = mapped(step.outputs, [&](ValueId id) {
-      const auto memory = allocate_buffer(module_.values[id].constant_bytes);
+      const Value& value = module_.values[id];
+      const auto memory = allocate_buffer(value.constant_bytes);
+      if (value.initial != kNoValue)
+        start_update(memory.get(), find_value(value.initial).get(), value.constant_bytes, threads_);
       made_[identity_.at(id)] = computed_[id] = memory;
       return memory.get();
     });

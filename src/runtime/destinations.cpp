@@ -42,4 +42,17 @@ void copy_on_host(const Tensor& to, const void* from) {
   }
 }
 
+void start_update(void* update, const void* initial, size_t bytes, ThreadPool& threads) {
+  constexpr size_t kTaskBytes = size_t{1} << 18;
+  if (update == initial || bytes == 0) return;
+  const auto copy = [=](int64_t begin, int64_t end, int /*worker*/) {
+    const size_t from = begin * kTaskBytes;
+    const size_t length = std::min(end * kTaskBytes, bytes) - from;
+    std::memcpy(static_cast<char*>(update) + from, static_cast<const char*>(initial) + from, length);
+  };
+  const int64_t tasks = ceil_div(static_cast<int64_t>(bytes), kTaskBytes);
+  const auto count = static_cast<int>(std::min<size_t>(threads.thread_count(), bytes / kTaskBytes));
+  count < 2 ? copy(0, tasks, 0) : threads.for_each(tasks, count, copy);
+}
+
 }  // namespace symfuse::runtime

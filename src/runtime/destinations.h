@@ -3,6 +3,7 @@
 #include <span>
 #include <string_view>
 
+#include "base/thread_pool.h"
 #include "symfuse/tensor.h"
 
 namespace symfuse::runtime {
@@ -26,5 +27,7 @@ void check_fit(const Destination& destination, DType dtype, std::span<const int6
 
 /// Between host tensors of one type and size that do not overlap.
 void copy_on_host(const Tensor& to, const void* from);
+/// Gives an update the elements that it starts with, unless they are there already.
+void start_update(void* update, const void* initial, size_t bytes, ThreadPool& threads);
 
 }  // namespace symfuse::runtime

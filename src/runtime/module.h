@@ -40,8 +40,12 @@ struct Value {
   DType dtype = DType::Undefined;
   int bytes = -1;             // the register of a tensor's size
   size_t constant_bytes = 0;  // the same, of a constant
-  int slot = -1;              // of a kernel's result that is no output of the module
+  int slot = -1;              // of a kernel's result, unless it lies in an output of the module
   int node = -1;              // that it comes from, in `Module::nodes`
+  /// Of an update: the value that it starts as, and of which its kernel rewrites only some elements.
+  ValueId initial = kNoValue;
+  /// Whether it lies in the memory of `initial`, which a kernel made and no later step reads.
+  bool in_place = false;
 
   bool is_constant() const { return source == Source::Literal || source == Source::Computed; }
 };

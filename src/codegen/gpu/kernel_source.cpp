@@ -22,8 +22,13 @@ string parameters(const BodyWriter& writer, const Group& group) {
     const loop::Node& node = group.hint[id];
     if (!node.is_array()) continue;
     const auto* data = node.as<loop::Data>();
-    list[data != nullptr ? data->index : group.inputs.size() + node.as<loop::Output>()->index] = format(
-        "GLOBAL {}{}* RESTRICT {}", data != nullptr ? "const " : "", memory_type(node.dtype), writer.array_name(id));
+    // An output that starts as an input may be the very same array.
+    const auto starts_as_it = [&](const loop::Node& other) { return loop::initial_of(other) == data->index; };
+    const bool may_alias =
+        data != nullptr ? any_of(group.hint.nodes, starts_as_it) : loop::initial_of(node).has_value();
+    list[data != nullptr ? data->index : group.inputs.size() + node.as<loop::Output>()->index] =
+        format("GLOBAL {}{}* {}{}", data != nullptr ? "const " : "", memory_type(node.dtype),
+               may_alias ? "" : "RESTRICT ", writer.array_name(id));
   }
   list.emplace_back("GLOBAL long* fault");
   for (size_t k = 0; k < group.sizes.size(); ++k) list.push_back(format("long s{}", k));

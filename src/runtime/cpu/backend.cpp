@@ -85,8 +85,16 @@ class CpuFrame final : public Frame {
     const Kernel& kernel = *module_.kernels[work.kernel].cpu;
     const KernelArrays arrays = arrays_of(step);
     Plan& plan = plans_.by_instance[work.instance];
+    bool updates = false;
+    for (const ValueId value : module_.steps[step].outputs) {
+      const ValueId initial = module_.values[value].initial;
+      if (initial == kNoValue) continue;
+      start_update(pointers_[value], pointers_[initial], sizes_->bytes_of(value), context_->threads);
+      updates = true;
+    }
     std::shared_ptr<void> larger;
-    if (tuner_ != nullptr) {
+    // The tuner runs a kernel many times, and an update must happen once.
+    if (tuner_ != nullptr && !updates) {
       if (!tuned_[work.instance]) {
         plan = tuner_->plan(kernel, (*sizes_)[module_.instances[work.instance].sizes], arrays, context_->threads);
         tuned_[work.instance] = true;

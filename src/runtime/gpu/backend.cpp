@@ -102,6 +102,9 @@ class GpuFrame final : public Frame {
   }
 
   void bind(ValueId value, const Tensor& tensor) override {
+    // In a chain of updates that changes sides, only those on the side of the output can lie in it.
+    const bool is_made = module_.values[value].source == Value::Source::Kernel;
+    if (is_made && belongs_on_device(value) == (tensor.placement() == Placement::Host)) return;
     if (tensor.placement() == Placement::Host) {
       places_[value].host = tensor.data();
     } else {
@@ -194,7 +197,12 @@ class GpuFrame final : public Frame {
   /// Of a value that a kernel is about to write.
   void* place_on_device(ValueId value) {
     const int slot = module_.values[value].slot;
-    if (slot < 0) return places_[value].device.value();
+    if (places_[value].device) return *places_[value].device;
+    if (slot < 0) {
+      const Buffer buffer = device_.allocate(sizes_->bytes_of(value));
+      put_on_device(value, buffer.get(), buffer);
+      return buffer.get();
+    }
     if (!slots_[slot]) slots_[slot] = device_.allocate(sizes_->slot_bytes(slot));
     return places_[value].device.emplace(slots_[slot].get());
   }
@@ -218,6 +226,12 @@ class GpuFrame final : public Frame {
     const Kernel& kernel = *module_.kernels[work.kernel].gpu;
     const Plan& plan = plans_.on_device[work.instance];
     const auto outputs = mapped(step.outputs, [&](ValueId value) { return place_on_device(value); });
+    for (size_t k = 0; k < outputs.size(); ++k) {
+      const ValueId initial = module_.values[step.outputs[k]].initial;
+      if (initial == kNoValue || sizes_->bytes_of(initial) == 0) continue;
+      if (void* from = on_device(initial); from != outputs[k])
+        queue().copy(outputs[k], from, sizes_->bytes_of(initial));
+    }
     const auto buffer_of = [&](ArrayRef array) {
       if (array.kind == ArrayRef::Kind::Data) return on_device(step.inputs[array.index]);
       return array.kind == ArrayRef::Kind::Output ? outputs[array.index] : workspace(array.index);
@@ -250,6 +264,10 @@ class GpuFrame final : public Frame {
       return module_.values[value].is_constant() ? places_[value].host.value_or(nullptr) : on_host(value);
     });
     const auto outputs = mapped(step.outputs, [&](ValueId value) { return place_on_host(value); });
+    for (size_t k = 0; k < outputs.size(); ++k) {
+      const ValueId initial = module_.values[step.outputs[k]].initial;
+      if (initial != kNoValue) start_update(outputs[k], on_host(initial), sizes_->bytes_of(initial), context_->threads);
+    }
     const auto packed = mapped(constants_.packed[at], [](const LoadedConstants::Array& array) { return array.data(); });
     const auto temporary = context_->buffers.take(cpu::temporary_bytes(plan));
     const IndexFault fault = cpu::run(*module_.kernels[work.kernel].cpu, plan, {inputs, outputs, packed},
