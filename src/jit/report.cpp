@@ -33,7 +33,8 @@ void add_symbols(Summary& summary, const Variant& variant, const graph::Model& m
   const std::vector<int64_t> values = variant.last_symbols();
   for (size_t k = 0; k < values.size(); ++k) {
     const auto& [kind, input, index] = variant.symbols()[k].source;
-    const bool is_float_element = kind != Kind::Dimension && is_float(variant.lowered().signature[input].dtype);
+    const bool is_float_element =
+        kind != Kind::Dimension && is_float(variant.executable().guards().inputs[input].dtype);
     summary.symbols.push_back(format(
         "{} = {}, {} of '{}'", variant.symbols()[k].name,
         is_float_element ? format("{}", float_value(values[k])) : format("{}", values[k]),
