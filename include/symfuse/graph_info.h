@@ -76,6 +76,8 @@ struct Summary {
   int64_t host_step_bytes = 0;                 ///< Bytes that it copied, either way, for work that the host did.
   int64_t const_memory_bytes = 0;              ///< What the variants last used need for their constants,
   int64_t feature_memory_bytes = 0;            ///< and for their intermediates at the sizes last seen.
+  /// Bytes of outputs that the last run made elsewhere, and then copied into the caller's buffers.
+  int64_t output_copy_bytes = 0;
 };
 
 /// One kernel or library step of a profiled run.

@@ -45,7 +45,8 @@ class SYMFUSE_API Inputs {
   std::vector<Datum> values_;
 };
 
-/// One value for each output of the graph. They belong to the caller, and share memory with nothing else.
+/// One value for each output of the graph. They belong to the caller, and share memory with nothing else,
+/// unless they are the caller's own `OutputBuffer`s.
 using Outputs = std::vector<Datum>;
 
 /// Gets the outputs of an asynchronous run, or else its error, on a thread of the session. It may call the session,
@@ -53,6 +54,15 @@ using Outputs = std::vector<Datum>;
 using RunCallback = std::function<void(Outputs outputs, std::exception_ptr error)>;
 
 enum class RunGraphMode : uint8_t { Unset, Sync, Async, Stream };
+
+/// The caller's memory for an output, which the run then gives back as that output. It may be an input's memory too,
+/// and the input is then overwritten. After a failed run its elements are unspecified.
+struct OutputBuffer {
+  /// Has the output's type and shape, and overlaps no other buffer. `Tensor()` leaves the output to the run.
+  Tensor tensor;
+  /// Makes an output of another type or shape get new memory, where it would be an error.
+  bool is_optional = false;
+};
 
 struct RunOptions {
   /// The values to give back, by name: outputs, or any other values of the main graph. Empty for all outputs.
@@ -64,6 +74,8 @@ struct RunOptions {
   std::shared_ptr<const std::atomic<bool>> terminate;
   /// Leaves out what only the other outputs need, at the price of a compilation for each list of outputs.
   bool only_named_outputs = false;
+  /// For the values given back, in their order, as far as there are any.
+  std::vector<OutputBuffer> output_buffers;
 };
 
 /// Makes the random operators repeat themselves in the graphs that any session adds from now on. A node's own seed

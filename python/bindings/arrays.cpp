@@ -187,6 +187,17 @@ Tensor borrow_tensor(nb::handle value, DType expected, std::string_view name, Le
   return borrow_array(hook("coerce")(value, to_str(to_string(expected)), to_str(name)), name, lenders);
 }
 
+Tensor borrow_buffer(nb::handle value) {
+  if (const Tensor* tensor = device_tensor(value)) return *tensor;
+  PyArrayObject* array = PyArray_Check(value.ptr()) ? as_array(value) : nullptr;
+  if (array == nullptr || !PyArray_IS_C_CONTIGUOUS(array) || !PyArray_ISWRITEABLE(array) ||
+      !PyArray_ISNOTSWAPPED(array) || element_type(value, "buffer") == DType::String) {
+    fail(ErrorCode::InvalidArgument, "an output's buffer must be a contiguous array of numbers that is not read-only");
+  }
+  const npy_intp* sizes = PyArray_DIMS(array);
+  return {element_type(value, "buffer"), {sizes, sizes + PyArray_NDIM(array)}, PyArray_DATA(array), nullptr};
+}
+
 Sequence borrow_sequence(nb::handle value, DType expected, std::string_view name, Lenders& lenders) {
   if (!nb::isinstance<nb::list>(value) && !nb::isinstance<nb::tuple>(value)) {
     fail(ErrorCode::InvalidArgument, "input '{}' is a sequence, so expected a list of arrays, but got a {}", name,

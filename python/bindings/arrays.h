@@ -21,7 +21,10 @@ nb::object without_wrapper(nb::handle value);
 /// `name` is the input's, for errors.
 Tensor borrow_tensor(nb::handle value, DType expected, std::string_view name, Lenders& lenders);
 
-/// A list of tensors, each as above.
+/// The very memory of a writable, contiguous NumPy array of numbers or of a DeviceArray, which the caller keeps alive.
+Tensor borrow_buffer(nb::handle value);
+
+/// A list of tensors, each as in `borrow_tensor`.
 Sequence borrow_sequence(nb::handle value, DType expected, std::string_view name, Lenders& lenders);
 
 nb::object numpy_dtype(DType dtype);

@@ -84,6 +84,7 @@ nb::dict to_dict(const Summary& summary) {
   dict["host_inputs"] = to_list(summary.host_inputs, std::identity());
   dict["host_to_device_bytes"] = summary.host_to_device_bytes;
   dict["host_step_bytes"] = summary.host_step_bytes;
+  dict["output_copy_bytes"] = summary.output_copy_bytes;
   dict["const_memory_bytes"] = summary.const_memory_bytes;
   dict["feature_memory_bytes"] = summary.feature_memory_bytes;
   return dict;

@@ -268,12 +268,36 @@ nb::list run(const Graph& graph, nb::handle names, nb::handle values, const RunC
   return to_outputs(graph.call(&Session::run, graph.convert(values).values, graph.select(names, control)));
 }
 
-nb::tuple profile(const Graph& graph, nb::handle names, nb::handle values, const RunControl* control) {
+/// `buffers` has None or (array, is_optional) for the first outputs. An output that is in its array is that object.
+nb::list run_with_buffers(const Graph& graph, nb::handle values, RunOptions options, const nb::tuple& buffers) {
+  for (const nb::handle entry : buffers) {
+    OutputBuffer& buffer = options.output_buffers.emplace_back();
+    if (!entry.is_none()) buffer = {borrow_buffer(nb::object(entry[0])), nb::cast<bool>(entry[1])};
+  }
+  const Outputs outputs = graph.call(&Session::run, graph.convert(values).values, options);
+  nb::list results;
+  for (size_t k = 0; k < outputs.size(); ++k) {
+    const auto* made = std::get_if<Tensor>(&outputs[k]);
+    const Tensor* buffer = k < buffers.size() ? &options.output_buffers[k].tensor : nullptr;
+    const bool is_buffer = made != nullptr && buffer != nullptr && made->data() == buffer->data() &&
+                           made->dtype() == buffer->dtype() && made->shape() == buffer->shape();
+    results.append(is_buffer ? nb::object(buffers[k][0]) : to_python(outputs[k]));
+  }
+  return results;
+}
+
+nb::list run_into(const Graph& graph, nb::handle names, nb::handle values, const RunControl* control,
+                  const nb::tuple& buffers) {
+  return run_with_buffers(graph, values, graph.select(names, control), buffers);
+}
+
+nb::tuple profile(const Graph& graph, nb::handle names, nb::handle values, const RunControl* control,
+                  const nb::tuple& buffers) {
   std::vector<StepProfile> steps;
   RunOptions options = graph.select(names, control);
   options.profile = &steps;
-  const Outputs outputs = graph.call(&Session::run, graph.convert(values).values, options);
-  return nb::make_tuple(to_outputs(outputs),
+  const nb::list outputs = run_with_buffers(graph, values, std::move(options), buffers);
+  return nb::make_tuple(outputs,
                         to_list(steps, [](const StepProfile& step) { return nb::cast(step, nb::rv_policy::copy); }));
 }
 
@@ -346,7 +370,8 @@ void bind_session(nb::module_& module) {
   nb::class_<Graph>(module, "Graph")
       .def(nb::init<const SharedSession&, uint32_t, nb::handle, const nb::dict&, const nb::dict&>())
       .def("run", run, any, any, any)
-      .def("profile", profile, any, any, any)
+      .def("run_into", run_into, any, any, any, nb::arg())
+      .def("profile", profile, any, any, any, nb::arg() = nb::tuple())
       .def("run_reference", run_reference, any)
       .def("run_async", run_async, any, any, any, nb::arg())
       .def("run_graph", run_graph, any)

@@ -1,4 +1,4 @@
-"""ONNX Runtime's I/O binding, over host memory."""
+"""ONNX Runtime's I/O binding."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symfuse._arrays import Array
-from symfuse._errors import InvalidArgumentError
+from symfuse._errors import InvalidArgumentError, WrongTypeError, warn
+from symfuse._native import DeviceArray
 from symfuse._options import RunOptions
 from symfuse._values import OrtValue, OrtValueVector, check_device, checked_shape, describe, element_dtype
 
@@ -28,6 +29,13 @@ def _array_at(address: int, element_type: Any, shape: Sequence[int]) -> Array:
     return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), dtype).reshape(shape)
 
 
+def _is_buffer(value: Any) -> bool:
+    """Whether the core can write into it."""
+    if isinstance(value, np.ndarray):
+        return value.flags.c_contiguous and value.flags.writeable and value.dtype.kind not in "OSUT"
+    return isinstance(value, DeviceArray)
+
+
 def _fits(result: Any, target: Any) -> bool:
     are_arrays = isinstance(result, np.ndarray) and isinstance(target, np.ndarray)
     return are_arrays and (result.dtype, result.shape) == (target.dtype, target.shape) and target.flags.writeable
@@ -36,15 +44,18 @@ def _fits(result: Any, target: Any) -> bool:
 def _copy(value: Any) -> Any:
     if isinstance(value, list):
         return [_copy(item) for item in value]
+    if isinstance(value, DeviceArray):
+        return value.numpy()
     return value.copy() if isinstance(value, np.ndarray) else value
 
 
 class IOBinding:
-    """Inputs and outputs that stay bound from run to run. A bound output buffer gets a copy of the result."""
+    """Inputs and outputs that stay bound from run to run. Runs write into the outputs' memory."""
 
     def __init__(self, session: InferenceSession) -> None:
         self._input_names = {value.name for value in session.get_inputs() + session.get_overridable_initializers()}
         self._inputs: dict[str, Any] = {}
+        self._copied_inputs: set[str] = set()
         self._outputs: dict[str, OrtValue] = {}
         # The outputs whose memory is the caller's. Each of the others has that of its last run, or none yet.
         self._fixed: set[str] = set()
@@ -53,7 +64,12 @@ class IOBinding:
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
         if name not in self._input_names:
             raise InvalidArgumentError(f"the model's inputs are {sorted(self._input_names)}, and {name!r} is not one")
-        self._inputs[name] = OrtValue._unwrap(arr_on_cpu)
+        value = self._inputs[name] = OrtValue._unwrap(arr_on_cpu)
+        self._copied_inputs.discard(name)
+        if isinstance(value, np.ndarray) and not (
+            value.flags.c_contiguous and value.flags.aligned and value.dtype.isnative
+        ):
+            self._copied_inputs.add(name)
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
         self.bind_cpu_input(name, ortvalue)
@@ -65,10 +81,14 @@ class IOBinding:
         check_device(device_type)
         self.bind_cpu_input(name, _array_at(buffer_ptr, element_type, shape))
 
-    def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
-        if not ortvalue.numpy().flags.writeable:
+    def bind_ortvalue_output(self, name: str, ortvalue: OrtValue | DeviceArray) -> None:
+        """Takes an OrtValue, or a DeviceArray. It may be bound as an input too, which runs then overwrite."""
+        if not isinstance(ortvalue, OrtValue | DeviceArray):
+            raise WrongTypeError(f"output '{name}': expected an OrtValue, but got a {type(ortvalue).__name__}")
+        value = ortvalue if isinstance(ortvalue, OrtValue) else OrtValue(ortvalue)
+        if not isinstance(value._value, DeviceArray) and not value.numpy().flags.writeable:
             raise InvalidArgumentError(f"output '{name}' cannot be bound to a read-only array")
-        self._outputs[name] = ortvalue
+        self._outputs[name] = value
         self._fixed.add(name)
 
     def bind_output(
@@ -104,6 +124,7 @@ class IOBinding:
 
     def clear_binding_inputs(self) -> None:
         self._inputs.clear()
+        self._copied_inputs.clear()
 
     def clear_binding_outputs(self) -> None:
         self._outputs.clear()
@@ -111,23 +132,39 @@ class IOBinding:
         self._has_run = False
 
     def synchronize_inputs(self) -> None:
-        """Host memory needs no synchronizing."""
+        """Accepted only: a run copies what it needs."""
 
     def synchronize_outputs(self) -> None:
-        """Host memory needs no synchronizing."""
+        """Accepted only: a run returns when its outputs are written."""
 
     def _run(self, session: InferenceSession, run_options: RunOptions | None) -> None:
         if not self._outputs:
             raise InvalidArgumentError("no output is bound")
-        results = dict(zip(self._outputs, session.run(list(self._outputs), self._inputs, run_options), strict=True))
-        for name, result in results.items():
-            target = self._outputs[name]._value
-            if name in self._fixed and not _fits(result, target):
-                sizes = f"holds {describe(target)}, but the value is {describe(result)}"
-                raise InvalidArgumentError(f"the buffer bound to output '{name}' {sizes}")
-        for name, result in results.items():
-            if _fits(result, self._outputs[name]._value):
-                self._outputs[name].numpy()[...] = result
-            else:
-                self._outputs[name] = OrtValue(result)
+        outputs = list(self._outputs.items())
+        buffers = tuple(
+            (out._value, name not in self._fixed) if _is_buffer(out._value) else None for name, out in outputs
+        )
+        if self._copied_inputs:
+            self._warn_of_copied_inputs()
+        results = session._run_into(list(self._outputs), self._inputs, run_options, buffers)
+        for (name, output), result in zip(outputs, results, strict=True):
+            if result is not output._value:
+                self._keep(name, result)
         self._has_run = True
+
+    def _keep(self, name: str, result: Any) -> None:
+        """Takes a result that the core did not write into the output's memory, as it never does with strings."""
+        target = self._outputs[name]._value
+        if _fits(result, target) and not _is_buffer(target):
+            target[...] = result
+        elif name in self._fixed:
+            sizes = f"is {describe(result)}, but its buffer is {describe(target)}"
+            raise InvalidArgumentError(f"output '{name}' {sizes}")
+        else:
+            self._outputs[name] = OrtValue(result)
+
+    def _warn_of_copied_inputs(self) -> None:
+        targets = [self._outputs[name]._value for name in self._fixed]
+        for name in sorted(self._copied_inputs):
+            if any(isinstance(t, np.ndarray) and np.may_share_memory(self._inputs[name], t) for t in targets):
+                warn(f"input '{name}' shares an output's memory, but is copied, since it is not contiguous and aligned")

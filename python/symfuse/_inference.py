@@ -210,6 +210,11 @@ class InferenceSession:
         self.__dict__.update(state)
         self.__open(list(self._provider_options.items()), None)
 
+    def _run_into(self, names: Names, feed: Feed, options: RunOptions | None, buffers: tuple[Any, ...]) -> list[Any]:
+        if trace := self.__trace:
+            return trace.run(self._graph, names, feed, run_control(options), buffers)
+        return self._graph.run_into(names, feed, run_control(options), buffers)
+
     def _run_reference(self, input_feed: Feed) -> list[Any]:
         """For symfuse's own tests: all outputs from the primitives' slow evaluator, with no kernel."""
         return self._graph.run_reference(input_feed)

@@ -21,11 +21,16 @@ class Trace:
         self._events: list[dict[str, Any]] = []
 
     def run(
-        self, graph: _native.Graph, names: object, feed: object, control: _native.RunControl | None = None
+        self,
+        graph: _native.Graph,
+        names: object,
+        feed: object,
+        control: _native.RunControl | None = None,
+        buffers: tuple[Any, ...] = (),
     ) -> list[Any]:
         """Runs the graph, and records its steps."""
         begin_ns = time.monotonic_ns()
-        outputs, steps = graph.profile(names, feed, control)
+        outputs, steps = graph.profile(names, feed, control, buffers)
         if len(self._events) < _MOST_EVENTS:
             self._add("Session", "model_run", begin_ns, time.monotonic_ns(), {})
             for step in steps:

@@ -1,7 +1,8 @@
-"""ONNX Runtime's `OrtValue`, over host memory."""
+"""ONNX Runtime's `OrtValue`."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -44,7 +45,7 @@ def describe(value: Any) -> str:
 class OrtValue:
     """A tensor, a sequence or an empty optional. A tensor shares its memory with the array that it was made from."""
 
-    def __init__(self, value: Array | list[Array] | None) -> None:
+    def __init__(self, value: Array | _native.DeviceArray | list[Array] | None) -> None:
         self._value = value
 
     @classmethod
@@ -78,7 +79,7 @@ class OrtValue:
 
     @classmethod
     def from_dlpack(cls, data: Any) -> OrtValue:
-        return cls(data.numpy() if isinstance(data, OrtValue) else _native.view_dlpack(data))
+        return cls(data._tensor() if isinstance(data, OrtValue) else _native.view_dlpack(data))
 
     @classmethod
     def ort_value_from_sparse_tensor(cls, sparse_tensor: Any) -> NoReturn:
@@ -91,23 +92,34 @@ class OrtValue:
     def _unwrap(value: Any) -> Any:
         return value._value if isinstance(value, OrtValue) else value
 
-    def numpy(self) -> Array:
-        if not isinstance(self._value, np.ndarray):
+    def _tensor(self) -> Array | _native.DeviceArray:
+        if not isinstance(self._value, np.ndarray | _native.DeviceArray):
             raise InvalidArgumentError("this OrtValue holds no tensor")
         return self._value
+
+    def _on_host(self, action: str) -> Array:
+        tensor = self._tensor()
+        if not isinstance(tensor, np.ndarray):
+            refuse(f"{action} of an OrtValue on a device", "use its __dlpack__")
+        return tensor
+
+    def numpy(self) -> Array:
+        """The tensor's own memory, or a copy if that is on a device."""
+        tensor = self._tensor()
+        return tensor if isinstance(tensor, np.ndarray) else np.asarray(tensor.numpy())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.numpy(), dtype) if copy else np.asarray(self.numpy(), dtype)
 
     def __dlpack__(self, **arguments: Any) -> Any:
-        return self.numpy().__dlpack__(**arguments)
+        return self._tensor().__dlpack__(**arguments)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self.numpy().__dlpack_device__()
+        return self._tensor().__dlpack_device__()
 
     def update_inplace(self, data: Array | OrtValue) -> None:
         """Overwrites the elements with as many of the same type."""
-        target, source = self.numpy(), self._unwrap(data)
+        target, source = self._on_host("update_inplace"), self._unwrap(data)
         if not isinstance(source, np.ndarray) or (source.dtype.name, source.size) != (target.dtype.name, target.size):
             raise InvalidArgumentError(f"the OrtValue holds {describe(target)}, but the value is {describe(source)}")
         if not target.flags.writeable:
@@ -115,30 +127,30 @@ class OrtValue:
         target[...] = source.reshape(target.shape)
 
     def data_ptr(self) -> int:
-        return self.numpy().ctypes.data
+        return self._on_host("data_ptr").ctypes.data
 
     def shape(self) -> list[int]:
-        return list(self.numpy().shape)
+        return list(self._tensor().shape)
 
     def data_type(self) -> str:
         if isinstance(self._value, list):
             return f"seq({OrtValue(self._value[0]).data_type() if self._value else 'tensor(undefined)'})"
-        return f"tensor({ONNX_NAME_BY_NAME[type_name(self.numpy().dtype)]})"
+        return f"tensor({ONNX_NAME_BY_NAME[type_name(self._tensor().dtype)]})"
 
     def element_type(self) -> int:
-        return ONNX_NUMBER_BY_NAME[type_name(self.numpy().dtype)]
+        return ONNX_NUMBER_BY_NAME[type_name(self._tensor().dtype)]
 
     def tensor_size_in_bytes(self) -> int:
-        return self.numpy().nbytes
+        return math.prod(self.shape()) * self._tensor().dtype.itemsize
 
     def device_name(self) -> str:
-        return "cpu"
+        return self._value.device if isinstance(self._value, _native.DeviceArray) else "cpu"
 
     def has_value(self) -> bool:
         return self._value is not None
 
     def is_tensor(self) -> bool:
-        return isinstance(self._value, np.ndarray)
+        return isinstance(self._value, np.ndarray | _native.DeviceArray)
 
     def is_tensor_sequence(self) -> bool:
         return isinstance(self._value, list)

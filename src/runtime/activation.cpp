@@ -56,7 +56,10 @@ std::vector<Datum> Activation::run(std::span<const Datum> inputs, std::span<cons
   const int thread_count = context.threads.thread_count();
   if (thread_count != thread_count_ || !std::ranges::equal(symbols, symbols_)) resize(symbols, thread_count);
   for (size_t k = 0; k < destinations.size(); ++k) check(module_.outputs[k], destinations[k]);
-  const auto destination_of = [&](size_t k) { return k < destinations.size() ? destinations[k].tensor : nullptr; };
+  const auto destination_of = [&](size_t k) {
+    return k < destinations.size() && fits(module_.outputs[k], destinations[k].tensor) ? destinations[k].tensor
+                                                                                       : nullptr;
+  };
 
   frame_->begin(context);
   const std::unique_ptr<Activation, Ending> ending(this);
@@ -94,14 +97,17 @@ void Activation::resize(std::span<const int64_t> symbols, int thread_count) {
   thread_count_ = thread_count;
 }
 
+bool Activation::fits(const ShapedValue& output, const Tensor* destination) const {
+  const Value& value = module_.values[output.value];
+  return destination != nullptr && value.kind == DatumKind::Tensor && destination->dtype() == value.dtype &&
+         std::ranges::equal(destination->shape(), output.shape, {}, {}, [&](int at) { return sizes_[at]; });
+}
+
 /// Before any step, so that a wrong destination leaves all others as they were.
 void Activation::check(const ShapedValue& output, const Destination& destination) const {
   const Value& value = module_.values[output.value];
-  if (destination.tensor == nullptr || value.kind != DatumKind::Tensor) return;
-  const auto size = [&](int at) { return sizes_[at]; };
-  const bool fits = destination.tensor->dtype() == value.dtype &&
-                    std::ranges::equal(destination.tensor->shape(), output.shape, {}, {}, size);
-  if (!fits) check_fit(destination, value.dtype, sizes_[output.shape]);
+  if (destination.tensor == nullptr || destination.is_optional || value.kind != DatumKind::Tensor) return;
+  if (!fits(output, destination.tensor)) check_fit(destination, value.dtype, sizes_[output.shape]);
 }
 
 /// Whether the destination can be written from this step on. It may be the buffer of an input that is dead by then, or

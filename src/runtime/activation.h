@@ -38,6 +38,7 @@ class Activation {
   };
 
   void resize(std::span<const int64_t> symbols, int thread_count);
+  bool fits(const ShapedValue& output, const Tensor* destination) const;
   void check(const ShapedValue& output, const Destination& destination) const;
   bool can_write(ValueId value, const Tensor* destination, int step, ValueId updated = kNoValue) const;
   Tensor place(const ShapedValue& output, const Tensor* destination);

@@ -12,6 +12,7 @@ namespace symfuse::runtime {
 struct Destination {
   const Tensor* tensor = nullptr;  // null to leave the output to the run
   std::string_view name;           // of the output
+  bool is_optional = false;        // if it does not fit, it is passed over instead of refused
 };
 
 /// By output, as far as there are any. They do not overlap each other, and overlap an input only by being its buffer.

@@ -106,6 +106,7 @@ void AddedGraph::load() {
 
 Outputs AddedGraph::run(std::span<const Datum> inputs, const RunOptions& options) {
   jit::check_feeds(engine_.model(), engine_.main().part(), inputs, true, &engine_.backend());
+  const BoundOutputs bound = bind(inputs, options);
   std::shared_lock lock(memory_mutex_, std::defer_lock);
   if (!engine_.settings().autofuse) lock.lock();
   runtime::Profile profile;
@@ -116,8 +117,8 @@ Outputs AddedGraph::run(std::span<const Datum> inputs, const RunOptions& options
   running.checkpoint = &checkpoint;
   Outputs outputs = at_stage(ErrorStage::Running, [&] {
     if (options.terminate) checkpoint.pass();
-    Outputs fetched = fetch(inputs, options, running);
-    finish(fetched, running);
+    Outputs fetched = fetch(inputs, options, bound.destinations(), running);
+    finish(fetched, bound, running);
     return fetched;
   });
   if (options.profile != nullptr) *options.profile = mapped(profile.events, public_form);
@@ -127,20 +128,32 @@ Outputs AddedGraph::run(std::span<const Datum> inputs, const RunOptions& options
 std::function<Outputs()> AddedGraph::start(std::span<const Datum> inputs) {
   jit::check_feeds(engine_.model(), engine_.main().part(), inputs, true, &engine_.backend());
   auto run = engine_.backend().start_run(inputs);
-  Outputs outputs = fetch(inputs, {}, context(*run));
+  Outputs outputs = fetch(inputs, {}, {}, context(*run));
   run->flush();
   return [this, run = std::move(run), outputs = std::move(outputs)]() mutable {
-    finish(outputs, context(*run));
+    finish(outputs, {}, context(*run));
     return std::move(outputs);
   };
 }
 
-void AddedGraph::finish(Outputs& outputs, const runtime::RunContext& context) {
-  context.run.wait();
-  for (Datum& output : outputs) {
-    context.run.deliver(output, context);
-    unshare(output);
+BoundOutputs AddedGraph::bind(std::span<const Datum> inputs, const RunOptions& options) const {
+  if (options.output_buffers.empty()) return {};
+  std::vector<std::string_view> names(options.outputs.begin(), options.outputs.end());
+  if (names.empty()) {
+    for (const graph::ValueId id : engine_.main().part().outputs) names.emplace_back(engine_.model().values[id].name);
   }
+  return {options.output_buffers, names, inputs, engine_.backend()};
+}
+
+void AddedGraph::finish(Outputs& outputs, const BoundOutputs& bound, const runtime::RunContext& context) {
+  context.run.wait();
+  for (size_t k = 0; k < outputs.size(); ++k) {
+    if (bound.takes(k, outputs[k])) continue;
+    context.run.deliver(outputs[k], context);
+    unshare(outputs[k]);
+  }
+  // Last, since a buffer may be the memory of an input that a sequence shared until now.
+  output_copy_bytes_.store(bound.fill(outputs, context.run), std::memory_order_relaxed);
   const runtime::Run::Traffic traffic = context.run.traffic();
   host_to_device_bytes_.store(traffic.feed_bytes, std::memory_order_relaxed);
   host_step_bytes_.store(traffic.host_step_bytes, std::memory_order_relaxed);
@@ -150,27 +163,33 @@ Summary AddedGraph::summary() const {
   Summary result = jit::summarize(engine_);
   result.host_to_device_bytes = host_to_device_bytes_;
   result.host_step_bytes = host_step_bytes_;
+  result.output_copy_bytes = output_copy_bytes_;
   return result;
 }
 
-Outputs AddedGraph::fetch(std::span<const Datum> inputs, const RunOptions& options,
+Outputs AddedGraph::fetch(std::span<const Datum> inputs, const RunOptions& options, runtime::Destinations destinations,
                           const runtime::RunContext& context) {
   const FloatModeScope float_mode(FloatMode::of_this_thread(engine_.settings().denormals_as_zero));
   jit::ExecutionPoint& main = engine_.main();
   const std::vector<graph::ValueId>& declared = main.part().outputs;
   const std::vector<std::string>& names = options.outputs;
   const auto name_of = [&](graph::ValueId id) -> const std::string& { return engine_.model().values[id].name; };
-  if (names.empty() || std::ranges::equal(names, declared, {}, {}, name_of)) return main.run(inputs, context);
+  if (names.empty() || std::ranges::equal(names, declared, {}, {}, name_of)) {
+    return main.run(inputs, context, destinations);
+  }
 
   const auto values = mapped(names, [&](const std::string& name) { return value_named(name); });
-  if (options.only_named_outputs) return engine_.fetching(values)->run(inputs, context);
+  const auto run_alone = [&] { return engine_.fetching(values)->run(inputs, context, destinations); };
+  if (options.only_named_outputs) return run_alone();
   std::vector<int> positions;
   for (const graph::ValueId value : values) {
     const int position = index_of(declared, value);
-    if (position < 0 || contains(positions, position)) return engine_.fetching(values)->run(inputs, context);
+    if (position < 0 || contains(positions, position)) return run_alone();
     positions.push_back(position);
   }
-  Outputs all = main.run(inputs, context);
+  std::vector<runtime::Destination> by_position(destinations.empty() ? 0 : declared.size());
+  for (size_t k = 0; k < destinations.size(); ++k) by_position[positions[k]] = destinations[k];
+  Outputs all = main.run(inputs, context, by_position);
   return mapped(positions, [&](int position) { return std::move(all[position]); });
 }
 

@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "jit/engine.h"
+#include "session/bound_outputs.h"
 #include "symfuse/session.h"
 
 namespace symfuse {
@@ -46,8 +47,10 @@ class AddedGraph {
     return {*threads_, buffers_, run, profile};
   }
   /// Waits for the run, and makes its outputs fit for the caller.
-  void finish(Outputs& outputs, const runtime::RunContext& context);
-  Outputs fetch(std::span<const Datum> inputs, const RunOptions& options, const runtime::RunContext& context);
+  void finish(Outputs& outputs, const BoundOutputs& bound, const runtime::RunContext& context);
+  BoundOutputs bind(std::span<const Datum> inputs, const RunOptions& options) const;
+  Outputs fetch(std::span<const Datum> inputs, const RunOptions& options, runtime::Destinations destinations,
+                const runtime::RunContext& context);
   graph::ValueId value_named(const std::string& name);
   /// The one variant of a static graph, for a call that replaces its memory.
   std::shared_ptr<const jit::Variant> static_variant(std::string_view action);
@@ -57,6 +60,7 @@ class AddedGraph {
   jit::Engine engine_;
   std::atomic<int64_t> host_to_device_bytes_ = 0;
   std::atomic<int64_t> host_step_bytes_ = 0;
+  std::atomic<int64_t> output_copy_bytes_ = 0;
   std::atomic<RunGraphMode> mode_ = RunGraphMode::Unset;
   /// Runs share it where the caller may replace the graph's memory, which is only without AutoFuse.
   std::shared_mutex memory_mutex_;

@@ -173,7 +173,7 @@ def test_io_binding(session):
     session.run_with_iobinding(binding)
     assert_same(y, np.maximum(x + 1, 0))
     binding.bind_cpu_input("x", random(4, 4))
-    with pytest.raises(ValueError, match=r"holds float32\[3, 4\], but the value is float32\[4, 4\]"):
+    with pytest.raises(ValueError, match=r"shape \[4, 4\], but its buffer is float32 with shape \[3, 4\]"):
         session.run_with_iobinding(binding)
 
 
