@@ -130,11 +130,7 @@ class Drafter {
     Step step{.inputs = mapped(group.inputs, [&](prim::Id id) { return read(id); }),
               .outputs = mapped(group.outputs, [&](prim::Id id) { return add_value(id, source, at); }),
               .nodes = known(group.origins)};
-    for (size_t k = 0; k < step.outputs.size(); ++k) {
-      const prim::Node& node = graph_[group.outputs[k]];
-      if (!node.is<prim::Update>()) continue;
-      module_.values[step.outputs[k]].initial = value_of_[fusion::storage_of(graph_, node.inputs[0])];
-    }
+    for (const prim::Id id : group.outputs) link_update(id);
     if (!fused.constant) {
       work.instance = add_instance({work.kernel, add_sizes(fused.sizes, graph_[group.outputs.front()].origin), at});
     }
@@ -148,6 +144,21 @@ class Drafter {
     }
     const auto script = [hint = shared_kernels_[work.kernel]] { return loop::to_python(*hint); };
     add_step(std::move(step), {.name = name, .refusals = std::move(fused.refusals), .script = script}, sizes);
+  }
+
+  void link_update(prim::Id id) {
+    const auto* update = graph_[id].as<prim::Update>();
+    if (update == nullptr) return;
+    const prim::Id start = fusion::storage_of(graph_, graph_[id].inputs[0]);
+    module_.values[value_of_[id]].initial = value_of_[start];
+    runtime::Value& initial = module_.values[value_of_[start]];
+    if (!update->stand_in || initial.source != Source::Kernel || consumers_[start].size() > 1) return;
+    const Step& skipped = module_.steps[initial.index];
+    if (skipped.outputs.size() > 1) return;
+    for (const ValueId input : skipped.inputs) {
+      const runtime::Value& value = module_.values[input];
+      if (value.source == Source::Input && value.index == update->stand_in) initial.stand_in = input;
+    }
   }
 
   int add_kernel(loop::Graph graph) {

@@ -45,6 +45,7 @@ class Fuser {
 
   std::vector<Step> run() {
     for (Id id = 0; id < graph_.size(); ++id) connect(id);
+    find_stand_ins();
     find_candidates();
     // A merge can clear the way for one that would have made a cycle.
     for (const bool with_siblings : {false, true}) {
@@ -79,6 +80,16 @@ class Fuser {
       readers_[input].push_back(id);
       if (is_anchor(input)) dag_.add_edge(input, id);
       if (graph_[input].is<prim::Result>()) dag_.add_edge(graph_[input].inputs[0], id);
+    }
+  }
+
+  void find_stand_ins() {
+    std::map<int, Id> inputs;
+    for (Id id = 0; id < graph_.size(); ++id) {
+      if (const auto* input = graph_[id].as<prim::Input>()) inputs[input->index] = id;
+      const auto* update = graph_[id].as<prim::Update>();
+      if (update != nullptr && update->stand_in && inputs.contains(*update->stand_in))
+        stand_ins_[graph_[id].inputs[0]] = inputs[*update->stand_in];
     }
   }
 
@@ -129,6 +140,8 @@ class Fuser {
     const prim::Node& b = graph_[candidate.second];
     if (roles_.constant[candidate.first] != roles_.constant[candidate.second])
       return "one of them is computed only once";
+    if (stand_ins_.contains(candidate.first) || stand_ins_.contains(candidate.second))
+      return "one of them is skipped where the caller's buffer is updated in place";
     if (a.origin != b.origin && (roles_.is_isolated(a) || roles_.is_isolated(b))) return "the options keep them apart";
     if (groups_[first].members.size() + groups_[second].members.size() > kMostAnchors)
       return "the kernel would be too large";
@@ -172,6 +185,9 @@ class Fuser {
       if (roles_.constant[initial]) continue;
       for (const Id reader : readers_[initial]) dag_.try_to_order(dag_.find(reader), dag_.find(id));
     }
+    for (const auto& [id, input] : stand_ins_) {
+      for (const Id reader : readers_[input]) dag_.try_to_order(dag_.find(reader), dag_.find(id));
+    }
   }
 
   std::string name_of(Id id) const {
@@ -203,7 +219,8 @@ class Fuser {
   Roles roles_;
   GroupDag dag_;
   std::vector<std::vector<Id>> readers_;
-  std::vector<Group> groups_;  // by the vertex that stands for each
+  std::vector<Group> groups_;   // by the vertex that stands for each
+  std::map<Id, Id> stand_ins_;  // for what an update starts as, the input that may take its place
   std::vector<Candidate> candidates_;
   std::map<std::tuple<int, int, size_t, bool>, const char*> refused_;
 };

@@ -1,4 +1,6 @@
 // The attention operators that ONNX Runtime's optimizer and model builders write.
+#include <utility>
+
 #include "operators/attention.h"
 #include "operators/families.h"
 
@@ -101,20 +103,22 @@ Values multi_head_attention(Context& c) {
   return attend(c, heads, {c.optional_input(6), c.optional_input(7)}, c.optional_input(4), c.optional_input(5));
 }
 
-/// A cache of `capacity` positions: each item's first `kept` ones from the past, then the new ones, then zeros.
+/// A KV cache of `capacity` positions: each item's first `kept` ones from the past, then the new ones, then zeros. As
+/// in ONNX Runtime, where the caller binds one buffer as past and present, only the new ones are written.
 Value write_cache(Value past, Value added, Value kept, const Expr& capacity) {
   prim::Builder& builder = added.builder();
   Shape shape = added.shape();
-  const bool adds_none = shape[2] == 0;
-  shape[2] = capacity;
-  const Value offset = positions(builder, shape, 2) - kept;
-  const Value is_new = (offset >= 0.0) & (offset < builder.size_scalar(added.size(2)));
-  const Value fresh = adds_none
-                          ? filled(builder, shape, 0, added.dtype())
-                          : select(is_new, take_along(added, broadcast_to(select(is_new, offset, 0.0), shape), 2), 0.0);
-  if (!past) return fresh;
-  with_shape(past, {shape[0], shape[1], past.size(2), shape[3]}, "the past");
-  return select(offset < 0.0, pad_end(past, 2, capacity, 0), fresh);
+  const Expr count = std::exchange(shape[2], capacity);
+  if (past) with_shape(past, {shape[0], shape[1], past.size(2), shape[3]}, "the past");
+  const Value start = past ? select(positions(builder, shape, 2) < kept, pad_end(past, 2, capacity, 0), 0.0)
+                           : filled(builder, shape, 0, added.dtype());
+  if (count == 0) return start;
+  const auto index = [](Index at, const Index& picked) {
+    at[2] += picked[0];
+    return at;
+  };
+  return builder.update(start, added,
+                        {.indices = {kept}, .bounds = {capacity - count + 1}, .index = index, .stand_in = past});
 }
 
 Values grouped_heads(const Context& c) {
@@ -170,8 +174,7 @@ Values group_query_attention(Context& c) {
   const Value kept = borrows ? within(lengths, sym::min(cached, total) + 1)
                              : within(lengths - unpadded, sym::min(cached, capacity - count) + 1);
   const Value first = borrows ? kept - unpadded : kept;
-  const Value row = positions(c.builder, heads[0].shape(), 2);
-  const Value query = row + first;
+  const Value query = positions(c.builder, heads[0].shape(), 2) + first;
   if (c.flag("do_rotary")) {
     const Value at = c.has_input(9) ? given_positions(c, batch, count, total) : reshape(query, {batch, count});
     for (int k = 0; k < (borrows ? 1 : 2); ++k) {
@@ -179,8 +182,6 @@ Values group_query_attention(Context& c) {
                         c.flag("rotary_interleaved"));
     }
   }
-  // With this, all that the cache holds past an item's length is finite.
-  if (!borrows) heads[2] = finite_where(row >= unpadded, heads[2]);
   const Value keys = write_cache(c.optional_input(3), heads[1], kept, capacity);
   const Value values = write_cache(c.optional_input(4), heads[2], kept, capacity);
 
@@ -193,10 +194,12 @@ Values group_query_attention(Context& c) {
   const Value key = attention.key_positions();
   attention.allow_only(key < (c.flag("causal", true) ? minimum(query + 1.0, lengths) : lengths));
   const int64_t window = c.int_or("local_window_size", -1);
+  Value is_seen = key < lengths;  // beyond that, a cache may hold anything
   if (window >= 0) {
     attention.allow_only(query - key < c.builder.size_scalar(window));
-    attention.drop_unseen_values(first - key < c.builder.size_scalar(window));
+    is_seen = is_seen & (first - key < c.builder.size_scalar(window));
   }
+  attention.drop_unseen_values(is_seen);
   if (c.has_input(10) || window >= 0 || c.has_input(16)) attention.zero_empty_rows();
   if (c.has_input(11)) {
     attention.add_sink(reshape(c.input(11), {heads[0].size(1), 1, 1}));

@@ -6,14 +6,12 @@
 namespace symfuse::ops {
 namespace {
 
-using prim::Destination;
+using prim::UpdateSite;
 
 /// The mean of each element and its updates, which for integers rounds down.
-Value scatter_mean(Value data, Value updates, const Destination& destination) {
+Value scatter_mean(Value data, Value updates, const UpdateSite& site) {
   prim::Builder& builder = data.builder();
-  const auto total = [&](const auto& part) {
-    return builder.update(part(data), part(updates), destination, ScalarOp::Add);
-  };
+  const auto total = [&](const auto& part) { return builder.update(part(data), part(updates), site, ScalarOp::Add); };
   const Value count = total([&](Value x) { return filled(builder, x.shape(), 1, DType::Int64); });
   if (is_float(data.dtype())) {
     const Value sum = total([](Value x) { return convert(x, DType::Float64); });
@@ -28,23 +26,23 @@ Value scatter_mean(Value data, Value updates, const Destination& destination) {
   return cast((high - carried) / count * kHalf + (carried * kHalf + low) / count, data.dtype());
 }
 
-Values scatter(const Context& c, const Destination& destination) {
+Values scatter(const Context& c, const UpdateSite& site) {
   const Value data = c.input(0);
   const Value updates = c.input(2);
   const DType dtype = data.dtype();
   check(is_integer(c.input(1).dtype()), "expected integer indices, but got {}", to_string(c.input(1).dtype()));
   check(dtype == updates.dtype(), "expected {} updates, but got {}", to_string(dtype), to_string(updates.dtype()));
   const std::string_view reduction = choice(c, "reduction", {"none", "add", "mul", "max", "min", "mean"});
-  if (reduction == "none") return {c.builder.update(data, updates, destination)};
+  if (reduction == "none") return {c.builder.update(data, updates, site)};
   if (reduction == "mean") {
     check(dtype != DType::Bool, "a mean is not defined on bool");
-    return {scatter_mean(data, updates, destination)};
+    return {scatter_mean(data, updates, site)};
   }
   std::optional<ScalarOp> combine = scalar_op_from_name(reduction);
   if (dtype == DType::Bool) combine = reduction == "add" || reduction == "max" ? ScalarOp::Or : ScalarOp::And;
   // A narrow sum or product is rounded once, at the end.
   const DType held = reduction == "add" || reduction == "mul" ? compute_type(dtype) : dtype;
-  return {convert(c.builder.update(cast(data, held), cast(updates, held), destination, combine), dtype)};
+  return {convert(c.builder.update(cast(data, held), cast(updates, held), site, combine), dtype)};
 }
 
 Values scatter_elements(Context& c) {

@@ -313,7 +313,7 @@ Value Builder::gather(Value data, const Shape& shape, const std::vector<Value>& 
   return moved(data, std::move(gather), shape, inputs);
 }
 
-Value Builder::update(Value data, Value updates, const Destination& destination, std::optional<ScalarOp> combine) {
+Value Builder::update(Value data, Value updates, const UpdateSite& site, std::optional<ScalarOp> combine) {
   const DType dtype = data.dtype();
   const Shape shape = updates.shape();
   require_numeric(dtype);
@@ -321,10 +321,12 @@ Value Builder::update(Value data, Value updates, const Destination& destination,
   if (combine && !accepts(*combine, dtype))
     fail(ErrorCode::InvalidGraph, "{} is not defined on {}", info(*combine).name, to_string(dtype));
   std::vector<Id> inputs{stored(data), stored(updates)};
-  const Index picked = pick(destination.indices, destination.bounds, shape, inputs);
+  const Index picked = pick(site.indices, site.bounds, shape, inputs);
   const Index position = sym::identity_index(env_.simplify(shape));
-  Update update{destination.index(position, picked), destination.bounds, {}, combine};
-  if (destination.conditions) update.conditions = destination.conditions(position, picked);
+  Update update{site.index(position, picked), site.bounds, {}, combine};
+  if (site.conditions) update.conditions = site.conditions(position, picked);
+  if (const auto* input = site.stand_in ? nodes_[site.stand_in.id()].as<Input>() : nullptr)
+    update.stand_in = input->index;
   ensure(count_of(update.index) == data.rank(), "an update gives an index for each axis of its data");
   return {this, add(std::move(update), {dtype, data.shape()}, std::move(inputs)), dtype};
 }

@@ -45,12 +45,14 @@ using IndexMap = std::function<Index(const Index& position)>;
 using PickedIndexMap = std::function<Index(const Index& position, const Index& picked)>;
 
 /// Where an update writes each element. `indices` and `bounds` give `picked`, as for a gather.
-struct Destination {
+struct UpdateSite {
   std::vector<Value> indices;
   std::vector<Expr> bounds;
   PickedIndexMap index;
   /// If set, an element is written only where none of these is negative. Only there must the index be inside.
   PickedIndexMap conditions;
+  /// See `Update::stand_in`. It has no effect unless it is an input of the graph.
+  Value stand_in;
 };
 
 /// Builds primitives. Shapes are checked here: a decision becomes an expectation, a rule an assertion.
@@ -109,7 +111,7 @@ class Builder {
                const PickedIndexMap& source_index);
   /// `data` with the elements of `updates` written into it in row-major order, so that the last wins. With `combine`,
   /// an element becomes that function of itself and the update, rounded to its type.
-  Value update(Value data, Value updates, const Destination& destination, std::optional<ScalarOp> combine = {});
+  Value update(Value data, Value updates, const UpdateSite& site, std::optional<ScalarOp> combine = {});
   Value concat(const std::vector<Value>& parts, int64_t axis);
   /// With Add, Mul, Min, Max, And or Or. No axes means no reduction.
   Value reduce(ScalarOp op, Value value, const std::vector<int>& axes, bool keep_axes);

@@ -82,8 +82,9 @@ std::string to_string(const Graph& graph, const sym::SymbolNames& names) {
         [&](const View& view) { return "view " + list(view.index) + where(view.conditions); },
         [&](const Gather& gather) { return "gather " + list(gather.index); },
         [&](const Update& update) {
-          return format("update {}{}{}", list(update.index), where(update.conditions),
-                        update.combine ? format(" by {}", info(*update.combine).name) : "");
+          return format("update {}{}{}{}", list(update.index), where(update.conditions),
+                        update.combine ? format(" by {}", info(*update.combine).name) : "",
+                        update.stand_in ? format(", or of input {} in place", *update.stand_in) : "");
         },
         [](const Concat& concat) { return format("concat along {}", concat.axis); },
         [](const Reduce& reduce) { return format("reduce {} over {}", info(reduce.op).name, join(reduce.axes)); },

@@ -78,6 +78,9 @@ struct Update {
   std::vector<Expr> bounds;
   std::vector<Expr> conditions;
   std::optional<ScalarOp> combine;
+  /// The index of an Input that stands in for input 0 in a run which has the result written into that Input's buffer.
+  /// The two differ only in elements that no other result depends on, such as the unused rows of a KV cache.
+  std::optional<int> stand_in;
   bool operator==(const Update&) const = default;
 };
 

@@ -64,6 +64,7 @@ std::vector<Datum> Activation::run(std::span<const Datum> inputs, std::span<cons
   frame_->begin(context);
   const std::unique_ptr<Activation, Ending> ending(this);
   inputs_ = inputs;
+  is_skipped_.assign(module_.steps.size(), 0);
   for (const ValueId value : linked_.inputs) {
     if (const auto* tensor = std::get_if<Tensor>(&inputs[module_.values[value].index])) frame_->bind(value, *tensor);
   }
@@ -74,6 +75,7 @@ std::vector<Datum> Activation::run(std::span<const Datum> inputs, std::span<cons
     if (linked_.written_by_kernel[k]) outputs[k] = place(module_.outputs[k], destination_of(k));
   }
   for (int at = 0; at < count_of(module_.steps); ++at) {
+    if (is_skipped_[at] != 0) continue;
     context.pass_checkpoint();
     context.profile == nullptr ? run_step(at, context) : profile_step(at, context);
   }
@@ -127,9 +129,16 @@ bool Activation::can_write(ValueId value, const Tensor* destination, int step, V
 
 /// Gives memory to an output that a kernel writes, and to the values that updates turn into it in place.
 Tensor Activation::place(const ShapedValue& output, const Tensor* destination) {
-  const Value* first = &module_.values[output.value];
-  while (first->in_place) first = &module_.values[first->initial];
-  Tensor tensor = can_write(output.value, destination, first->index, first->initial) ? *destination : allocate(output);
+  ValueId first = output.value;
+  while (module_.values[first].in_place) first = module_.values[first].initial;
+  const Value& start = module_.values[first];
+  const bool has_stand_in =
+      start.stand_in != kNoValue && destination != nullptr && frame_->can_write(first, *destination) &&
+      is_same_buffer(*destination, std::get<Tensor>(inputs_[module_.values[start.stand_in].index]));
+  const bool is_direct =
+      can_write(output.value, destination, start.index, has_stand_in ? start.stand_in : start.initial);
+  if (is_direct && has_stand_in) is_skipped_[start.index] = 1;
+  Tensor tensor = is_direct ? *destination : allocate(output);
   for (ValueId value = output.value;; value = module_.values[value].initial) {
     frame_->bind(value, tensor);
     if (!module_.values[value].in_place) return tensor;

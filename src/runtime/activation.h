@@ -60,7 +60,8 @@ class Activation {
   std::unique_ptr<Frame> frame_;
 
   std::span<const Datum> inputs_;
-  std::vector<Datum> results_;  // of library steps, by value
+  std::vector<uint8_t> is_skipped_;  // by step: see `Value::stand_in`
+  std::vector<Datum> results_;       // of library steps, by value
 };
 
 }  // namespace symfuse::runtime

@@ -46,6 +46,8 @@ struct Value {
   ValueId initial = kNoValue;
   /// Whether it lies in the memory of `initial`, which a kernel made and no later step reads.
   bool in_place = false;
+  /// An input that takes its place in a run where it would lie in that input's buffer. Its step is then skipped.
+  ValueId stand_in = kNoValue;
 
   bool is_constant() const { return source == Source::Literal || source == Source::Computed; }
 };
