@@ -2,6 +2,9 @@ import os
 
 import pytest
 
+# The peers report their use to their makers unless told not to. Child processes inherit this.
+os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
+
 
 def pytest_addoption(parser):
     parser.addoption("--models", action="store_true", help="also run the tests that download or export large models")
