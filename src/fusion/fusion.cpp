@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/algorithm.h"
+#include "base/error_context.h"
 #include "base/format.h"
 #include "fusion/group_dag.h"
 #include "fusion/merit.h"
@@ -128,7 +129,8 @@ class Fuser {
                  return !std::binary_search(members.begin(), members.end(), reader);
                });
       });
-      group.lowered = lower_group(graph_, roles_, members, stored);
+      group.lowered = with_context([&] { return name_of(members.back()); },
+                                   [&] { return lower_group(graph_, roles_, members, stored); });
       group.merit = assess(*group.lowered);
     }
     return *group.lowered;

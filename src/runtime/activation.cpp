@@ -164,6 +164,8 @@ void Activation::run_step(int at, const RunContext& context) {
     // A failed check names its own node, which on a device may belong to an earlier step.
     if (error.code() == ErrorCode::InvalidArgument) throw;
     rethrow_about(describe_step(module_, step));
+  } catch (const std::exception&) {
+    rethrow_about(describe_step(module_, step));
   }
   if (library != nullptr) {
     blaming([&] { return describe_step(module_, step); }, [&] { call_library(at, operands, context); });
@@ -222,7 +224,7 @@ Datum Activation::hand_over(const ShapedValue& output, const Tensor* destination
       return *destination;
     }
     Tensor copy = can_write(output.value, destination, count_of(module_.steps)) ? *destination : allocate(output);
-    frame_->copy(output.value, copy);
+    blaming([&] { return describe_node(module_, value.node); }, [&] { frame_->copy(output.value, copy); });
     return copy;
   }
   Datum datum = borrow(output);

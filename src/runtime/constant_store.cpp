@@ -204,7 +204,8 @@ class ConstantStore::Loader {
   void pack(const Step& step, const std::vector<Array>& arrays) {
     const auto read = data_read(kernel_of(step).model.packing, step);
     const auto targets = mapped(arrays, [](const Array& array) { return array.data(); });
-    cpu::pack(kernel_of(step), {pointers_to(step, read), {}, targets}, threads_);
+    blaming([&] { return describe_step(module_, step); },
+            [&] { cpu::pack(kernel_of(step), {pointers_to(step, read), {}, targets}, threads_); });
     finish_uses(read);
   }
 
