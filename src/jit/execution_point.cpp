@@ -64,17 +64,13 @@ std::span<const Datum> ExecutionPoint::placed(std::span<const Datum> inputs, std
   return inputs;
 }
 
-std::vector<Datum> ExecutionPoint::run(std::span<const Datum> inputs, const runtime::RunContext& context) {
-  std::vector<Datum> outputs = follow(inputs, context, {}, false);
+std::vector<Datum> ExecutionPoint::run(std::span<const Datum> inputs, const runtime::RunContext& context,
+                                       runtime::Destinations destinations) {
+  std::vector<Datum> outputs = follow(inputs, context, destinations, false);
   if (kind_ == Kind::Nested) {
     for (Datum& output : outputs) context.run.move_to_host(output, context);
   }
   return outputs;
-}
-
-std::vector<Datum> ExecutionPoint::run(std::span<const Datum> inputs, const runtime::RunContext& context,
-                                       runtime::Destinations destinations) {
-  return follow(inputs, context, destinations, false);
 }
 
 void ExecutionPoint::compile_all(std::span<const Datum> inputs, const runtime::RunContext& context) {

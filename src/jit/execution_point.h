@@ -22,11 +22,9 @@ class ExecutionPoint final : public runtime::NestedGraph {
   /// The engine must outlive the point.
   ExecutionPoint(Engine& engine, ops::Part part, Kind kind);
 
-  /// Runs this point and all that follow it.
-  std::vector<Datum> run(std::span<const Datum> inputs, const runtime::RunContext& context) override;
-  /// Likewise. An output is its destination if it could be written there; see `Executable::run`.
+  /// Runs this point and all that follow it. An output is its destination if it could be written there.
   std::vector<Datum> run(std::span<const Datum> inputs, const runtime::RunContext& context,
-                         runtime::Destinations destinations);
+                         runtime::Destinations destinations) override;
   /// Compiles all that a run on these inputs would, running no more than it takes to get there.
   void compile_all(std::span<const Datum> inputs, const runtime::RunContext& context);
   /// The variant for the inputs, compiled if there is none. It reads the elements of value-dependent inputs only.

@@ -9,6 +9,7 @@
 #include "base/attributes.h"
 #include "base/memory.h"
 #include "base/thread_pool.h"
+#include "runtime/destinations.h"
 #include "symfuse/tensor.h"
 
 namespace symfuse::runtime {
@@ -45,7 +46,9 @@ class NestedGraph {
  public:
   virtual ~NestedGraph() = default;
   /// Takes the graph's inputs followed by the values that its node captures. The results own their elements.
-  virtual std::vector<Datum> run(std::span<const Datum> inputs, const RunContext& context) = 0;
+  /// There are destinations for all results or for none; see `Executable::run`.
+  virtual std::vector<Datum> run(std::span<const Datum> inputs, const RunContext& context,
+                                 Destinations destinations) = 0;
 };
 
 /// Gives the nested graph that a Call's attribute refers to.

@@ -217,7 +217,7 @@ Outputs AddedGraph::run_reference(std::span<const Datum> inputs) {
   jit::Engine::Setup setup = engine_.setup();
   setup.reference = true;
   const jit::Engine reference(std::move(setup));
-  return reference.main().run(inputs, context(*reference.backend().start_run(inputs)));
+  return reference.main().run(inputs, context(*reference.backend().start_run(inputs)), {});
 }
 
 void AddedGraph::claim_mode(RunGraphMode mode) {

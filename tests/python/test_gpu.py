@@ -109,7 +109,8 @@ def test_columns_are_reduced_by_teams_across_rows():
 def test_scatters_run_on_the_device_and_in_order():
     model = parse(
         """(float[n, m] x, int64[k, 1] at, float[k, m] u, float[n] line) => (float[n, m] rows, float[n] points) {
-        rows = ScatterND<reduction="add">(x, at, u) first = Gather<axis=1>(u, zero) points = ScatterND(line, at, first) }""",
+        rows = ScatterND<reduction="add">(x, at, u)
+        first = Gather<axis=1>(u, zero) points = ScatterND(line, at, first) }""",
         {"zero": np.array(0)},
     )
     at = random(50, 1, dtype=np.int64) % 7 - 3
@@ -127,7 +128,34 @@ def test_a_cache_is_written_by_a_thread_for_each_element():
         opset=24,
     )
     cache, new = (random(3, 2, length, 8, dtype=np.float16) for length in (400, 100))
-    check(model, ({"cache": cache, "new": new, "at": np.int64([0, 300, 7])}, "vector in 3 blocks"), rtol=0, atol=0)
+    check(model, ({"cache": cache, "new": new, "at": np.int64([0, 300, 7])}, "vector in 5 blocks"), rtol=0, atol=0)
+
+
+def test_updates_work_in_place_and_a_failed_check_changes_nothing(tmp_path):
+    model = parse(
+        """(float[n, 4] x, int64[k, 1] at, float[k, 4] u) => (float[n, 4] y, float[n, 4] z) {
+        once = ScatterND<reduction="add">(x, at, u) y = ScatterND<reduction="add">(once, at, u)
+        made = Neg(y) z = ScatterND<reduction="add">(made, at, u) }"""
+    )
+    feed = {"x": random(3000, 4), "at": np.int64([[1], [5]]), "u": random(2, 4)}
+    session, x = check(model, (feed, "")), symfuse.DeviceArray(feed["x"], DEVICE)
+    want = session.run(None, feed)
+    session.run(None, feed | {"x": x})
+    assert_same(x.numpy(), feed["x"], 0, 0)
+
+    binding = session.io_binding()
+    for name, value in (feed | {"x": x}).items():
+        binding.bind_ortvalue_input(name, symfuse.OrtValue(value))
+    binding.bind_ortvalue_output("y", symfuse.OrtValue(x))
+    session.run_with_iobinding(binding)
+    assert_same(x.numpy(), want[0])
+    assert session.summary()["output_copy_bytes"] == 0
+    assert session.summary()["feature_memory_bytes"] < feed["x"].nbytes
+    binding.bind_cpu_input("at", np.int64([[1], [3000]]))
+    with pytest.raises(symfuse.Error, match="'once'.*index 3000 is out of range"):
+        session.run_with_iobinding(binding)
+    assert_same(x.numpy(), want[0])
+    assert any("GLOBAL float* out0" in path.read_text() for path in tmp_path.glob("*kernel_*.c"))  # not RESTRICT
 
 
 def test_gathered_rows_are_summed_as_vectors():
@@ -229,7 +257,7 @@ def test_teams_without_a_position_fail_no_check(axis):
 
 def test_exhausted_memory_is_an_error_that_the_session_survives():
     session = on_device(parse("(float[1] x, int64[1] shape) => (float[n] y) { y = Expand(x, shape) }"))
-    with pytest.raises(symfuse.Error) as caught:
+    with pytest.raises(symfuse.Error, match=r"node 'y' \(Expand\)") as caught:
         session.run(None, {"x": random(1), "shape": np.array([1 << 38])})
     assert caught.value.code == "OUT_OF_MEMORY"
     assert_same(session.run(None, {"x": random(1), "shape": np.array([8])}), [random(1).repeat(8)])

@@ -74,7 +74,7 @@ def test_without_an_initial_array_unwritten_elements_are_0():
 
 def test_indices_are_checked_and_old_elements_read_before_anything_is_written():
     graph = row_update()
-    i, j = graph.axes
+    _, j = graph.axes
     graph.output("first row", graph.store(graph.load(graph.nodes[0], [j]), [j]))
     groups = loop.compile(graph).cases[0].groups
     (writer,) = [k for k, group in enumerate(groups) if ("output", 0) in group.outputs]

@@ -103,11 +103,17 @@ class Body {
 
   std::vector<Sequence> no_slices() const { return std::vector<Sequence>(types_.size()); }
 
-  /// One iteration. Its first results replace the arguments from `first_carried` on; the others join the slices.
-  void iterate(Data& arguments, size_t first_carried, std::vector<Sequence>& slices, const RunContext& context) const {
+  /// One iteration. Its first results replace the `carried` arguments from `first_carried` on; the others join the
+  /// slices. A carried tensor that nothing else holds is offered for its successor, so that an update works in place.
+  void iterate(Data& arguments, size_t first_carried, size_t carried, std::vector<Sequence>& slices,
+               const RunContext& context) const {
     context.pass_checkpoint();
-    Data results = graph_->run(arguments, context);
-    const size_t carried = results.size() - slices.size();
+    std::vector<Destination> destinations(carried + slices.size(), {.is_optional = true});
+    for (size_t k = 0; k < carried; ++k) {
+      const auto* tensor = std::get_if<Tensor>(&arguments[first_carried + k]);
+      if (tensor != nullptr && tensor->owner().use_count() == 1) destinations[k].tensor = tensor;
+    }
+    Data results = graph_->run(arguments, context, destinations);
     for (size_t k = 0; k < carried; ++k) arguments[first_carried + k] = std::move(results[k]);
     for (size_t k = 0; k < slices.size(); ++k) slices[k].push_back(tensor_in(results[carried + k], "a scan output"));
   }
@@ -139,7 +145,7 @@ LibraryStep make_if(const Attributes& attributes, const NestedGraphs& nested_gra
   const auto branch = [&](std::string_view name) { return nested_graphs(attributes.get<GraphId>(name)); };
   return [yes = branch("then_branch"), no = branch("else_branch")](std::span<const Datum> operands,
                                                                    const RunContext& context) {
-    return (only_element(operands[0], "the condition") != 0 ? yes : no)->run(operands.subspan(1), context);
+    return (only_element(operands[0], "the condition") != 0 ? yes : no)->run(operands.subspan(1), context, {});
   };
 }
 
@@ -159,7 +165,7 @@ LibraryStep make_loop(const Attributes& attributes, const NestedGraphs& nested_g
     arguments[1] = Tensor(DType::Bool, condition_shape, &goes_on, nullptr);
     auto slices = body.no_slices();
     for (; goes_on && iteration < trips; ++iteration) {
-      body.iterate(arguments, 1, slices, context);
+      body.iterate(arguments, 1, 1 + carried, slices, context);
       goes_on = only_element(arguments[1], "the body's condition") != 0;
     }
     return body.results(std::span(arguments).subspan(2, carried), std::move(slices), iteration, context);
@@ -194,7 +200,7 @@ class Scan {
         const int64_t index = entry_of(directions_, k) != 0 ? steps - 1 - step : step;
         arguments[states_ + k] = slice_at(*inputs[k].first, inputs[k].second, index, context);
       }
-      body_.iterate(arguments, 0, slices, context);
+      body_.iterate(arguments, 0, states_, slices, context);
     }
     return body_.results(std::span(arguments).first(states_), std::move(slices), length, context);
   }
@@ -259,7 +265,7 @@ LibraryStep make_sequence_map(const Attributes& attributes, const NestedGraphs& 
         require(sequence->size() == length, "the sequences have the lengths {} and {}", length, sequence->size());
         arguments[k] = (*sequence)[position];
       }
-      const Data results = body->run(arguments, context);
+      const Data results = body->run(arguments, context, {});
       for (size_t k = 0; k < results.size(); ++k) {
         std::get<Sequence>(sequences[k]).push_back(tensor_in(results[k], "each output of the body"));
       }

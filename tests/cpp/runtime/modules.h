@@ -72,7 +72,9 @@ class Callback final : public NestedGraph {
  public:
   using Function = std::function<Data(std::span<const Datum>)>;
   explicit Callback(Function function) : function_(std::move(function)) {}
-  Data run(std::span<const Datum> inputs, const RunContext& /*context*/) override { return function_(inputs); }
+  Data run(std::span<const Datum> inputs, const RunContext& /*context*/, Destinations /*destinations*/) override {
+    return function_(inputs);
+  }
 
  private:
   Function function_;
@@ -159,12 +161,14 @@ class ModuleTest : public testing::Test {
     return add_step(LibraryWork{"if", attributes, {{condition, {}}, {operand, {kLength}}}}, {condition, operand});
   }
 
-  /// Every other result of a kernel gets a slot of its own.
+  /// Every other result of a kernel gets a slot of its own. Updates in place must lead to an output.
   std::shared_ptr<Executable> link(const std::vector<ValueId>& outputs) {
     Module module = module_;
     for (const ValueId id : outputs) module.outputs.push_back({id, {kLength}});
     for (ValueId id = 0; id < count_of(module.values); ++id) {
-      if (module.values[id].source != Source::Kernel || contains(outputs, id)) continue;
+      const auto takes_it_over = [&](const Value& value) { return value.in_place && value.initial == id; };
+      if (module.values[id].source != Source::Kernel || contains(outputs, id) || any_of(module.values, takes_it_over))
+        continue;
       module.values[id].slot = count_of(module.slots);
       module.slots.push_back({id});
     }
