@@ -70,7 +70,12 @@ Graph reduce_by_chunks(Graph graph, const std::vector<AxisId>& axes, std::vector
   const auto order = loop::order_axes(graph);
   for (const AxisId axis : axes) {
     Chunking& chunking = chunkings.emplace_back(Chunking{graph.axis(axis).size, 1});
-    for (auto inner = order.rbegin(); *inner != axis; ++inner) chunking.step_elements *= graph.axis(*inner).size;
+    // The inner axes may belong to unrelated stores, and then be so many that their product overflows.
+    constexpr int64_t kMostCounted = 1 << 24;
+    for (auto inner = order.rbegin(); *inner != axis; ++inner) {
+      chunking.step_elements =
+          sym::min(chunking.step_elements * sym::min(graph.axis(*inner).size, kMostCounted), kMostCounted);
+    }
   }
   const auto chunks = mapped(axes, [&](AxisId axis) {
     return loop::tile_axis(graph, axis, graph.create_size(graph.axis(axis).name + "_chunk", {1, sym::kSizeRange.high}))
