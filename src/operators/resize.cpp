@@ -21,11 +21,6 @@ struct AxisResize {
   Value crop_end;
 };
 
-struct Fraction {
-  Expr numerator;
-  Expr denominator;
-};
-
 class Resizer {
  public:
   Resizer(const Context& c, bool legacy)
@@ -144,33 +139,28 @@ class Resizer {
     }
   }
 
-  /// The coordinate of a position as a fraction of whole numbers, where the sizes alone decide it. Rounding then cannot
-  /// move it off a pixel, nor off the middle between two.
-  std::optional<Fraction> exact_coordinate(const AxisResize& axis, const Expr& position) const {
-    if (transform_ == "align_corners") return Fraction{position * (axis.input - 1), sym::max(axis.output - 1, 1)};
-    if (!axis.is_stretched || crops()) return std::nullopt;
+  /// Each position's coordinate where the sizes alone decide it, or else nothing. It is one quotient of whole numbers
+  /// in float64, so rounding cannot move it off a pixel, nor off the middle between two.
+  Value exact_coordinates(const AxisResize& axis) const {
+    const auto line = [&](const Expr& start, const Expr& step, const Expr& denominator) {
+      const auto wide = [&](const Expr& size) { return c_.builder.size_scalar(size, DType::Float64); };
+      const Value position = convert(arange(c_.builder, axis.output), DType::Float64);
+      return (position * wide(step) + wide(start)) / wide(denominator);
+    };
+    if (transform_ == "align_corners") return line(0, axis.input - 1, sym::max(axis.output - 1, 1));
+    if (!axis.is_stretched || crops()) return {};
     const Expr count = sym::max(axis.output, 1);
-    if (transform_ == "asymmetric") return Fraction{position * axis.input, count};
-    const Expr centre = (2 * position + 1) * axis.input;
-    if (transform_ == "tf_half_pixel_for_nn") return Fraction{centre, 2 * count};
+    if (transform_ == "asymmetric") return line(0, axis.input, count);
+    if (transform_ == "tf_half_pixel_for_nn") return line(axis.input, 2 * axis.input, 2 * count);
     const Expr is_spread = transform_ == "pytorch_half_pixel" ? sym::min(count - 1, 1) : 1;
-    return Fraction{(centre - count) * is_spread, 2 * count};
-  }
-
-  /// A function of each position's exact coordinate.
-  template <typename Function>
-  Value tabulated(const AxisResize& axis, Function function) const {
-    return c_.builder.iota({axis.output},
-                           [&](const Index& at) { return function(exact_coordinate(axis, at[0]).value()); });
+    return line((axis.input - count) * is_spread, 2 * axis.input, 2 * count);
   }
 
   SplitCoordinate split_coordinates(const AxisResize& axis) const {
-    const auto first = exact_coordinate(axis, 0);
-    if (!first) return split_coordinate(coordinates(axis));
-    const Value below =
-        tabulated(axis, [](const Fraction& at) { return sym::floor_div(at.numerator, at.denominator); });
-    const Value rest = tabulated(axis, [](const Fraction& at) { return sym::mod(at.numerator, at.denominator); });
-    return {convert(below, real_), convert(rest, real_) / number(first->denominator)};
+    const Value exact = exact_coordinates(axis);
+    if (!exact) return split_coordinate(coordinates(axis));
+    const auto [below, fraction] = split_coordinate(exact);
+    return {convert(below, real_), convert(fraction, real_)};
   }
 
   /// Where each position of the result lies in the input, where it has no exact coordinate.
@@ -207,16 +197,9 @@ class Resizer {
     return rounding_ == "round_prefer_ceil" ? floor(coordinate + 0.5) : map(ScalarOp::Ceil, coordinate - 0.5);
   }
 
-  Expr rounded(const Fraction& at) const {
-    if (rounding_ == "floor") return sym::floor_div(at.numerator, at.denominator);
-    if (rounding_ == "ceil") return sym::ceil_div(at.numerator, at.denominator);
-    const int64_t tie_break = rounding_ == "round_prefer_ceil" ? 0 : 1;
-    return sym::floor_div(2 * at.numerator + at.denominator - tie_break, 2 * at.denominator);
-  }
-
   Value nearest_pixels(const AxisResize& axis) const {
-    if (!exact_coordinate(axis, 0)) return rounded(coordinates(axis), axis);
-    return tabulated(axis, [&](const Fraction& at) { return rounded(at); });
+    const Value exact = exact_coordinates(axis);
+    return rounded(exact ? exact : coordinates(axis), axis);
   }
 
   Value nearest(Value x, const AxisResize& axis) const {
