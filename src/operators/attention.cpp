@@ -77,13 +77,20 @@ void Attention::add_bias(Value bias) {
   penalty_ = plus_optional(addend, penalty_);
 }
 
-void Attention::add_finite_bias(Value bias) { scores_ = scores_ + broadcast_to(grouped(bias), scores_.shape()); }
+Value Attention::is_seen(Value allowed) const {
+  const Value by_key = allowed.builder().reduce(ScalarOp::Or, grouped(allowed), {2, 3}, true);
+  return broadcast_to(swap_axes(by_key, 3, 4), values_.shape());
+}
+
+void Attention::lower_padding(Value is_unpadded, double addend) {
+  const Value lowered = select(abs(scores_) < kInfinity, scores_ + addend, addend);
+  scores_ = select(broadcast_to(grouped(is_unpadded), scores_.shape()), scores_, lowered);
+  values_ = select(is_seen(is_unpadded) | (abs(values_) < kInfinity), values_, 0.0);
+}
 
 void Attention::drop_unseen_values(Value mask) {
-  const Value allowed =
-      grouped(mask.dtype() == DType::Bool ? mask : ~equal(convert(mask, scores_.dtype()), -kInfinity));
-  const Value is_seen = mask.builder().reduce(ScalarOp::Or, allowed, {2, 3}, true);
-  values_ = select(broadcast_to(swap_axes(is_seen, 3, 4), values_.shape()), values_, 0.0);
+  const Value allowed = mask.dtype() == DType::Bool ? mask : ~equal(convert(mask, scores_.dtype()), -kInfinity);
+  values_ = select(is_seen(allowed), values_, 0.0);
 }
 
 void Attention::allow_only(Value allowed) {

@@ -17,9 +17,6 @@ Value look_up_angles(Value table, Value positions);
 /// Turns pairs of the leading features of each head, by angles given as [batch, position, pair].
 Value rotate(Value heads, Value cosines, Value sines, bool interleaved);
 
-/// Zeros in place of the NaNs and infinities that lie where `is_unused` is true.
-inline Value finite_where(Value is_unused, Value x) { return select(~is_unused | (abs(x) < kInfinity), x, 0.0); }
-
 /// Attention of queries over keys and values, whose heads may each serve a group of query heads. Masks and biases
 /// broadcast to [batch, query head, query, key].
 class Attention {
@@ -36,8 +33,9 @@ class Attention {
   void soft_cap(double limit);
   /// A bias of minus infinity hides a key, even one that holds NaN.
   void add_bias(Value bias);
-  /// A bias that hides nothing.
-  void add_finite_bias(Value bias);
+  /// Padding that only has its scores lowered is attended to where there is nothing else. So its finite numbers stay,
+  /// and the others count as 0.
+  void lower_padding(Value is_unpadded, double addend);
   void allow_only(Value allowed);
   /// A weight of 0 does not keep a NaN or an infinity out of the product. So the values of keys that the mask, or
   /// the bias, hides from all queries become zeros. It costs a pass over the values.
@@ -56,6 +54,8 @@ class Attention {
  private:
   /// Splits the axis of query heads into key heads and their groups.
   Value grouped(Value x) const;
+  /// Whether any query may see each key, lined up with the values.
+  Value is_seen(Value allowed) const;
   Value probabilities() const;
   Value finished(Value rows) const;
 

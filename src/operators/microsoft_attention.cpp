@@ -36,22 +36,17 @@ Values attend(const Context& c, const Values& heads, const Values& past, Value m
   const Value keys = extend_cache(past[0], heads[1]);
   const Value values = extend_cache(past[1], heads[2]);
   const Value is_unpadded = mask ? unpadded_keys(mask, heads[0].size(0), keys.size(2)) : Value();
-  // Padding only lowers the scores, and is attended to where there is nothing else. So its finite numbers stay.
-  const auto without_garbage = [&](Value x) {
-    if (!mask) return x;
-    const Value is_used = swap_axes(c.builder.reduce(ScalarOp::Or, is_unpadded, {2}, true), 2, 3);
-    return finite_where(broadcast_to(~is_used, with_rank(x, 4, "the keys and values").shape()), x);
-  };
-  Attention attention(heads[0], without_garbage(keys), without_garbage(values), scale_of(c));
-  if (bias) {
-    attention.add_bias(bias);
-    attention.drop_unseen_values(bias);
-  }
+  Attention attention(heads[0], keys, values, scale_of(c));
   const double filter = c.float_or("mask_filter_value", -10000);
   if (mask && filter == -kInfinity) {
     attention.allow_only(is_unpadded);
+    attention.drop_unseen_values(is_unpadded);
   } else if (mask) {
-    attention.add_finite_bias(select(is_unpadded, 0.0, like(heads[0], filter)));
+    attention.lower_padding(is_unpadded, filter);
+  }
+  if (bias) {
+    attention.add_bias(bias);
+    attention.drop_unseen_values(bias);
   }
   if (c.flag("unidirectional")) {
     // A single query is the last one, and sees all keys.

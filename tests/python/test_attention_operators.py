@@ -142,6 +142,27 @@ def test_group_query_attention(description):
     check_steps(lambda *step: grouped_attention(*step, **description))
 
 
+def test_sixteen_layers_with_caches_of_their_own():
+    caches = [f"{kind}{layer}" for layer in range(16) for kind in "kv"]
+    layers = [
+        f"""x{layer + 1}, keys{layer}, values{layer} = com.microsoft.GroupQueryAttention <num_heads=2, kv_num_heads=2> (
+            x{layer}, x{layer}, x{layer}, k{layer}, v{layer}, last, total)"""
+        for layer in range(16)
+    ]
+    model = parse(
+        f"""(float[b, s, 16] x0, int32[b, t] mask, int32 total, {", ".join(f"float[b, 2, p, 8] {x}" for x in caches)})
+        => (x16, keys15) {{ count = ReduceSum <keepdims=0> (mask, axes) last = Sub(count, one) {" ".join(layers)} }}""",
+        {"axes": [1], "one": np.int32(1)},
+    )
+
+    def feed(new, past):
+        common = {"x0": random(1, new, 16), "mask": np.ones((1, new + past), np.int32)}
+        pasts = {name: random(1, 2, past, 8, seed=seed) for seed, name in enumerate(caches)}
+        return common | pasts | {"total": np.array(new + past, np.int32)}
+
+    assert check(model, feed(32, 0), feed(1, 32), atol=1e-3).summary()["compilations"] == 1
+
+
 def test_lengths_beyond_the_cache_are_refused():
     model, feed = grouped_attention(1, 1, 3)
     with pytest.raises(symfuse.Error, match="out of range"):
