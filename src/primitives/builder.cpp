@@ -5,6 +5,7 @@
 
 #include "base/algorithm.h"
 #include "base/error.h"
+#include "primitives/type_error.h"
 
 namespace symfuse::prim {
 namespace {
@@ -14,10 +15,13 @@ using sym::SymbolKind;
 Shape to_shape(const std::vector<int64_t>& sizes) { return {sizes.begin(), sizes.end()}; }
 
 void require_same_type(Value a, Value b) {
-  if (a.dtype() != b.dtype()) {
-    fail(ErrorCode::InvalidGraph, "expected operands of one type, but got {} and {}", to_string(a.dtype()),
-         to_string(b.dtype()));
-  }
+  if (a.dtype() == b.dtype()) return;
+  throw TypeError(
+      format("expected operands of one type, but got {} and {}", to_string(a.dtype()), to_string(b.dtype())));
+}
+
+void require_defined(ScalarOp op, DType dtype) {
+  if (!accepts(op, dtype)) throw TypeError(format("{} is not defined on {}", info(op).name, to_string(dtype)));
 }
 
 void require_numeric(DType dtype) {
@@ -188,16 +192,17 @@ std::optional<Value> Builder::simplified_power(Value base, Value exponent) {
 
 Value Builder::map(ScalarOp op, std::vector<Value> operands) {
   ensure(count_of(operands) == info(op).arity && !is_conversion(op), "a function gets as many operands as it takes");
-  Shape shape;
-  for (const Value& operand : operands) shape = broadcast_shapes(shape, operand.shape());
+  for (const Value& operand : operands) tensor_node(operand);
   const DType dtype = operands.back().dtype();
   const bool selects = op == ScalarOp::Select;
   if (selects && operands[0].dtype() != DType::Bool) {
-    fail(ErrorCode::InvalidGraph, "expected a bool condition, but got {}", to_string(operands[0].dtype()));
+    throw TypeError(format("expected a bool condition, but got {}", to_string(operands[0].dtype())));
   }
   require_same_type(operands[selects ? 1 : 0], operands.back());
   require_numeric(dtype);
-  if (!accepts(op, dtype)) fail(ErrorCode::InvalidGraph, "{} is not defined on {}", info(op).name, to_string(dtype));
+  require_defined(op, dtype);
+  Shape shape;
+  for (const Value& operand : operands) shape = broadcast_shapes(shape, operand.shape());
   if (op == ScalarOp::Pow) {
     if (const auto simpler = simplified_power(operands[0], operands[1])) return *simpler;
   }
@@ -291,7 +296,7 @@ Index Builder::pick(const std::vector<Value>& indices, const std::vector<Expr>& 
   Index picked;
   for (int k = 0; k < count_of(indices); ++k) {
     if (!is_integer(indices[k].dtype())) {
-      fail(ErrorCode::InvalidGraph, "expected integer indices, but got {}", to_string(indices[k].dtype()));
+      throw TypeError(format("expected integer indices, but got {}", to_string(indices[k].dtype())));
     }
     // After a bad index a kernel reads element 0, so there has to be one.
     if (!env_.proves(sym::less(0, bounds[k]))) {
@@ -318,8 +323,7 @@ Value Builder::update(Value data, Value updates, const UpdateSite& site, std::op
   const Shape shape = updates.shape();
   require_numeric(dtype);
   require_same_type(data, updates);
-  if (combine && !accepts(*combine, dtype))
-    fail(ErrorCode::InvalidGraph, "{} is not defined on {}", info(*combine).name, to_string(dtype));
+  if (combine) require_defined(*combine, dtype);
   std::vector<Id> inputs{stored(data), stored(updates)};
   const Index picked = pick(site.indices, site.bounds, shape, inputs);
   const Index position = sym::identity_index(env_.simplify(shape));
@@ -358,9 +362,7 @@ Value Builder::concat(const std::vector<Value>& parts, int64_t axis) {
 
 Value Builder::reduce(ScalarOp op, Value value, const std::vector<int>& axes, bool keep_axes) {
   require_numeric(value.dtype());
-  if (!accepts(op, value.dtype())) {
-    fail(ErrorCode::InvalidGraph, "{} is not defined on {}", info(op).name, to_string(value.dtype()));
-  }
+  require_defined(op, value.dtype());
   const auto reduced = mapped(axes, [&](int axis) { return value.axis(axis); });
   const Shape source = value.shape();
   Reduce reduce{op, {}};
@@ -382,7 +384,7 @@ Value Builder::reduce(ScalarOp op, Value value, const std::vector<int>& axes, bo
 
 Value Builder::contract(Value a, Value b, int reduced_rank) {
   require_same_type(a, b);
-  if (!accepts(ScalarOp::Mul, a.dtype())) fail(ErrorCode::InvalidGraph, "cannot multiply {}", to_string(a.dtype()));
+  if (!accepts(ScalarOp::Mul, a.dtype())) throw TypeError(format("cannot multiply {}", to_string(a.dtype())));
   const Shape whole = broadcast_shapes(a.shape(), b.shape());
   ensure(reduced_rank <= count_of(whole), "a contraction has the axes that it sums over");
   const DType held = compute_type(a.dtype());

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 import symfuse
-from helpers import check, node_model, open_onnxruntime, open_session, parse, random
+from helpers import assert_same, check, node_model, open_onnxruntime, open_session, parse, random, run
 
 MISFITS = {
     "one type": "(float[n] a, int64[n] b) => (y) { y = Add(a, b) }",
+    "got float32 and float64": "(float[] a, double[] b) => (y) { s = Squeeze(a) y = Mul(s, b) }",
     "not defined on": "(int64[n] a) => (y) { y = Sqrt(a) }",
     "bool condition": "(float[n] a) => (y) { y = Where(a, a, a) }",
     "declared as int64": "(float[n] a) => (int64[n] y) { y = Relu(a) }",
@@ -48,6 +49,19 @@ def test_a_misfit_is_refused_as_in_onnx_runtime(cause):
 )
 def test_a_model_that_fits_only_some_sizes_opens(text, shapes):
     check(parse(text, {"first": [0]}), {name: random(*shape) for name, shape in zip("abc", shapes, strict=False)})
+
+
+def test_an_input_that_only_fits_when_empty_opens():
+    model = parse('(float[n] x, float[k] scales, int64[1] sizes) => (y) { y = Resize(x, "", scales, sizes) }')
+    assert_same(run(model, {"x": random(4), "scales": random(0), "sizes": np.array([8])}), [random(4).repeat(2)])
+
+
+def test_a_fixed_size_does_not_spread_to_one_that_may_be_broadcast():
+    model = parse(
+        "(float[n] a, float[m] b) => (s, p, q) { s = Add(a, b) p = MatMul(b, wide) q = MatMul(a, narrow) }",
+        {"wide": random(96, 2), "narrow": random(1, 2)},
+    )
+    check(model, {"a": random(1), "b": random(96)})
 
 
 @pytest.mark.parametrize(
