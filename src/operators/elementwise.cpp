@@ -102,16 +102,17 @@ Values is_infinite(Context& c) {
 
 Values where(Context& c) { return {select(c.input(0), c.input(1), c.input(2))}; }
 
-/// An omitted bound is the lowest or highest finite number.
+/// An omitted bound is the lowest or highest finite number. No comparison with a NaN holds, so that bounds nothing.
 Values clip_between(Context& c) {
   Value x = c.input(0);
-  const auto bound = [&](std::string_view name, int input, Scalar (*extreme)(DType)) {
+  const auto bound = [&](std::string_view name, int input, Scalar (*extreme)(DType), double unbounded) {
     if (c.attributes().has(name)) return like(x, c.float_or(name, 0));
-    if (c.has_input(input)) return as_scalar(c.input(input), name);
-    return is_float(x.dtype()) ? like(x, float_value(extreme(x.dtype()))) : Value();
+    if (!c.has_input(input)) return is_float(x.dtype()) ? like(x, float_value(extreme(x.dtype()))) : Value();
+    const Value given = as_scalar(c.input(input), name);
+    return is_float(given.dtype()) ? select(is_nan(given), unbounded, given) : given;
   };
-  if (const Value low = bound("min", 1, lowest_scalar)) x = maximum(x, low);
-  if (const Value high = bound("max", 2, highest_scalar)) x = minimum(x, high);
+  if (const Value low = bound("min", 1, lowest_scalar, -kInfinity)) x = maximum(x, low);
+  if (const Value high = bound("max", 2, highest_scalar, kInfinity)) x = minimum(x, high);
   return {x};
 }
 

@@ -1,7 +1,9 @@
 #include "operators/formulas.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <tuple>
 
 namespace symfuse::ops {
 
@@ -75,25 +77,31 @@ Value concat_present(const Values& parts, int64_t axis) {
   prim::Builder& builder = parts.front().builder();
   sym::ShapeEnv& env = builder.env();
   const auto has_elements = [](Value part) { return sym::less(0, part.element_count()); };
-  const auto full = std::ranges::find_if(parts, [&](Value part) { return env.holds_for_hints(has_elements(part)); });
-  const Value model = full != parts.end() ? *full : parts.front();
+  const auto say_in_shape = [&](Value part) {
+    const bool extends_axis = axis >= -part.rank() && axis < part.rank() && env.hint(part.size(axis)) > 0;
+    return std::tuple(env.holds_for_hints(has_elements(part)), part.rank(), extends_axis);
+  };
+  const Value model = std::ranges::max(parts, {}, say_in_shape);
   const int along = model.axis(axis);
-  const auto is_kept = [&](Value part) {
+  Values kept;
+  for (const Value part : parts) {
     const bool has_rank = part.rank() == model.rank();
-    const auto same = [&](int k) { return k == along ? sym::equal(0, 0) : sym::equal(part.size(k), model.size(k)); };
+    Shape fitting = model.shape();
+    fitting[along] = has_rank ? part.size(along) : part.element_count();
+    const auto same = [&](int k) { return sym::equal(part.size(k), fitting[k]); };
     const auto axes = iota_range(0, model.rank());
+    // Neither it nor its place in the result has elements.
+    const auto is_void = sym::equal(part.element_count() + sym::product(fitting), 0);
     if (has_rank && all_of(axes, [&](int k) { return env.holds_for_hints(same(k)); })) {
       for (const int k : axes) env.decide(same(k));
-      return true;
+      kept.push_back(part);
+    } else if (env.holds_for_hints(is_void) && env.decide(is_void)) {
+      kept.push_back(filled(builder, fitting, 0, part.dtype()));
+    } else {
+      kept.push_back(part);  // for the builder to refuse
     }
-    // The builder refuses one that is kept.
-    const auto adds_nothing = sym::equal(has_rank ? part.size(along) : part.element_count(), 0);
-    if (part.dtype() != model.dtype() || !env.holds_for_hints(adds_nothing)) return true;
-    env.decide(adds_nothing);
-    env.decide(has_elements(model));
-    return false;
-  };
-  return builder.concat(filtered(parts, is_kept), axis);
+  }
+  return builder.concat(kept, axis);
 }
 
 Values split_into(Value x, int axis, const Shape& sizes) {

@@ -29,6 +29,12 @@ def test_an_omitted_bound_of_clip_is_finite(dtype, opset):
     check_node("Clip", np.array([-np.inf, 1, np.inf, np.nan], dtype), opset=opset)
 
 
+@pytest.mark.parametrize("constant", [[], [1, 2]])
+def test_a_nan_is_no_bound_for_clip(constant):
+    for bounds in ([np.nan, 2], [2, np.nan]):
+        check_node("Clip", np.float32([-np.inf, 1, 3, np.inf, np.nan]), *np.float32(bounds), constant=constant)
+
+
 @pytest.mark.parametrize("dtype", ["f4", "i4"])
 def test_the_mean_of_nothing_is_zero(dtype):
     check_runs("ReduceMean", [(random(2, count, dtype=dtype), np.array([1])) for count in (3, 0)], constant=[1])
@@ -49,13 +55,20 @@ def test_the_mean_of_integers_is_exact_where_their_sum_overflows(dtype):
         ((7, 2, 1), {"kernel_shape": [3], "strides": [3]}),
         ((1, 3), {"kernel_shape": [4], "strides": [2]}),
         ((5, 4), {"kernel_shape": [2], "strides": [2], "auto_pad": "VALID", "ceil_mode": 1}),
-        ((1, 3), {"kernel_shape": [2], "dilations": [2], "pads": [1, 1]}),
     ],
-    ids=["short", "shorter", "valid-ceil", "only-padding"],
+    ids=["short", "shorter", "valid-ceil"],
 )
 def test_windows_that_exceed_the_input(op_type, sizes, attributes):
     runs = [(random(1, 2, size),) for size in sizes]
     check_runs(op_type, runs, compilations=2, outputs=1 + (op_type == "MaxPool"), **attributes)
+
+
+def test_a_window_of_padding_alone():
+    attributes = {"kernel_shape": [2], "dilations": [2], "pads": [1, 1]}
+    for op_type in ("MaxPool", "AveragePool", "LpPool"):
+        check_runs(op_type, [(random(1, 2, 1),), (random(1, 2, 3),)], **attributes)
+    _, places = run(*node_model("MaxPool", random(1, 2, 1), outputs=2, **attributes))
+    assert places.ravel().tolist() == [-1, -1]
 
 
 @pytest.mark.parametrize("opset", [13, 19])
@@ -73,7 +86,9 @@ def test_concat_leaves_out_a_part_that_adds_nothing():
     shapes = [((3, 2), (3, 4)), ((1, 0), (3, 4)), ((3, 4), (7, 0)), ((1, 0), (2, 0)), ((3, 0), (3, 1))]
     check_runs("Concat", [tuple(random(*shape) for shape in pair) for pair in shapes], compilations=4, axis=1)
     check_node("ConcatFromSequence", [random(1, 0), random(3, 4)], axis=1)
-    assert_same(result("Concat", random(0), random(3, 4), axis=1), random(3, 4))
+    assert_same(result("Concat", random(0), random(3, 4), axis=1, constant=[0]), random(3, 4))
+    check_node("Concat", random(1, 0, 2), random(2, 0, 3), axis=2)
+    assert result("Concat", random(1, 0), random(0, 4), axis=1).shape == (0, 4)
     assert_refused("axis 1", "Concat", random(1, 0), random(2, 2), axis=0)
 
 
@@ -137,7 +152,7 @@ def test_a_stash_type_of_zero_is_the_default():
 
 def test_empty_packed_weights_leave_the_bias():
     inputs = random(2, 32), np.zeros((0, 2, 8), np.uint8), random(0, 2), None, None, random(5)
-    check_node("MatMulNBits", *inputs, constant=[1, 2], domain="com.microsoft", K=32, N=5, block_size=16)
+    check_node("MatMulNBits", *inputs, constant=[1, 2, 5], domain="com.microsoft", K=32, N=5, block_size=16)
 
 
 def test_a_scalar_may_be_fed_as_one_element():

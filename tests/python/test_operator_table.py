@@ -20,6 +20,19 @@ def test_no_operator_is_registered_twice():
 UNKNOWN = {"paddings", "height_scale", "width_scale", "classes_strings"}
 
 
+def test_every_attribute_and_input_that_onnx_runtime_takes_is_known():
+    from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
+
+    table = {(domain, name): rest for domain, name, _, *rest in _native.operators()}
+    schemas = [schema for schema in get_all_operator_schema() if (schema.domain, schema.name) in table]
+    assert "com.microsoft" in {schema.domain for schema in schemas}
+    for schema in schemas:
+        most_inputs, attributes = table[schema.domain, schema.name]
+        known = {name for name, (first, last) in attributes.items() if first <= schema.since_version <= last}
+        assert known >= set(schema.attributes) - UNKNOWN - {"consumed_inputs"}, (schema.name, schema.since_version)
+        assert most_inputs >= schema.max_input or (schema.name, schema.since_version) == ("Tile", 1)
+
+
 def test_attributes_and_inputs_are_those_of_the_schemas():
     table = {(domain, name): rest for domain, name, _, *rest in _native.operators()}
     schemas = [schema for schema in onnx.defs.get_all_schemas_with_history() if (schema.domain, schema.name) in table]

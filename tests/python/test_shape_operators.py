@@ -21,6 +21,8 @@ def compilations(session):
 
 def slice_by_definition(x, start, end, step):
     size = len(x)
+    if step < 0 and end == HIGHEST:  # as in ONNX Runtime
+        end = LOWEST
     start, end = (bound + size if bound < 0 else bound for bound in (start, end))
     if step > 0:
         return x[list(range(max(start, 0), min(end, size), step))]
