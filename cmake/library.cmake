@@ -16,7 +16,7 @@ add_library(symfuse SHARED ${core_objects} $<TARGET_OBJECTS:symfuse_core>)
 add_library(symfuse::symfuse ALIAS symfuse)
 symfuse_link_privately(symfuse)
 target_link_options(symfuse PRIVATE LINKER:--no-undefined)
-target_link_libraries(symfuse PRIVATE ${llvm_libraries} Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(symfuse PRIVATE ${llvm_libraries} ${runtime_libraries})
 target_compile_features(symfuse PUBLIC cxx_std_20)
 target_include_directories(symfuse PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                           $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)

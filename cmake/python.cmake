@@ -28,7 +28,10 @@ symfuse_precompile(_native nanobind/nanobind.h)
 symfuse_link_privately(_native)
 
 if(SKBUILD)
-  install(TARGETS _native LIBRARY DESTINATION symfuse)
+  # The wheel carries RE2 beside the module.
+  set_target_properties(_native PROPERTIES INSTALL_RPATH $ORIGIN)
+  install(TARGETS _native RUNTIME_DEPENDENCIES PRE_INCLUDE_REGEXES "^libre2" PRE_EXCLUDE_REGEXES "."
+          LIBRARY DESTINATION symfuse)
 else()
   set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/python/symfuse)
 endif()

@@ -104,7 +104,14 @@ def test_case_changes_beyond_ascii():
     )
 
 
-@pytest.mark.parametrize("pattern", [r".{2}", r"(?i)A|F+", r"[^.\d]\s\w", r"(f*)*g", r"[[:alpha:].]?", r"(?:b|d ).$"])
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        *(r".{2}", r"(?i)A|F+", r"[^.\d]\s\w", r"(f*)*g", r"[[:alpha:].]?", r"(?:b|d ).$"),
+        *(r"\pL+", r"(?i)BÉ", r"(?s)(?P<first>a).\z", r"\Qb\E\x{e9}", r"[]a]", "f?" * 3000),
+    ],
+    ids=lambda pattern: pattern[:20],
+)
 def test_patterns(pattern):
     check_node("RegexFullMatch", strings(*WORDS.flat, "\r\r", "a\n", "f" * 50000), pattern=pattern)
 
@@ -149,7 +156,7 @@ def test_feature_columns():
         ("to hold strings", "StringConcat", (WORDS, random(3)), {}),
         ("cannot compile", "RegexFullMatch", (WORDS,), {"pattern": "(a"}),
         ("cannot compile", "RegexFullMatch", (WORDS,), {"pattern": "((a?){999}){999}"}),
-        ("escape", "RegexFullMatch", (WORDS,), {"pattern": r"\pL"}),
+        ("invalid escape", "RegexFullMatch", (WORDS,), {"pattern": r"(a)\1"}),
     ],
 )
 def test_bad_operands_are_refused(message, op_type, inputs, attributes):
