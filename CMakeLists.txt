@@ -46,8 +46,6 @@ endfunction()
 
 # What runs a compiled module. Its tests link all of it, so that a use of the compiler anywhere in it is an error.
 symfuse_part(runtime_part FOLDERS base runtime runtime/*)
-set_source_files_properties(src/runtime/steps/recurrence.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast
-                            SKIP_PRECOMPILE_HEADERS ON)
 add_library(runtime STATIC $<TARGET_OBJECTS:runtime_part>)
 target_include_directories(runtime PUBLIC include src)
 target_link_libraries(runtime PUBLIC ${runtime_libraries})

@@ -14,6 +14,8 @@ class Dumper {
   Dumper(std::string directory, std::string prefix) : directory_(std::move(directory)), prefix_(std::move(prefix)) {}
 
   bool enabled() const { return !directory_.empty(); }
+  /// For a part of the compilation, whose stages begin with this text.
+  Dumper within(const std::string& part) const { return {directory_, prefix_ + part}; }
   /// `stage` ends in the file's extension, and never comes from a model. A failure to write is only a warning.
   void write(std::string_view stage, const std::function<std::string()>& contents) const;
 

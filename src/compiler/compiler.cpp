@@ -33,6 +33,20 @@ void build_for_cpu(Draft& draft, codegen::cpu::KernelCache& cache, const Target&
   }
 }
 
+/// For the CPU, whichever device the graph around them is for.
+void compile_cells(Draft& draft, const CompileSettings& settings, codegen::cpu::KernelCache& cache,
+                   const Dumper& dumper) {
+  for (size_t k = 0; k < draft.cells.size(); ++k) {
+    const auto& [step, graph] = draft.cells[k];
+    const Dumper cell_dumper = dumper.within(format("cell{}_", k));
+    cell_dumper.write("primitives.txt", [&graph = graph] { return prim::to_string(graph); });
+    Draft cell = draft_module(graph, settings.fusion, cell_dumper, {});
+    build_for_cpu(cell, cache, settings.target);
+    std::get<runtime::LibraryWork>(draft.module.steps[step].work)
+        .cells.push_back(std::make_shared<const runtime::Module>(std::move(cell.module)));
+  }
+}
+
 }  // namespace
 
 runtime::Guards make_guards(std::vector<InputSignature> inputs, const sym::ShapeEnv& env) {
@@ -76,6 +90,7 @@ Compiled Compiler::compile(const prim::Graph& graph, runtime::Guards guards, con
     state_->device_kernels ? build_for_device(draft, *state_->device_kernels, state_->kernels, dumper)
                            : build_for_cpu(draft, state_->kernels, state_->settings.target);
   });
+  compile_cells(draft, state_->settings, state_->kernels, dumper);
   draft.module.guards = std::move(guards);
   return {std::move(draft.module), std::move(draft.infos)};
 }

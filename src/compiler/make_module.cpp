@@ -12,6 +12,7 @@
 #include "loop/nominal.h"
 #include "loop/python_dump.h"
 #include "loop/serialize.h"
+#include "primitives/cell.h"
 #include "primitives/evaluator.h"
 #include "runtime/errors.h"
 #include "symbolic/program.h"
@@ -117,6 +118,7 @@ class Drafter {
       step.outputs[graph_[result].as<prim::Result>()->index] =
           add_value(result, Source::Library, count_of(module_.steps));
     }
+    for (prim::Graph& cell : prim::cells_of(call)) draft_.cells.emplace_back(count_of(module_.steps), std::move(cell));
     add_step(std::move(step), {.name = call.name}, {});
   }
 

@@ -14,9 +14,10 @@ namespace symfuse::compiler {
 /// A module that still lacks its guards and the code of its kernels.
 struct Draft {
   runtime::Module module;
-  std::vector<loop::Graph> kernels;      // the distinct hint graphs, as in `Module::kernels`
-  std::vector<runtime::StepInfo> infos;  // by step
-  std::vector<prim::Id> primitives;      // by value: how dumps number it
+  std::vector<loop::Graph> kernels;                // the distinct hint graphs, as in `Module::kernels`
+  std::vector<runtime::StepInfo> infos;            // by step
+  std::vector<prim::Id> primitives;                // by value: how dumps number it
+  std::vector<std::pair<int, prim::Graph>> cells;  // still to be compiled, each with the step that loops over it
 };
 
 /// Fuses the primitives, lists the steps with equal kernels shared, and plans their memory. This part of the pipeline

@@ -6,7 +6,9 @@
 #include "base/algorithm.h"
 #include "base/error_context.h"
 #include "base/overloaded.h"
+#include "primitives/cell.h"
 #include "primitives/evaluator.h"
+#include "runtime/recurrence.h"
 
 namespace symfuse::jit {
 namespace {
@@ -34,7 +36,11 @@ class ReferenceExecutable final : public runtime::Executable {
       : graph_(std::move(graph)), guards_(std::move(guards)) {
     for (prim::Id id = 0; id < graph_.size(); ++id) {
       const auto* call = graph_[id].as<prim::Call>();
-      if (call != nullptr) calls_[id] = runtime::make_library_step(call->name, *call->attributes, nested_graphs);
+      if (call == nullptr) continue;
+      const auto cells = mapped(prim::cells_of(*call),
+                                [](const prim::Graph& cell) { return make_reference_executable(cell, {}, {}); });
+      calls_[id] = cells.empty() ? runtime::make_library_step(call->name, *call->attributes, nested_graphs)
+                                 : runtime::make_recurrence(*call->attributes, cells);
     }
   }
 
@@ -54,6 +60,28 @@ class ReferenceExecutable final : public runtime::Executable {
           values[id][0], [&](const Tensor& tensor) { return Datum(copy(tensor)); },
           [&](const Sequence& sequence) { return Datum(mapped(sequence, copy)); },
           [](std::monostate) { return Datum(); });
+    });
+  }
+
+  void repeat(std::span<const int64_t> symbols, const runtime::RunContext& context,
+              const std::function<void(const runtime::Iteration&)>& loop) const override {
+    const sym::Shape sizes(symbols.begin(), symbols.end());
+    prim::Graph fixed = graph_;
+    for (prim::Node& node : fixed.nodes)
+      prim::transform_exprs(node,
+                            [&](const sym::Expr& expr) { return sym::substitute(expr, sym::SymbolKind::Size, sizes); });
+    const ReferenceExecutable cell(std::move(fixed), {}, {});
+    loop([&](std::span<void* const> arrays, std::span<void* const> outputs) {
+      Data inputs(arrays.size());
+      for (const prim::Node& node : cell.graph_.nodes) {
+        if (const auto* input = node.as<prim::Input>())
+          inputs[input->index] = Tensor(node.type.dtype, sizes_of(node), arrays[input->index], nullptr);
+      }
+      const Data results = cell.run(inputs, {}, context, {});
+      for (size_t k = 0; k < outputs.size(); ++k) {
+        const auto& result = std::get<Tensor>(results[k]);
+        std::copy_n(static_cast<const char*>(result.data()), result.byte_size(), static_cast<char*>(outputs[k]));
+      }
     });
   }
 

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "operators/families.h"
+#include "operators/recurrence.h"
 
 namespace symfuse::ops {
 
@@ -259,18 +260,42 @@ Values linear_attention(Context& c) {
   const Shape state_shape{batch, heads, rows, columns};
   const Value first = c.has_input(3) ? with_shape(c.input(3), state_shape, "the past state")
                                      : filled(c.builder, state_shape, 0, c.input(0).dtype());
-  Values operands{queries, keys, values, convert(first, DType::Float32), {}, {}};
-  if (c.has_input(4)) operands[4] = broadcast_to(exp(by_head(4, heads)), {batch, length, heads, rows});
-  if (c.has_input(5)) operands[5] = broadcast_to(swap_axes(by_head(5, 1), 2, 3), {batch, length, heads, 1});
-  const Values results = c.builder.call(
-      "linear_attention", graph::Attributes().set("keeps_states", int64_t{c.wants_output(2) ? 1 : 0}), operands,
-      {{DType::Float32, {batch, length, std::max(heads, query_heads), columns}},
-       {DType::Float32, state_shape},
-       {DType::Float32, {batch, c.wants_output(2) ? length : 0, heads, rows, columns}}});
+  const int64_t output_heads = std::max(heads, query_heads);
+  const int64_t readers = output_heads / heads;
+  // From [batch, position, head, feature], in which heads may be shared, to [position, batch * head, count, feature].
+  const auto by_position = [&](Value x, int64_t count) {
+    const int64_t sharing = heads * count / x.size(2).constant_term();
+    return merge_axes(c.builder.view(x, {length, batch, heads, count, x.size(3)},
+                                     [&](const Index& at) {
+                                       return Index{at[1], at[0], sym::floor_div(at[2] * count + at[3], sharing),
+                                                    at[4]};
+                                     }),
+                      1);
+  };
+  const Value factors = c.has_input(4) ? broadcast_to(exp(by_head(4, heads)), {batch, length, heads, rows}) : Value();
+  const Value rates =
+      c.has_input(5) ? broadcast_to(swap_axes(by_head(5, 1), 2, 3), {batch, length, heads, 1}) : Value();
+
+  // Each head keeps a [key feature, value feature] matrix.
+  Recurrence loop(c, length, batch * heads);
+  Value state = loop.state(unsqueeze(merge_axes(convert(first, DType::Float32), 0), 0));
+  const auto row = [&](Value x) { return loop.sequence(by_position(x, 1)); };
+  const Value key = swap_axes(row(keys), 1, 2);
+  Value value = row(values);
+  if (factors) state = state * swap_axes(row(factors), 1, 2);
+  if (rates) value = row(rates) * (value - sum(key * state, {1}));
+  state = state + key * value;
+  loop.add_direction(
+      false,
+      {state, sum(unsqueeze(loop.sequence(by_position(queries, readers)), 3) * unsqueeze(state, 1), {2}, false)});
+  const auto [last, all] = loop.finish({c.wants_output(2) ? 1 : 0, 1}, {}, 4 * rows * columns);
+
+  const Value read = swap_axes(reshape(all[1], {length, batch, output_heads * columns}), 0, 1);
+  const Value history = swap_axes(reshape(all[0], {all[0].size(0), batch, heads, rows, columns}), 0, 1);
   const double scale = c.float_or("scale", 0);
-  const Value output = scale == 0 ? results[0] / sqrt(c.builder.size_scalar(rows, DType::Float32)) : results[0] * scale;
-  return {convert(merge_axes(output, 2), c.input(0).dtype()), convert(results[1], first.dtype()),
-          convert(results[2], first.dtype())};
+  const Value output = scale == 0 ? read / sqrt(c.builder.size_scalar(rows, DType::Float32)) : read * scale;
+  return {convert(output, c.input(0).dtype()), convert(reshape(last[0], state_shape), first.dtype()),
+          convert(history, first.dtype())};
 }
 
 Values rotary_embedding(Context& c) {

@@ -15,14 +15,14 @@ using Source = Value::Source;
 
 }  // namespace
 
-LinkedModule::LinkedModule(const Module& module, const NestedGraphs& nested_graphs, std::vector<StepInfo> infos)
+LinkedModule::LinkedModule(const Module& module, const std::function<LibraryStep(const LibraryWork&)>& link,
+                           std::vector<StepInfo> infos)
     : module(module), infos(std::move(infos)), functions(module.steps.size()), last_read(module.values.size(), -1) {
   for (int at = 0; at < count_of(module.steps); ++at) {
     const Step& step = module.steps[at];
     for (const ValueId value : step.inputs) last_read[value] = at;
     if (const LibraryWork* work = step.library()) {
-      functions[at] = blaming([&] { return describe_step(module, step); },
-                              [&] { return make_library_step(work->name, *work->attributes, nested_graphs); });
+      functions[at] = blaming([&] { return describe_step(module, step); }, [&] { return link(*work); });
     }
   }
   for (const ShapedValue& output : module.outputs) {
@@ -53,8 +53,7 @@ void Activation::Ending::operator()(Activation* activation) const {
 
 std::vector<Datum> Activation::run(std::span<const Datum> inputs, std::span<const int64_t> symbols,
                                    const RunContext& context, Destinations destinations) {
-  const int thread_count = context.threads.thread_count();
-  if (thread_count != thread_count_ || !std::ranges::equal(symbols, symbols_)) resize(symbols, thread_count);
+  resize(symbols, context.threads.thread_count());
   for (size_t k = 0; k < destinations.size(); ++k) check(module_.outputs[k], destinations[k]);
   const auto destination_of = [&](size_t k) {
     return k < destinations.size() && fits(module_.outputs[k], destinations[k].tensor) ? destinations[k].tensor
@@ -85,7 +84,30 @@ std::vector<Datum> Activation::run(std::span<const Datum> inputs, std::span<cons
   return outputs;
 }
 
+void Activation::repeat(std::span<const int64_t> symbols, const RunContext& context,
+                        const std::function<void(const Iteration&)>& loop) {
+  resize(symbols, context.threads.thread_count());
+  frame_->begin(context);
+  const std::unique_ptr<Activation, Ending> ending(this);
+  for (size_t k = 0; k < size_tables_.size(); ++k) frame_->bind(module_.size_tables[k].value, size_tables_[k]);
+  // A frame on the host takes only the address, and a tensor with no shape needs no memory.
+  const auto at = [](void* data) { return Tensor(DType::UInt8, {}, data, nullptr); };
+  loop([&](std::span<void* const> inputs, std::span<void* const> outputs) {
+    for (const ValueId value : linked_.inputs) frame_->bind(value, at(inputs[module_.values[value].index]));
+    for (size_t k = 0; k < outputs.size(); ++k) {
+      if (linked_.written_by_kernel[k]) frame_->bind(module_.outputs[k].value, at(outputs[k]));
+    }
+    for (int step = 0; step < count_of(module_.steps); ++step) frame_->run_kernel(step);
+    for (size_t k = 0; k < outputs.size(); ++k) {
+      if (linked_.written_by_kernel[k]) continue;
+      const ValueId value = module_.outputs[k].value;
+      std::copy_n(static_cast<char*>(frame_->on_host(value)), sizes_.bytes_of(value), static_cast<char*>(outputs[k]));
+    }
+  });
+}
+
 void Activation::resize(std::span<const int64_t> symbols, int thread_count) {
+  if (thread_count == thread_count_ && std::ranges::equal(symbols, symbols_)) return;
   thread_count_ = 0;
   symbols_.assign(symbols.begin(), symbols.end());
   sizes_.evaluate(symbols);

@@ -5,14 +5,14 @@
 #include <vector>
 
 #include "runtime/backend.h"
-#include "runtime/destinations.h"
-#include "runtime/profile.h"
+#include "runtime/executable.h"
 
 namespace symfuse::runtime {
 
 /// A module with its library functions looked up, and what else all its runs share.
 struct LinkedModule {
-  LinkedModule(const Module& module, const NestedGraphs& nested_graphs, std::vector<StepInfo> infos);
+  LinkedModule(const Module& module, const std::function<LibraryStep(const LibraryWork&)>& link,
+               std::vector<StepInfo> infos);
 
   const Module& module;
   std::vector<StepInfo> infos;
@@ -31,6 +31,9 @@ class Activation {
   /// See `Executable::run`.
   std::vector<Datum> run(std::span<const Datum> inputs, std::span<const int64_t> symbols, const RunContext& context,
                          Destinations destinations);
+  /// See `Executable::repeat`.
+  void repeat(std::span<const int64_t> symbols, const RunContext& context,
+              const std::function<void(const Iteration&)>& loop);
 
  private:
   struct Ending {

@@ -10,6 +10,9 @@
 
 namespace symfuse::runtime {
 
+/// One run of a cell, between dense arrays on the host that do not overlap.
+using Iteration = std::function<void(std::span<void* const> inputs, std::span<void* const> outputs)>;
+
 /// A graph that is ready to run. Any number of threads may run it at once.
 class Executable {
  public:
@@ -21,6 +24,10 @@ class Executable {
   /// elements, and share them with no input, constant or other result.
   virtual std::vector<Datum> run(std::span<const Datum> inputs, std::span<const int64_t> symbols,
                                  const RunContext& context, Destinations destinations) const = 0;
+  /// For the cell of a recurrence, which has only kernels: gives `loop` a run at these sizes that checks and allocates
+  /// nothing.
+  virtual void repeat(std::span<const int64_t> symbols, const RunContext& context,
+                      const std::function<void(const Iteration&)>& loop) const = 0;
   /// Computes and packs the constants, once. The first run does it if nobody has.
   virtual void load(ThreadPool& threads) const = 0;
 

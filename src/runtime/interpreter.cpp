@@ -8,7 +8,9 @@
 #include "base/algorithm.h"
 #include "base/error.h"
 #include "runtime/activation.h"
+#include "runtime/cpu/backend.h"
 #include "runtime/errors.h"
+#include "runtime/recurrence.h"
 
 namespace symfuse::runtime {
 namespace {
@@ -21,7 +23,9 @@ class Interpreter final : public Executable {
       : module_(std::make_shared<const Module>(std::move(module))),
         backend_(std::move(linkage.backend)),
         store_(std::move(linkage.constants)),
-        linked_(*module_, linkage.nested_graphs, std::move(linkage.infos)) {}
+        linked_(
+            *module_, [&](const LibraryWork& work) { return link(work, linkage.nested_graphs); },
+            std::move(linkage.infos)) {}
 
   const Guards& guards() const override { return module_->guards; }
 
@@ -33,11 +37,18 @@ class Interpreter final : public Executable {
     return take_activation()->run(inputs, symbols, context, destinations);
   }
 
+  void repeat(std::span<const int64_t> symbols, const RunContext& context,
+              const std::function<void(const Iteration&)>& loop) const override {
+    load(context.threads);
+    take_activation()->repeat(symbols, context, loop);
+  }
+
   void load(ThreadPool& threads) const override {
     if (loaded_.load(std::memory_order_acquire)) return;
     const std::lock_guard lock(load_mutex_);
     if (loaded_) return;
     constants_ = store_->load(*module_, threads);
+    for (const auto& cell : cells_) cell->load(threads);
     take_activation();  // whose frame copies the constants to a device
     loaded_.store(true, std::memory_order_release);
   }
@@ -48,6 +59,7 @@ class Interpreter final : public Executable {
     LoadedConstants list = list_constants(*module_);
     size_t total = 0;
     for_each_array(list, [&](const LoadedConstants::Array& array) { total += aligned(array.bytes); });
+    for (const auto& cell : cells_) total += cell->const_memory_bytes();
     return total;
   }
 
@@ -68,6 +80,10 @@ class Interpreter final : public Executable {
       array.memory = std::shared_ptr<const void>(std::shared_ptr<const void>(), next);
       next += aligned(array.bytes);
     });
+    for (const auto& cell : cells_) {
+      cell->use_const_memory({next, cell->const_memory_bytes()}, threads);
+      next += cell->const_memory_bytes();
+    }
     loaded_ = true;
   }
 
@@ -85,6 +101,14 @@ class Interpreter final : public Executable {
       home->idle_.emplace_back(activation);
     }
   };
+
+  LibraryStep link(const LibraryWork& work, const NestedGraphs& nested_graphs) {
+    if (work.cells.empty()) return make_library_step(work.name, *work.attributes, nested_graphs);
+    const auto cells =
+        mapped(work.cells, [&](const auto& cell) { return make_interpreter(*cell, {cpu::make_backend(), store_}); });
+    append(cells_, cells);
+    return make_recurrence(*work.attributes, cells);
+  }
 
   std::unique_ptr<Activation, Return> take_activation() const {
     if (const std::lock_guard lock(idle_mutex_); !idle_.empty()) {
@@ -111,6 +135,7 @@ class Interpreter final : public Executable {
   const std::shared_ptr<const Module> module_;
   const std::shared_ptr<const Backend> backend_;
   const std::shared_ptr<ConstantStore> store_;
+  std::vector<std::shared_ptr<Executable>> cells_;  // of all its recurrences
   const LinkedModule linked_;
 
   mutable std::mutex load_mutex_;

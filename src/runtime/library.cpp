@@ -20,8 +20,6 @@ LibraryStep make_library_step(std::string_view name, const Attributes& attribute
       accumulation_steps,
       control_flow_steps,
       detection_steps,
-      linear_attention_steps,
-      recurrence_steps,
       selection_steps,
       sequence_steps,
       signal_steps,

@@ -77,11 +77,14 @@ struct KernelWork {
   int first_check = 0;  // where its index checks start in `Module::checks`
 };
 
-/// A call of the function that runtime/library.h knows by this name.
+struct Module;
+
+/// A call of the function that runtime/library.h knows by this name, or the loop of runtime/recurrence.h.
 struct LibraryWork {
   std::string name;
   std::shared_ptr<const Attributes> attributes;
   std::vector<ShapedValue> operands;
+  std::vector<std::shared_ptr<const Module>> cells;  // of a recurrence, by direction; they run on the CPU
 };
 
 struct Step {

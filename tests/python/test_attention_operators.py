@@ -234,3 +234,19 @@ def test_lookups_in_four_bit_tables(gather_axis, quantize_axis):
     zero_row = np.pad(table, [(0, 100 * (axis == gather_axis)) for axis in range(2)])
     want = np.take(zero_row, np.where(at < 0, at + table.shape[gather_axis], at), gather_axis)
     assert_same(run(open_session(model), feed), [want])
+
+
+@pytest.mark.parametrize(
+    ("rule", "query_heads", "size"),
+    [("gated_delta", 4, 8), ("gated", 2, 8), ("delta", 2, 5), ("linear", 4, 130)],
+)
+def test_linear_attention(rule, query_heads, size):
+    def make(batch, length, _):
+        queries, keys = (random(batch, length, heads * size, seed=k) / size for k, heads in enumerate([query_heads, 2]))
+        decay = -abs(random(batch, length, 2 * size)) if "gated" in rule else None
+        rates = abs(random(batch, length, 2)) if "delta" in rule else None
+        inputs = [queries, keys, random(batch, length, 2 * 131), random(batch, 2, size, 131), decay, rates]
+        attributes = {"q_num_heads": query_heads, "kv_num_heads": 2, "update_rule": rule}
+        return node_model("LinearAttention", *inputs, outputs=2, opset=27, **attributes)
+
+    check_steps(make, oracle=open_reference)

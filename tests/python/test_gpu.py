@@ -57,6 +57,14 @@ def test_pointwise_kernels_and_transposes():
     check(model, *(({"x": random(a, b), "z": random(b, a)}, form) for (a, b), form in sizes.items()))
 
 
+def test_a_recurrence_runs_on_the_host_between_kernels():
+    model = parse(
+        "(float[t, b, 4] x) => (float[t, 1, b, 3] y) { h = LSTM<hidden_size=3>(x, w, r) y = Neg(h) }",
+        {"w": random(1, 12, 4), "r": random(1, 12, 3)},
+    )
+    check(model, ({"x": random(5, 2, 4)}, "on the host"))
+
+
 def test_vectors_take_only_what_is_aligned_and_whole():
     model = parse(
         """(float[a, 32] x) => (float[a, 16] y) {

@@ -1,9 +1,23 @@
 """RNN, GRU and LSTM against ONNX Runtime."""
 
+import platform
+
 import numpy as np
 import pytest
 
-from helpers import assert_refused, assert_same, check_runs, node_model, open_reference, open_session, random, run
+import symfuse
+from helpers import (
+    assert_refused,
+    assert_same,
+    check,
+    check_runs,
+    node_model,
+    open_onnxruntime,
+    open_reference,
+    open_session,
+    random,
+    run,
+)
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 
@@ -43,6 +57,67 @@ def test_every_input(op_type, attributes, direction, hidden):
     directions = 2 if direction == "bidirectional" else 1
     runs = [operands(op_type, directions, hidden, *sizes) for sizes in [(4, 7), (1, 1), (9, 2)]]
     check_runs(op_type, runs, direction=direction, **description(op_type, hidden), **attributes)
+
+
+@pytest.mark.parametrize("op_type", GATES)
+def test_weights_and_their_sizes_may_be_inputs(op_type):
+    model, _ = node_model(op_type, *operands(op_type, 2, 5, 3, 2), direction="bidirectional")
+    session = open_session(model)
+    for hidden, times, batch in (5, 3, 2), (19, 2, 7), (1, 4, 1):
+        inputs = operands(op_type, 2, hidden, times, batch)
+        sized, feed = node_model(op_type, *inputs, direction="bidirectional", hidden_size=hidden)
+        assert_same(run(session, feed), open_onnxruntime(sized).run(None, feed))
+    assert session.summary()["compilations"] == 1
+
+
+@pytest.mark.parametrize("times", [1, 2, 3])
+def test_the_last_states_alone(times):
+    model, feed = node_model("LSTM", *operands("LSTM", 1, 4, times, 3), dynamic=False, **description("LSTM", 4))
+    model.graph.node[0].output[0] = ""
+    del model.graph.output[0]
+    check(model, feed)
+
+
+def test_the_evaluator_runs_a_cell_too():
+    inputs = operands("LSTM", 2, 3, 3, 4)
+    model, feed = node_model("LSTM", *inputs, direction="bidirectional", **description("LSTM", 3))
+    assert_same(open_session(model)._run_reference(feed), open_onnxruntime(model).run(None, feed))
+
+
+def test_float16_weights_are_widened_and_packed_once():
+    inputs = operands("LSTM", 1, 64, 3, 2, np.float16)
+    session = check(*node_model("LSTM", *inputs, **description("LSTM", 64)), rtol=2e-3, atol=2e-3)
+    assert 2 <= session.summary()["const_memory_bytes"] / inputs[2].nbytes < 2.5
+
+
+@pytest.mark.parametrize("op_type", ["GRU", "LSTM"])
+def test_a_cell_reads_its_weights_from_the_callers_memory(op_type):
+    inputs = operands(op_type, 2, 16, 3, 2)
+    model, feed = node_model(op_type, *inputs, dynamic=False, direction="bidirectional", **description(op_type, 16))
+    session = symfuse.Session({"enable_autofuse": "false"})
+    session.add_graph(1, model.SerializeToString())
+    session.compile_graph(1)
+    size = session.summary(1)["const_memory_bytes"]
+    memory = np.zeros(size + 64, np.uint8)
+    memory = memory[-memory.ctypes.data % 64 :][:size]
+    session.set_graph_const_memory_base(1, memory)
+    assert_same(session.run_graph(1, list(feed.values())), open_onnxruntime(model).run(None, feed))
+    numbers = memory.view(np.float32)
+    numbers[np.isin(numbers, inputs[2])] = inputs[2][:] = 0
+    model, _ = node_model(op_type, *inputs, direction="bidirectional", **description(op_type, 16))
+    assert_same(session.run_graph(1, list(feed.values())), open_onnxruntime(model).run(None, feed))
+
+
+def test_the_instruction_set_applies_to_a_cell():
+    """Without FMA the product is rounded, so this difference is zero."""
+    if platform.machine() != "x86_64":
+        pytest.skip("needs a target without FMA")
+    near_one = np.float32(1 + 2**-12)
+    weights = np.zeros((1, 16, 16), np.float32)
+    weights[..., :2] = near_one, -near_one
+    inputs = [np.zeros((1, 2, 16), np.float32), weights, weights, None, None, np.full((1, 2, 16), near_one)]
+    model, feed = node_model("RNN", *inputs, constant=[1, 2], hidden_size=16)
+    assert not run(open_session(model, {"instruction_set": "x86-64"}, provider="CPUExecutionProvider"), feed)[0].any()
 
 
 @pytest.mark.parametrize(("times", "batch"), [(1, 1), (5, 1), (5, 7)])

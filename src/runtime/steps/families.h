@@ -12,8 +12,6 @@ using LibraryTable = std::vector<LibraryEntry>;
 LibraryTable accumulation_steps();
 LibraryTable control_flow_steps();
 LibraryTable detection_steps();
-LibraryTable linear_attention_steps();
-LibraryTable recurrence_steps();
 LibraryTable selection_steps();
 LibraryTable sequence_steps();
 LibraryTable signal_steps();
