@@ -120,7 +120,10 @@ std::string word_of(std::string_view text) {
 
 std::map<std::string, std::string> parse_flags(std::string_view flags) {
   std::map<std::string, std::string> options;
-  add_flags(flags, options);
+  std::string joined(flags);
+  // Inside single quotes, a shell leaves the backslash that continues a line.
+  for (size_t at = 0; (at = joined.find("\\\n", at)) != kNowhere;) joined[at] = ' ';
+  add_flags(joined, options);
   return options;
 }
 
@@ -134,11 +137,18 @@ bool parse_switch(std::string_view text) {
 std::string parse_folder(std::string_view text) {
   const std::string word = word_of(text);
   if (word == "none" || contains(kNo, word)) return {};
+  const bool is_quoted = unquoted(text).size() != trimmed(text).size();
   text = unquoted(text);
   if (contains(kYes, word)) {
     fail(ErrorCode::InvalidArgument, "expected a folder, not a switch; for one named '{0}', write ./{0}", text);
   }
   if (leading_quotes(text).length != 0) fail(ErrorCode::InvalidArgument, "text follows the quotes in {}", text);
+  if (!is_quoted &&
+      (text.find(" #") != kNowhere || text.ends_with('"') || text.ends_with('\'') || text.ends_with('\\'))) {
+    fail(ErrorCode::InvalidArgument,
+         "{} has a comment, a stray quote or a backslash at its end; if that is the folder's name, put it in quotes",
+         text);
+  }
   if (text.find('\0') != kNowhere) fail(ErrorCode::InvalidArgument, "a folder's name cannot hold a null character");
   if (!text.starts_with('~') && !text.starts_with('$')) return std::string(text);
   const size_t slash = std::min(text.find('/'), text.size());

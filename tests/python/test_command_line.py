@@ -90,7 +90,7 @@ def test_numbered_files_go_in_order_unless_all_are_named(command):
 
 @pytest.mark.parametrize(
     "items",
-    ["-s a=2,b=8 --value flag=True", "-s a:2;b:8 --value flag=[on]", "-s x=2,8 --value flag=TRUE,k=2"],
+    ["-s a=2,b=8 --value flag=True --threads -1", "-s a:2;b:8 --value flag=[on]", "-s x=2,8 --value flag=TRUE,k=2"],
 )
 def test_several_items_in_one_argument(command, items):
     onnx.save(parse("(float[a, b] x, bool[1] flag, float k) => (float[a, b] y) { y = Where(flag, x, k) }"), "w.onnx")

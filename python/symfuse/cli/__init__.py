@@ -44,7 +44,7 @@ def _provider(text: str) -> str:
 
 def _add_session_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("session").add_argument
-    add("--threads", type=_number(int, 0), default=0, metavar="N", help="default: one for each core")
+    add("--threads", type=_number(int, -1), default=0, metavar="N", help="0, -1 and the default: one for each core")
     add("--option", type=_option, action="append", default=[], metavar="KEY=VALUE", help="e.g. enable_autofuse=false")
     add("--cache-dir", metavar="FOLDER", help="the disk cache; default: SYMFUSE_CACHE_DIR, else the XDG cache")
 
