@@ -147,7 +147,8 @@ bool restrict_positions(const Context& c, Attention& attention, Value queries) {
   Value is_seen;               // by some query; omitted if all keys are
   const auto sees_only = [&](Value keys) { is_seen = is_seen ? is_seen & keys : keys; };
   if (c.has_input(6)) {
-    const Value lengths = with_trailing_ones(with_shape(c.input(6), {queries.size(0)}, "nonpad_kv_seqlen"), 4);
+    const Value given = with_shape(c.input(6), {queries.size(0)}, "nonpad_kv_seqlen");
+    const Value lengths = with_trailing_ones(within(given, attention.key_count() + 1), 4);
     attention.allow_only(key < lengths);
     sees_only(key < lengths);
     first = lengths - number(queries.size(2));

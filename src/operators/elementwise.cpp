@@ -107,7 +107,9 @@ Values clip_between(Context& c) {
   Value x = c.input(0);
   const auto bound = [&](std::string_view name, int input, Scalar (*extreme)(DType), double unbounded) {
     if (c.attributes().has(name)) return like(x, c.float_or(name, 0));
-    if (!c.has_input(input)) return is_float(x.dtype()) ? like(x, float_value(extreme(x.dtype()))) : Value();
+    // As attributes, the bounds are float32 whatever the input is.
+    const DType bounds = c.opset() >= 6 && c.opset() < 11 ? DType::Float32 : x.dtype();
+    if (!c.has_input(input)) return is_float(x.dtype()) ? like(x, float_value(extreme(bounds))) : Value();
     const Value given = as_scalar(c.input(input), name);
     return is_float(given.dtype()) ? select(is_nan(given), unbounded, given) : given;
   };

@@ -124,7 +124,7 @@ Values batch_norm(Context& c) {
 
 Values mean_variance_norm(Context& c) {
   const Value x = c.input(0);
-  auto axes = axes_of(c, x.rank()).value_or(std::vector{0, 2, 3});
+  auto axes = axes_of(c, x.rank()).value_or(filtered(std::vector{0, 2, 3}, [&](int k) { return k < x.rank(); }));
   if (c.flag("across_channels")) axes.push_back(1);
   if (axes.empty()) axes = iota_range(0, x.rank());
   const Value deviation = x - mean(x, axes);

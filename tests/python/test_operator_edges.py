@@ -24,7 +24,7 @@ def result(op_type, *inputs, **description):
     return run(*node_model(op_type, *inputs, **description))[0]
 
 
-@pytest.mark.parametrize(("dtype", "opset"), [("f4", 6), ("f4", 13), ("f2", 13), ("f8", 13)])
+@pytest.mark.parametrize(("dtype", "opset"), [("f4", 6), ("f2", 6), ("f4", 13), ("f2", 13), ("f8", 13)])
 def test_an_omitted_bound_of_clip_is_finite(dtype, opset):
     check_node("Clip", np.array([-np.inf, 1, np.inf, np.nan], dtype), opset=opset)
 
@@ -127,6 +127,17 @@ def test_the_nearest_pixel_follows_from_the_exact_coordinate(transform, coordina
 @pytest.mark.parametrize("attributes", [{"across_channels": 1}, {"normalize_variance": 0}, {}], ids=str)
 def test_mean_variance_normalization_before_opset_9(attributes):
     check_node("MeanVarianceNormalization", random(2, 3, 2, 4), opset=8, **attributes)
+
+
+@pytest.mark.parametrize("opset", [8, 13])
+def test_mean_variance_normalization_has_default_axes_for_rank_3(opset):
+    check_node("MeanVarianceNormalization", random(2, 3, 4), opset=opset)
+
+
+@pytest.mark.parametrize("length", [-1, 3])
+def test_a_length_outside_the_cache_is_refused(length):
+    heads = random(1, 1, 2, 4)
+    assert_refused("out of range", "Attention", heads, heads, heads, None, None, None, np.array([length]), opset=24)
 
 
 def test_attributes_before_opset_7():
