@@ -251,7 +251,17 @@ void NodeEmitter::store(NodeId id, Value* value) {
   value = f_.spread(value, lanes_.count);
   Value* mask = wanted == nullptr ? lanes_.mask : f_.spread(both(wanted, lanes_.mask), lanes_.count);
   const int64_t stride = lane_stride(store.offset, indirect).value_or(0);
-  if (stride == 1) {
+  if (stride == 1 && wanted == nullptr && mask != nullptr && !indirect.empty() && !scope_.target.has_cheap_masks) {
+    // The short rows of a scatter are all tail, and a masked store costs more than its few elements do.
+    llvm::AllocaInst* slot = f_.variable(value);
+    llvm::Type* element = value->getType()->getScalarType();
+    Value* address = first_address();
+    Value* bits = f_.CreateZExt(f_.CreateBitCast(mask, f_.getIntNTy(lanes_.count)), f_.getInt64Ty());
+    f_.for_range(f_.integer(0), f_.CreateUnaryIntrinsic(llvm::Intrinsic::ctpop, bits), 1, [&](Value* lane) {
+      store_element(node, f_.CreateLoad(element, f_.CreateGEP(element, slot, lane)),
+                    f_.CreateGEP(element, address, lane));
+    });
+  } else if (stride == 1) {
     store_dense(id, value, first_address(), mask);
   } else if (store.combine) {
     store_lane_by_lane(node, value, lane_addresses(array, store.offset, indirect), mask);
