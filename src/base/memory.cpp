@@ -71,12 +71,11 @@ std::shared_ptr<void> allocate_buffer(size_t bytes) {
   if (guard_pages_enabled()) return allocate_guarded(bytes);
   if (bytes >= kHugePage) return allocate_in_huge_pages(bytes);
   if (bytes >= kSmallestMapped) return map_pages(bytes);
-  // Aligning by hand keeps small blocks on malloc's fast path.
-  void* block = std::malloc(bytes + kBufferAlignment);
-  if (block == nullptr) fail_to_allocate(bytes);
-  const auto address = reinterpret_cast<uintptr_t>(block);
-  return {static_cast<char*>(block) + (aligned_up(address, kBufferAlignment) - address),
-          [block](void*) { std::free(block); }};
+  // One block holds the count of owners too, and aligning by hand keeps it on malloc's fast path.
+  auto block = std::make_shared_for_overwrite<char[]>(bytes + kBufferAlignment);  // NOLINT(*-avoid-c-arrays)
+  const auto address = reinterpret_cast<uintptr_t>(block.get());
+  char* start = block.get() + (aligned_up(address, kBufferAlignment) - address);
+  return {std::move(block), start};
 }
 
 int64_t checked_element_count(std::span<const int64_t> shape) {

@@ -69,9 +69,14 @@ std::vector<Datum> Activation::run(std::span<const Datum> inputs, std::span<cons
   }
   for (size_t k = 0; k < size_tables_.size(); ++k) frame_->bind(module_.size_tables[k].value, size_tables_[k]);
 
-  std::vector<Datum> outputs(module_.outputs.size());
-  for (size_t k = 0; k < outputs.size(); ++k) {
-    if (linked_.written_by_kernel[k]) outputs[k] = place(module_.outputs[k], destination_of(k));
+  std::vector<Datum> outputs;
+  outputs.reserve(module_.outputs.size());
+  for (size_t k = 0; k < module_.outputs.size(); ++k) {
+    if (linked_.written_by_kernel[k]) {
+      outputs.emplace_back(place(module_.outputs[k], destination_of(k)));
+    } else {
+      outputs.emplace_back();
+    }
   }
   for (int at = 0; at < count_of(module_.steps); ++at) {
     if (is_skipped_[at] != 0) continue;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <utility>
 
 #include "base/algorithm.h"
@@ -169,7 +170,8 @@ Summary AddedGraph::summary() const {
 
 Outputs AddedGraph::fetch(std::span<const Datum> inputs, const RunOptions& options, runtime::Destinations destinations,
                           const runtime::RunContext& context) {
-  const FloatModeScope float_mode(FloatMode::of_this_thread(engine_.settings().denormals_as_zero));
+  std::optional<FloatModeScope> float_mode;
+  if (engine_.settings().denormals_as_zero) float_mode.emplace(FloatMode::of_this_thread(true));
   jit::ExecutionPoint& main = engine_.main();
   const std::vector<graph::ValueId>& declared = main.part().outputs;
   const std::vector<std::string>& names = options.outputs;

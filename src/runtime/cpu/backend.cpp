@@ -71,7 +71,11 @@ class CpuFrame final : public Frame {
 
   void bind(ValueId value, const Tensor& tensor) override { pointers_[value] = tensor.data(); }
   Tensor allocate(ValueId value, std::vector<int64_t> shape) override {
-    return context_->allocate(module_.values[value].dtype, std::move(shape));
+    const DType dtype = module_.values[value].dtype;
+    if (dtype == DType::String) return {dtype, std::move(shape)};
+    auto buffer = context_->buffers.take(sizes_->bytes_of(value));
+    void* data = buffer.get();
+    return {dtype, std::move(shape), data, std::move(buffer)};
   }
   bool can_write(ValueId /*value*/, const Tensor& tensor) const override {
     return tensor.placement() == Placement::Host;

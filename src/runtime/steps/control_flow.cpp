@@ -108,10 +108,13 @@ class Body {
   void iterate(Data& arguments, size_t first_carried, size_t carried, std::vector<Sequence>& slices,
                const RunContext& context) const {
     context.pass_checkpoint();
-    std::vector<Destination> destinations(carried + slices.size(), {.is_optional = true});
+    constexpr size_t kLeastOffered = 4096;  // a smaller tensor is copied sooner than offered
+    std::vector<Destination> destinations;
     for (size_t k = 0; k < carried; ++k) {
       const auto* tensor = std::get_if<Tensor>(&arguments[first_carried + k]);
-      if (tensor != nullptr && tensor->owner().use_count() == 1) destinations[k].tensor = tensor;
+      if (tensor == nullptr || tensor->byte_size() < kLeastOffered || tensor->owner().use_count() != 1) continue;
+      destinations.resize(carried + slices.size());
+      destinations[k] = {.tensor = tensor, .is_optional = true};
     }
     Data results = graph_->run(arguments, context, destinations);
     for (size_t k = 0; k < carried; ++k) arguments[first_carried + k] = std::move(results[k]);
