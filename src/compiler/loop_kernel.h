@@ -10,7 +10,7 @@
 
 namespace symfuse::compiler {
 
-/// A hint graph that was built by hand, compiled as a fused group would be. Any number of threads may call it.
+/// A hint graph that was built by hand, compiled as a fused region would be. Any number of threads may call it.
 class LoopKernel {
  public:
   /// Verifies the graph. For a target that this machine cannot run, everything works but `run`.

@@ -35,10 +35,10 @@ class Drafter {
     module_.nodes = mapped(graph.origins, [](const prim::Origin& origin) { return origin.description; });
   }
 
-  Draft run(std::vector<fusion::Step> steps) {
-    for (fusion::Step& step : steps) {
-      const auto* call = std::get_if<prim::Id>(&step);
-      call != nullptr ? add_library_step(*call) : add_kernel_step(std::get<fusion::FusedKernel>(std::move(step)));
+  Draft run(std::vector<fusion::KernelOrCall> fused) {
+    for (fusion::KernelOrCall& work : fused) {
+      const auto* call = std::get_if<prim::Id>(&work);
+      call != nullptr ? add_library_step(*call) : add_kernel_step(std::get<fusion::FusedKernel>(std::move(work)));
     }
     module_.outputs = mapped(graph_.outputs, [&](prim::Id id) { return shaped(id); });
     module_.kernels.resize(draft_.kernels.size());
@@ -123,18 +123,18 @@ class Drafter {
   }
 
   void add_kernel_step(fusion::FusedKernel fused) {
-    const fusion::LoweredGroup& group = fused.group;
+    const fusion::LoweredRegion& region = fused.region;
     const int at = count_of(module_.steps);
-    runtime::KernelWork work{.kernel = add_kernel(std::move(fused.group.graph)),
+    runtime::KernelWork work{.kernel = add_kernel(std::move(fused.region.graph)),
                              .first_check = count_of(module_.checks)};
-    append(module_.checks, group.check_origins);
+    append(module_.checks, region.check_origins);
     const Source source = fused.constant ? Source::Computed : Source::Kernel;
-    Step step{.inputs = mapped(group.inputs, [&](prim::Id id) { return read(id); }),
-              .outputs = mapped(group.outputs, [&](prim::Id id) { return add_value(id, source, at); }),
-              .nodes = known(group.origins)};
-    for (const prim::Id id : group.outputs) link_update(id);
+    Step step{.inputs = mapped(region.inputs, [&](prim::Id id) { return read(id); }),
+              .outputs = mapped(region.outputs, [&](prim::Id id) { return add_value(id, source, at); }),
+              .nodes = known(region.origins)};
+    for (const prim::Id id : region.outputs) link_update(id);
     if (!fused.constant) {
-      work.instance = add_instance({work.kernel, add_sizes(fused.sizes, graph_[group.outputs.front()].origin), at});
+      work.instance = add_instance({work.kernel, add_sizes(fused.sizes, graph_[region.outputs.front()].origin), at});
     }
     step.work = work;
     const std::string name = format("kernel_{}", work.kernel);
@@ -148,6 +148,7 @@ class Drafter {
     add_step(std::move(step), {.name = name, .refusals = std::move(fused.refusals), .script = script}, sizes);
   }
 
+  /// Tells an update which value it starts as. Only a step that serves nothing else may be skipped for a stand-in.
   void link_update(prim::Id id) {
     const auto* update = graph_[id].as<prim::Update>();
     if (update == nullptr) return;

@@ -9,8 +9,8 @@
 #include "base/algorithm.h"
 #include "base/error_context.h"
 #include "base/format.h"
-#include "fusion/group_dag.h"
 #include "fusion/merit.h"
+#include "fusion/region_dag.h"
 #include "loop/nominal.h"
 
 namespace symfuse::fusion {
@@ -18,19 +18,21 @@ namespace {
 
 using prim::Id;
 
+/// Two anchors whose regions might be merged.
 struct Candidate {
   Id first;
   Id second;
   double saved_bytes;
   bool siblings;
   const char* refusal = nullptr;
-  /// The sizes of the two groups when they were last refused; a group that has not grown need not be tried again.
+  /// The sizes of the two regions when they were last refused; a region that has not grown need not be tried again.
   std::pair<size_t, size_t> refused_at;
 };
 
-struct Group {
+/// The anchors that are to share a kernel.
+struct Region {
   std::vector<Id> members;
-  std::optional<LoweredGroup> lowered;
+  std::optional<LoweredRegion> lowered;
   Merit merit;
 };
 
@@ -42,9 +44,9 @@ class Fuser {
         roles_(assign_roles(graph, settings)),
         dag_(graph.size()),
         readers_(graph.size()),
-        groups_(graph.size()) {}
+        regions_(graph.size()) {}
 
-  std::vector<Step> run() {
+  std::vector<KernelOrCall> run() {
     for (Id id = 0; id < graph_.size(); ++id) connect(id);
     find_stand_ins();
     find_candidates();
@@ -58,7 +60,7 @@ class Fuser {
       }
     }
     put_updates_after_readers();
-    return collect_steps();
+    return collect_in_order();
   }
 
  private:
@@ -67,7 +69,7 @@ class Fuser {
   /// Finds the anchors and sources that an anchor or a call reads, through all that is inlined.
   void connect(Id id) {
     if (!is_anchor(id) && !graph_[id].is<prim::Call>()) return;
-    groups_[id].members = {id};
+    regions_[id].members = {id};
     std::vector<Id> pending = graph_[id].inputs;
     std::unordered_set<Id> seen;
     while (!pending.empty()) {
@@ -121,19 +123,19 @@ class Fuser {
                      [](const Candidate& a, const Candidate& b) { return a.saved_bytes > b.saved_bytes; });
   }
 
-  LoweredGroup& lower(Group& group) const {
-    if (!group.lowered) {
-      const auto& members = group.members;
+  LoweredRegion& lower(Region& region) const {
+    if (!region.lowered) {
+      const auto& members = region.members;
       const auto stored = filtered(members, [&](Id member) {
         return roles_.exported[member] || any_of(readers_[member], [&](Id reader) {
                  return !std::binary_search(members.begin(), members.end(), reader);
                });
       });
-      group.lowered = with_context([&] { return name_of(members.back()); },
-                                   [&] { return lower_group(graph_, roles_, members, stored); });
-      group.merit = assess(*group.lowered);
+      region.lowered = with_context([&] { return name_of(members.back()); },
+                                    [&] { return lower_region(graph_, roles_, members, stored); });
+      region.merit = assess(*region.lowered);
     }
-    return *group.lowered;
+    return *region.lowered;
   }
 
   const char* plain_refusal(const Candidate& candidate, int first, int second) const {
@@ -145,7 +147,7 @@ class Fuser {
     if (stand_ins_.contains(candidate.first) || stand_ins_.contains(candidate.second))
       return "one of them is skipped where the caller's buffer is updated in place";
     if (a.origin != b.origin && (roles_.is_isolated(a) || roles_.is_isolated(b))) return "the options keep them apart";
-    if (groups_[first].members.size() + groups_[second].members.size() > kMostAnchors)
+    if (regions_[first].members.size() + regions_[second].members.size() > kMostAnchors)
       return "the kernel would be too large";
     return dag_.can_merge(first, second) ? nullptr : "another step has to run between them";
   }
@@ -153,7 +155,7 @@ class Fuser {
   bool try_merge(Candidate& candidate) {
     const int first = dag_.find(candidate.first);
     const int second = dag_.find(candidate.second);
-    const std::pair sizes(groups_[first].members.size(), groups_[second].members.size());
+    const std::pair sizes(regions_[first].members.size(), regions_[second].members.size());
     if (first == second || candidate.refused_at == sizes) return false;
     const std::tuple pair(std::min(first, second), std::max(first, second), sizes.first + sizes.second,
                           candidate.siblings);
@@ -162,20 +164,20 @@ class Fuser {
     candidate.refused_at = sizes;
     if (candidate.refusal != nullptr) return false;
 
-    Group merged;
-    std::merge(groups_[first].members.begin(), groups_[first].members.end(), groups_[second].members.begin(),
-               groups_[second].members.end(), std::back_inserter(merged.members));
-    for (Group* group : {&groups_[first], &groups_[second], &merged}) lower(*group);
+    Region merged;
+    std::merge(regions_[first].members.begin(), regions_[first].members.end(), regions_[second].members.begin(),
+               regions_[second].members.end(), std::back_inserter(merged.members));
+    for (Region* region : {&regions_[first], &regions_[second], &merged}) lower(*region);
     candidate.refusal =
         merged.merit.operators > std::max(settings_.most_operators, 1)
             ? "the kernel would have more operators than max_fusion_size"
-            : reason_against(merged.merit, groups_[first].merit, groups_[second].merit, candidate.siblings);
+            : reason_against(merged.merit, regions_[first].merit, regions_[second].merit, candidate.siblings);
     if (candidate.refusal != nullptr) {
       refused_.emplace(pair, candidate.refusal);
       return false;
     }
-    groups_[first] = groups_[second] = {};
-    groups_[dag_.merge(first, second)] = std::move(merged);
+    regions_[first] = regions_[second] = {};
+    regions_[dag_.merge(first, second)] = std::move(merged);
     return true;
   }
 
@@ -196,22 +198,22 @@ class Fuser {
     return graph_[id].origin < 0 ? "an input" : graph_.origins[graph_[id].origin].description;
   }
 
-  std::vector<Step> collect_steps() {
+  std::vector<KernelOrCall> collect_in_order() {
     std::map<int, std::vector<std::string>> refusals;
     for (const Candidate& candidate : candidates_) {
-      const int group = dag_.find(candidate.second);
-      if (dag_.find(candidate.first) == group || roles_.constant[candidate.first]) continue;
+      const int region = dag_.find(candidate.second);
+      if (dag_.find(candidate.first) == region || roles_.constant[candidate.first]) continue;
       constexpr size_t kMostRefusals = 32;
-      if (refusals[group].size() >= kMostRefusals) continue;
-      add_unique(refusals[group], format("{} is not fused with {}: {}", name_of(candidate.second),
-                                         name_of(candidate.first), candidate.refusal));
+      if (refusals[region].size() >= kMostRefusals) continue;
+      add_unique(refusals[region], format("{} is not fused with {}: {}", name_of(candidate.second),
+                                          name_of(candidate.first), candidate.refusal));
     }
-    auto order = filtered(iota_range(0, graph_.size()), [&](Id id) { return !groups_[id].members.empty(); });
+    auto order = filtered(iota_range(0, graph_.size()), [&](Id id) { return !regions_[id].members.empty(); });
     std::sort(order.begin(), order.end(), [&](Id a, Id b) { return dag_.position(a) < dag_.position(b); });
-    return mapped(order, [&](Id id) -> Step {
+    return mapped(order, [&](Id id) -> KernelOrCall {
       if (graph_[id].is<prim::Call>()) return id;
-      FusedKernel kernel{std::move(lower(groups_[id])), {}, roles_.constant[id], std::move(refusals[id])};
-      kernel.sizes = abstract_sizes(kernel.group.graph);
+      FusedKernel kernel{std::move(lower(regions_[id])), {}, roles_.constant[id], std::move(refusals[id])};
+      kernel.sizes = abstract_sizes(kernel.region.graph);
       return kernel;
     });
   }
@@ -219,17 +221,17 @@ class Fuser {
   const prim::Graph& graph_;
   const FusionSettings& settings_;
   Roles roles_;
-  GroupDag dag_;
+  RegionDag dag_;
   std::vector<std::vector<Id>> readers_;
-  std::vector<Group> groups_;   // by the vertex that stands for each
-  std::map<Id, Id> stand_ins_;  // for what an update starts as, the input that may take its place
+  std::vector<Region> regions_;  // by the vertex that stands for each
+  std::map<Id, Id> stand_ins_;   // for what an update starts as, the input that may take its place
   std::vector<Candidate> candidates_;
   std::map<std::tuple<int, int, size_t, bool>, const char*> refused_;
 };
 
 }  // namespace
 
-std::vector<Step> fuse(const prim::Graph& graph, const FusionSettings& settings) {
+std::vector<KernelOrCall> fuse(const prim::Graph& graph, const FusionSettings& settings) {
   return Fuser(graph, settings).run();
 }
 

@@ -25,10 +25,10 @@ double cost_of(const loop::Node& node) {
 }
 
 /// The scheduler would take such a kernel apart again, and pass on more through memory than separate kernels do.
-const char* find_flaw_in_updates(const LoweredGroup& group, bool reduces) {
-  const loop::Graph& graph = group.graph;
+const char* find_flaw_in_updates(const LoweredRegion& region, bool reduces) {
+  const loop::Graph& graph = region.graph;
   if (!loop::updates_an_array(graph)) return nullptr;
-  if (loop::has_ordered_store(graph) && (reduces || group.outputs.size() > 1))
+  if (loop::has_ordered_store(graph) && (reduces || region.outputs.size() > 1))
     return "updates that have to stay in order would take parallel axes from the rest";
   if (reduces && any_of(graph.nodes, [&](const loop::Node& node) { return loop::loads_updated_array(graph, node); }))
     return "a reduction would read the tensor that is being updated";
@@ -69,11 +69,11 @@ const char* find_flaw(const loop::Graph& graph, const Varying& varying, bool has
 
 }  // namespace
 
-Merit assess(const LoweredGroup& group) {
-  const loop::Graph& graph = group.graph;
+Merit assess(const LoweredRegion& region) {
+  const loop::Graph& graph = region.graph;
   const Varying varying = loop::varying_axes(graph);
   const auto constant = loop::find_constant_nodes(graph);
-  Merit merit{.operators = count_of(group.origins)};
+  Merit merit{.operators = count_of(region.origins)};
   std::vector<std::vector<AxisId>> store_shapes;
   bool has_weights = false;
   for (NodeId id = 0; id < graph.size(); ++id) {
@@ -93,8 +93,8 @@ Merit assess(const LoweredGroup& group) {
     }
   }
   merit.store_shapes = count_of(store_shapes);
-  merit.flaw = group.objection != nullptr ? group.objection : find_flaw(graph, varying, has_weights);
-  if (merit.flaw == nullptr) merit.flaw = find_flaw_in_updates(group, merit.reduces);
+  merit.flaw = region.objection != nullptr ? region.objection : find_flaw(graph, varying, has_weights);
+  if (merit.flaw == nullptr) merit.flaw = find_flaw_in_updates(region, merit.reduces);
   return merit;
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fusion/group_lowering.h"
+#include "fusion/region_lowering.h"
 
 namespace symfuse::fusion {
 
@@ -18,7 +18,7 @@ struct Merit {
   const char* flaw = nullptr;
 };
 
-Merit assess(const LoweredGroup& group);
+Merit assess(const LoweredRegion& region);
 
 /// Why the two should stay apart, or null. Siblings only share an input; otherwise one reads the other.
 const char* reason_against(const Merit& merged, const Merit& first, const Merit& second, bool siblings);

@@ -7,6 +7,7 @@
 
 namespace symfuse::fusion {
 
+/// Where a primitive is computed. Fusion decides only about anchors, and the rest follows them.
 enum class Role : uint8_t {
   Inlined,  // computed wherever it is used
   Anchor,   // computed in one kernel, and stored if another needs it
@@ -17,7 +18,7 @@ enum class Role : uint8_t {
 /// divisions a value is stored, and its index starts afresh.
 constexpr int kMostNestedDivisions = 128;
 
-/// What fusion knows of each primitive before it forms groups.
+/// What fusion knows of each primitive before it forms regions.
 struct Roles {
   std::vector<Role> role;
   std::vector<bool> constant;

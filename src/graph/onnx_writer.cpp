@@ -133,8 +133,8 @@ std::string packed(const Tensor& tensor) {
 
 class ModelWriter {
  public:
-  ModelWriter(ModelFile& file, const Destination& destination, NewFile* data)
-      : file_(file), destination_(destination), data_(data) {}
+  ModelWriter(ModelFile& file, const OutputFile& output_file, NewFile* data)
+      : file_(file), output_file_(output_file), data_(data) {}
 
   std::string encode() && {
     protozero::pbf_writer writer(encoded_);
@@ -180,7 +180,7 @@ class ModelWriter {
   void keep(std::string_view fields) { encoded_.append(fields); }
 
   void copy_tensor(std::string_view message, bool is_initializer, protozero::pbf_writer& writer) {
-    const size_t least = std::max<size_t>(destination_.least_external_bytes, 1);
+    const size_t least = std::max<size_t>(output_file_.least_external_bytes, 1);
     const bool may_move = is_initializer && data_ != nullptr;
     if (!may_move && file_.tensors().is_self_contained(message, is_initializer)) return keep(message);
     const auto [name, tensor] = file_.tensors().read(message, is_initializer);
@@ -207,14 +207,14 @@ class ModelWriter {
       entry.add_string(1, key);
       entry.add_string(2, value);
     };
-    add("location", destination_.data_file);
+    add("location", output_file_.data_file);
     add("offset", std::to_string(data_->append(bytes)));
     add("length", std::to_string(bytes.size()));
     writer.add_enum(field::tensor::kDataLocation, 1);
   }
 
   ModelFile& file_;
-  const Destination& destination_;
+  const OutputFile& output_file_;
   NewFile* data_;
   std::string encoded_;
 };
@@ -227,10 +227,10 @@ size_t weight_bytes(const Model& model) {
 
 }  // namespace
 
-void write_model(ModelFile& file, const Model& model, Destination destination) {
-  const fs::path path = destination.path;
-  if (destination.data_file.empty() && weight_bytes(model) > kMostInlineBytes) {
-    destination.data_file = path.filename().string() + ".data";
+void write_model(ModelFile& file, const Model& model, OutputFile output_file) {
+  const fs::path path = output_file.path;
+  if (output_file.data_file.empty() && weight_bytes(model) > kMostInlineBytes) {
+    output_file.data_file = path.filename().string() + ".data";
   }
   const auto check_unused = [&](const NewFile& target) {
     if (file.tensors().external_files().has_opened(target.path())) {
@@ -240,16 +240,16 @@ void write_model(ModelFile& file, const Model& model, Destination destination) {
   NewFile copy(path);
   check_unused(copy);
   std::optional<NewFile> data;
-  if (const fs::path name = fs::path(destination.data_file).lexically_normal(); !name.empty()) {
+  if (const fs::path name = fs::path(output_file.data_file).lexically_normal(); !name.empty()) {
     if (name.is_absolute() || *name.begin() == ".." || name == path.filename()) {
       NewFile::refuse(name, "the file for the weights must be another one in the model's folder, by a relative name");
     }
     check_unused(data.emplace(path.parent_path() / name));
   }
   try {
-    copy.append(ModelWriter(file, destination, data ? &*data : nullptr).encode());
+    copy.append(ModelWriter(file, output_file, data ? &*data : nullptr).encode());
   } catch (const protozero::exception& fault) {
-    fail(ErrorCode::InvalidGraph, "cannot write '{}': {}", destination.path, describe_encoding_fault(fault));
+    fail(ErrorCode::InvalidGraph, "cannot write '{}': {}", output_file.path, describe_encoding_fault(fault));
   }
   if (data) data->publish();
   copy.publish();

@@ -7,7 +7,7 @@
 
 namespace symfuse::graph {
 
-struct Destination {
+struct OutputFile {
   std::string path;
   /// A file in the same folder for the larger initializers. Without one they go into the model's file or, if that
   /// would near protobuf's limit, into a file that has ".data" added to its name.
@@ -17,6 +17,6 @@ struct Destination {
 
 /// Writes the model that was read from the file, with the caller's weights and sizes in it. The copy needs none of the
 /// original's external data.
-void write_model(ModelFile& file, const Model& model, Destination destination);
+void write_model(ModelFile& file, const Model& model, OutputFile output_file);
 
 }  // namespace symfuse::graph

@@ -42,7 +42,7 @@ std::shared_ptr<ExecutionPoint> Engine::fetching(const std::vector<graph::ValueI
 }
 
 std::shared_ptr<ExecutionPoint> Engine::point_for(ops::Part part, Kind kind) {
-  const graph::NodeId key = part.steps.empty() ? -1 : part.steps.front().node;
+  const graph::NodeId key = part.nodes.empty() ? -1 : part.nodes.front().node;
   const std::lock_guard lock(mutex_);
   for (auto [entry, end] = shared_points_.equal_range(key); entry != end;) {
     auto point = entry->second.lock();

@@ -16,9 +16,9 @@ std::string part_text(const graph::Model& model, const ops::Part& part) {
     return join(values, ", ", [&](graph::ValueId id) { return id == graph::kNoValue ? "" : model.values[id].name; });
   };
   std::string text = format("inputs: {}\n", names(mapped(part.inputs, [](const auto& input) { return input.value; })));
-  for (const ops::Step& step : part.steps) {
-    text += format("{} = {} of {}\n", names(ops::values_written(model, step)), describe(model.nodes[step.node]),
-                   names(ops::values_read(model, step)));
+  for (const ops::PartNode& item : part.nodes) {
+    text += format("{} = {} of {}\n", names(ops::values_written(model, item)), describe(model.nodes[item.node]),
+                   names(ops::values_read(model, item)));
   }
   return text + format("outputs: {}\n", names(part.outputs));
 }

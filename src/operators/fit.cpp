@@ -41,8 +41,8 @@ class FitCheck {
   std::optional<Error> first_misfit(const Part& part) {
     for (int k = 0; k < count_of(part.inputs); ++k)
       known_[part.inputs[k].value] = declared_input(k, part.inputs[k].type);
-    for (const Step& step : part.steps) {
-      if (auto misfit = take(model_.nodes[step.node])) return misfit;
+    for (const PartNode& item : part.nodes) {
+      if (auto misfit = take(model_.nodes[item.node])) return misfit;
     }
     for (const ValueId id : part.outputs) {
       const graph::Value& output = model_.values[id];

@@ -33,11 +33,11 @@ class Lowering {
       const Value value = binder_.bind(k, needs_[k], options_.reference);
       if (value) bindings_[part_.inputs[k].value] = {.value = value, .input = k};
     }
-    stack_.assign(part_.steps.rbegin(), part_.steps.rend());
+    stack_.assign(part_.nodes.rbegin(), part_.nodes.rend());
     while (!stack_.empty()) {
-      const Step step = stack_.back();
+      const PartNode item = stack_.back();
       stack_.pop_back();
-      with_context([&] { return describe(model_.nodes[step.node]); }, [&] { take(step); });
+      with_context([&] { return describe(model_.nodes[item.node]); }, [&] { take(item); });
     }
     return finish();
   }
@@ -64,20 +64,20 @@ class Lowering {
     return value && value.form() != Form::Pending;
   }
 
-  void take(const Step& step) {
-    const graph::Node& node = model_.nodes[step.node];
-    if (!step.is_alias() && has_trait(node, Trait::Branches) && (inline_branch(node) || postpone_branch(step))) return;
-    const auto read = values_read(model_, step);
-    const auto written = values_written(model_, step);
-    taken_.push_back(step);
+  void take(const PartNode& item) {
+    const graph::Node& node = model_.nodes[item.node];
+    if (!item.is_alias() && has_trait(node, Trait::Branches) && (inline_branch(node) || postpone_branch(item))) return;
+    const auto read = values_read(model_, item);
+    const auto written = values_written(model_, item);
+    taken_.push_back(item);
     // Passing a value on needs nothing of it, not even its shape.
-    if ((step.is_alias() || has_trait(node, Trait::PassesOn)) && read.size() == 1 && written.size() == 1) {
+    if ((item.is_alias() || has_trait(node, Trait::PassesOn)) && read.size() == 1 && written.size() == 1) {
       bindings_.emplace(written[0], binding(read[0]));
       return;
     }
     const bool ready = all_of(read, [&](ValueId id) { return is_ready(id); });
     const auto results = ready ? lower_node(node) : std::nullopt;
-    if (!results) return defer(step);
+    if (!results) return defer(item);
     const bool is_constant =
         !made_a_call(*results) && all_of(read, [&](ValueId id) { return binding(id).is_constant; });
     for (int k = 0; k < count_of(node.outputs); ++k) {
@@ -88,8 +88,8 @@ class Lowering {
     }
   }
 
-  void defer(const Step& step) {
-    for (const ValueId id : values_written(model_, step)) bindings_.emplace(id, Binding());
+  void defer(const PartNode& item) {
+    for (const ValueId id : values_written(model_, item)) bindings_.emplace(id, Binding());
   }
 
   /// Splices in the branch that is taken, if the condition is known.
@@ -106,16 +106,16 @@ class Lowering {
     builder_.env().require(sym::equal(condition.element_count(), 1), "the condition must have one element");
     const auto known = builder_.elements(condition);
     if (!known) return false;
-    const auto branch = branch_steps(model_, node, builder_.env().decide(sym::not_equal(known->front(), 0)));
+    const auto branch = branch_nodes(model_, node, builder_.env().decide(sym::not_equal(known->front(), 0)));
     stack_.insert(stack_.end(), branch.rbegin(), branch.rend());
     return true;
   }
 
-  bool postpone_branch(const Step& step) {
+  bool postpone_branch(const PartNode& item) {
     if (!options_.sliced) return false;
-    wait_for_contents(model_.nodes[step.node].inputs[0]);
-    taken_.push_back(step);
-    defer(step);
+    wait_for_contents(model_.nodes[item.node].inputs[0]);
+    taken_.push_back(item);
+    defer(item);
     return true;
   }
 
@@ -213,27 +213,27 @@ class Lowering {
     return input;
   }
 
-  /// The steps that make the values which `is_made` picks, and in turn those that they read, which join `needed`.
+  /// The nodes that make the values which `is_made` picks, and in turn those that they read, which join `needed`.
   template <typename Test>
-  std::vector<Step> steps_making(std::set<ValueId>& needed, const Test& is_made) {
-    std::vector<Step> steps;
-    for (auto step = taken_.rbegin(); step != taken_.rend() && !needed.empty(); ++step) {
-      const auto written = values_written(model_, *step);
+  std::vector<PartNode> nodes_making(std::set<ValueId>& needed, const Test& is_made) {
+    std::vector<PartNode> nodes;
+    for (auto item = taken_.rbegin(); item != taken_.rend() && !needed.empty(); ++item) {
+      const auto written = values_written(model_, *item);
       if (!any_of(written, [&](ValueId id) { return needed.contains(id) && is_made(id); })) continue;
-      for (const ValueId id : values_read(model_, *step)) needed.insert(id);
-      steps.push_back(*step);
+      for (const ValueId id : values_read(model_, *item)) needed.insert(id);
+      nodes.push_back(*item);
     }
-    std::reverse(steps.begin(), steps.end());
-    return steps;
+    std::reverse(nodes.begin(), nodes.end());
+    return nodes;
   }
 
-  /// The steps that the unfinished outputs need, and the values that cross over to them.
+  /// The nodes that the unfinished outputs need, and the values that cross over to them.
   Part cut(std::vector<ValueId> outputs) {
     std::set<ValueId> needed(outputs.begin(), outputs.end());
     const auto is_made_later = [&](ValueId id) {
       return !value_of(id) || (binding(id).is_constant && !awaited_.contains(id));
     };
-    Part rest{.steps = steps_making(needed, is_made_later), .outputs = std::move(outputs)};
+    Part rest{.nodes = nodes_making(needed, is_made_later), .outputs = std::move(outputs)};
     for (const ValueId id : needed) {
       if (!is_made_later(id)) rest.inputs.push_back(known_of(id));
     }
@@ -248,8 +248,8 @@ class Lowering {
       if (binding(id).is_constant) constants.insert(id);
       part.inputs.push_back(binding(id).is_constant ? PartInput() : known_of(id));
     }
-    const auto steps = steps_making(constants, [](ValueId) { return true; });
-    part.steps.insert(part.steps.begin(), steps.begin(), steps.end());
+    const auto nodes = nodes_making(constants, [](ValueId) { return true; });
+    part.nodes.insert(part.nodes.begin(), nodes.begin(), nodes.end());
     return part;
   }
 
@@ -283,8 +283,8 @@ class Lowering {
     for (const graph::Node* node : callers_) {
       for (const auto graph : subgraphs_of(node->attributes)) lowered.nested.emplace(graph.index, nest(*node, graph));
     }
-    for (const Step& step : taken_) {
-      for (const ValueId id : values_written(model_, step)) {
+    for (const PartNode& item : taken_) {
+      for (const ValueId id : values_written(model_, item)) {
         if (is_ready(id)) lowered.value_types.emplace_back(id, type_of(value_of(id)));
       }
     }
@@ -300,8 +300,8 @@ class Lowering {
   InputBinder binder_;
   NarrowFloats narrow_floats_;
   std::unordered_map<ValueId, Binding> bindings_;
-  std::vector<Step> stack_;  // still to take, last first
-  std::vector<Step> taken_;  // lowered or deferred, with branches spliced in
+  std::vector<PartNode> stack_;  // still to take, last first
+  std::vector<PartNode> taken_;  // lowered or deferred, with branches spliced in
   std::vector<const graph::Node*> callers_;
   std::unordered_set<ValueId> awaited_;
   std::unordered_map<int, Expr> sums_;  // by input

@@ -34,9 +34,9 @@ struct Lowered {
   std::vector<std::optional<prim::Type>> outputs;
   std::optional<Part> remainder;
   std::vector<Handover> handovers;
-  /// The graphs that its steps may call, by index. Each takes its own inputs, followed by what its node captures.
+  /// The graphs that its nodes may call, by index. Each takes its own inputs, followed by what its node captures.
   std::map<int, Part> nested;
-  std::vector<std::pair<graph::ValueId, prim::Type>> value_types;  // of all that the steps computed
+  std::vector<std::pair<graph::ValueId, prim::Type>> value_types;  // of all that the nodes computed
 };
 
 /// Turns as much of the part into primitives as can be inferred symbolically, for all inputs that are like the

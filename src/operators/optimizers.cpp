@@ -15,8 +15,8 @@ struct Update {
 
 /// The inputs are the rate, the count, all tensors, all their gradients, and then their states kind by kind.
 /// `step` gives a new tensor and its new states, which the outputs list likewise.
-template <typename Step>
-Values optimize(const Context& c, int state_count, Step step) {
+template <typename Rule>
+Values optimize(const Context& c, int state_count, Rule rule) {
   const int tensors = (c.input_count() - 2) / (2 + state_count);
   check(tensors > 0 && c.input_count() == 2 + tensors * (2 + state_count),
         "expected {} inputs for each tensor to optimize", 2 + state_count);
@@ -27,7 +27,7 @@ Values optimize(const Context& c, int state_count, Step step) {
       return convert(as_scalar(c.input(input), "the rate and the count"), part(0).dtype());
     };
     const Values results =
-        step(Update{scalar(0), scalar(1), part(0), part(0) * c.float_or("norm_coefficient", 0) + part(1),
+        rule(Update{scalar(0), scalar(1), part(0), part(0) * c.float_or("norm_coefficient", 0) + part(1),
                     mapped(iota_range(2, 2 + state_count), part)});
     for (int kind = 0; kind <= state_count; ++kind) outputs[kind * tensors + k] = results[kind];
   }

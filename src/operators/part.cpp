@@ -20,28 +20,29 @@ std::vector<ValueId> present(const std::vector<ValueId>& values) {
 }
 
 /// The nodes of the graph that these values need.
-std::vector<Step> live_steps(const graph::Model& model, const graph::Graph& graph, const std::vector<ValueId>& roots) {
+std::vector<PartNode> live_nodes(const graph::Model& model, const graph::Graph& graph,
+                                 const std::vector<ValueId>& roots) {
   std::unordered_set<ValueId> needed(roots.begin(), roots.end());
-  std::vector<Step> steps;
+  std::vector<PartNode> nodes;
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    const Step step{*node};
-    if (!any_of(values_written(model, step), [&](ValueId value) { return needed.contains(value); })) continue;
-    for (const ValueId value : values_read(model, step)) needed.insert(value);
-    steps.push_back(step);
+    const PartNode item{*node};
+    if (!any_of(values_written(model, item), [&](ValueId value) { return needed.contains(value); })) continue;
+    for (const ValueId value : values_read(model, item)) needed.insert(value);
+    nodes.push_back(item);
   }
-  std::reverse(steps.begin(), steps.end());
-  return steps;
+  std::reverse(nodes.begin(), nodes.end());
+  return nodes;
 }
 
 /// The part's nodes, followed by the live ones of their subgraphs at any depth.
-std::vector<Step> steps_at_any_depth(const graph::Model& model, const Part& part) {
-  std::vector<Step> steps = part.steps;
-  for (size_t k = 0; k < steps.size(); ++k) {
-    for (const graph::GraphId id : subgraphs_of(model.nodes[steps[k].node].attributes)) {
-      append(steps, live_steps(model, model.graphs[id.index], model.graphs[id.index].outputs));
+std::vector<PartNode> nodes_at_any_depth(const graph::Model& model, const Part& part) {
+  std::vector<PartNode> nodes = part.nodes;
+  for (size_t k = 0; k < nodes.size(); ++k) {
+    for (const graph::GraphId id : subgraphs_of(model.nodes[nodes[k].node].attributes)) {
+      append(nodes, live_nodes(model, model.graphs[id.index], model.graphs[id.index].outputs));
     }
   }
-  return steps;
+  return nodes;
 }
 
 /// The inputs of the main graph: those without an initializer first.
@@ -64,10 +65,10 @@ bool assumes_no_more(const PartInput& general, const PartInput& special) {
          std::ranges::equal(general.elements, special.elements, [](auto a, auto b) { return !a || a == b; });
 }
 
-void refuse_unsupported(const graph::Model& model, const std::vector<Step>& steps) {
+void refuse_unsupported(const graph::Model& model, const std::vector<PartNode>& nodes) {
   std::map<std::string, std::vector<std::string>> users;
-  for (const Step& step : steps) {
-    const graph::Node& node = model.nodes[step.node];
+  for (const PartNode& item : nodes) {
+    const graph::Node& node = model.nodes[item.node];
     if (find_operator(node) != nullptr) continue;
     users[node.domain.empty() ? node.op_type : format("{}.{}", node.domain, node.op_type)].push_back(label(node));
   }
@@ -86,18 +87,18 @@ void refuse_unsupported(const graph::Model& model, const std::vector<Step>& step
 
 Part main_part(const graph::Model& model, std::vector<ValueId> outputs) {
   auto inputs = mapped(feed_order(model), [&](ValueId value) { return PartInput{value, model.values[value].type}; });
-  auto steps = live_steps(model, model.main_graph(), outputs);
-  return {std::move(inputs), std::move(steps), std::move(outputs), true};
+  auto nodes = live_nodes(model, model.main_graph(), outputs);
+  return {std::move(inputs), std::move(nodes), std::move(outputs), true};
 }
 
 Part nested_part(const graph::Model& model, graph::GraphId graph) {
   const graph::Graph& body = model.graphs[graph.index];
-  return {mapped(body.inputs, [](ValueId value) { return PartInput{value}; }), live_steps(model, body, body.outputs),
+  return {mapped(body.inputs, [](ValueId value) { return PartInput{value}; }), live_nodes(model, body, body.outputs),
           body.outputs};
 }
 
 bool covers(const Part& general, const Part& special) {
-  return general.steps == special.steps && general.outputs == special.outputs &&
+  return general.nodes == special.nodes && general.outputs == special.outputs &&
          std::ranges::equal(general.inputs, special.inputs, assumes_no_more);
 }
 
@@ -113,46 +114,46 @@ std::vector<graph::GraphId> subgraphs_of(const graph::Attributes& attributes) {
   return graphs;
 }
 
-std::vector<Step> branch_steps(const graph::Model& model, const graph::Node& node, bool condition) {
+std::vector<PartNode> branch_nodes(const graph::Model& model, const graph::Node& node, bool condition) {
   const char* name = condition ? "then_branch" : "else_branch";
   const graph::Graph& branch = model.graphs[node.attributes.get<graph::GraphId>(name).index];
   if (!branch.inputs.empty() || branch.outputs.size() != node.outputs.size()) {
     fail(ErrorCode::InvalidGraph, "expected {} to have no input and {} outputs, but it has {} and {}", name,
          node.outputs.size(), branch.inputs.size(), branch.outputs.size());
   }
-  std::vector<Step> steps = live_steps(model, branch, branch.outputs);
+  std::vector<PartNode> nodes = live_nodes(model, branch, branch.outputs);
   for (size_t k = 0; k < node.outputs.size(); ++k) {
-    if (node.outputs[k] != graph::kNoValue) steps.push_back({node.id, branch.outputs[k], node.outputs[k]});
+    if (node.outputs[k] != graph::kNoValue) nodes.push_back({node.id, branch.outputs[k], node.outputs[k]});
   }
-  return steps;
+  return nodes;
 }
 
-std::vector<ValueId> values_read(const graph::Model& model, const Step& step) {
-  if (step.is_alias()) return {step.from};
-  std::vector<ValueId> values = present(model.nodes[step.node].inputs);
-  append(values, model.nodes[step.node].captures);
+std::vector<ValueId> values_read(const graph::Model& model, const PartNode& item) {
+  if (item.is_alias()) return {item.from};
+  std::vector<ValueId> values = present(model.nodes[item.node].inputs);
+  append(values, model.nodes[item.node].captures);
   return values;
 }
 
-std::vector<ValueId> values_written(const graph::Model& model, const Step& step) {
-  return step.is_alias() ? std::vector{step.to} : present(model.nodes[step.node].outputs);
+std::vector<ValueId> values_written(const graph::Model& model, const PartNode& item) {
+  return item.is_alias() ? std::vector{item.to} : present(model.nodes[item.node].outputs);
 }
 
 void check_operators(const graph::Model& model, const Part& part) {
-  const std::vector<Step> steps = steps_at_any_depth(model, part);
-  refuse_unsupported(model, steps);
-  for (const Step& step : steps) {
-    const graph::Node& node = model.nodes[step.node];
+  const std::vector<PartNode> nodes = nodes_at_any_depth(model, part);
+  refuse_unsupported(model, nodes);
+  for (const PartNode& item : nodes) {
+    const graph::Node& node = model.nodes[item.node];
     with_context([&] { return describe(node); }, [&] { check_against_table(node); });
   }
 }
 
 bool can_be_sliced(const graph::Model& model, const Part& part) {
   const auto is_container = [](const PartInput& input) { return input.type.sequence || input.type.optional; };
-  const auto needs_whole_graph = [&](const Step& step) {
-    return has_trait(model.nodes[step.node], Trait::NeedsWholeGraph);
+  const auto needs_whole_graph = [&](const PartNode& item) {
+    return has_trait(model.nodes[item.node], Trait::NeedsWholeGraph);
   };
-  return !any_of(part.inputs, is_container) && !any_of(steps_at_any_depth(model, part), needs_whole_graph);
+  return !any_of(part.inputs, is_container) && !any_of(nodes_at_any_depth(model, part), needs_whole_graph);
 }
 
 }  // namespace symfuse::ops

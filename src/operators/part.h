@@ -10,13 +10,13 @@
 namespace symfuse::ops {
 
 /// A node to lower or, where an If was inlined, the hand-over of one result of its branch.
-struct Step {
+struct PartNode {
   graph::NodeId node = 0;
   graph::ValueId from = graph::kNoValue;
   graph::ValueId to = graph::kNoValue;
 
   bool is_alias() const { return from != graph::kNoValue; }
-  bool operator==(const Step&) const = default;
+  bool operator==(const PartNode&) const = default;
 };
 
 struct PartInput {
@@ -30,7 +30,7 @@ struct PartInput {
 /// What one execution point computes: a graph of the model, or what a cut left of one.
 struct Part {
   std::vector<PartInput> inputs;
-  std::vector<Step> steps;  // producers before consumers
+  std::vector<PartNode> nodes;  // producers before consumers
   std::vector<graph::ValueId> outputs;
   /// Whether the inputs are the model's own, of which an omitted one takes its initializer.
   bool takes_feeds = false;
@@ -48,11 +48,11 @@ bool covers(const Part& general, const Part& special);
 std::string label(const graph::Node& node);
 std::vector<graph::GraphId> subgraphs_of(const graph::Attributes& attributes);
 
-/// The steps that inline one branch of an If.
-std::vector<Step> branch_steps(const graph::Model& model, const graph::Node& node, bool condition);
+/// The nodes that inline one branch of an If.
+std::vector<PartNode> branch_nodes(const graph::Model& model, const graph::Node& node, bool condition);
 /// Captures included, and omitted ones left out.
-std::vector<graph::ValueId> values_read(const graph::Model& model, const Step& step);
-std::vector<graph::ValueId> values_written(const graph::Model& model, const Step& step);
+std::vector<graph::ValueId> values_read(const graph::Model& model, const PartNode& item);
+std::vector<graph::ValueId> values_written(const graph::Model& model, const PartNode& item);
 
 /// Refuses a part with unsupported operators, naming all of them, or with a node that goes beyond its operator.
 void check_operators(const graph::Model& model, const Part& part);

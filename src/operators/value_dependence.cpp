@@ -14,12 +14,12 @@ namespace {
 using graph::ValueId;
 
 /// How an operator's result relates to the contents of its inputs.
-enum class Role : uint8_t { Computes, ReadsShape, Arithmetic, Reduces };
+enum class Use : uint8_t { Computes, ReadsShape, Arithmetic, Reduces };
 
-Role role_of(const Operator& entry) {
-  if (entry.has(Trait::ReadsShape)) return Role::ReadsShape;
-  if (entry.has(Trait::SizeReduction)) return Role::Reduces;
-  return entry.has(Trait::SizeArithmetic) ? Role::Arithmetic : Role::Computes;
+Use use_of(const Operator& entry) {
+  if (entry.has(Trait::ReadsShape)) return Use::ReadsShape;
+  if (entry.has(Trait::SizeReduction)) return Use::Reduces;
+  return entry.has(Trait::SizeArithmetic) ? Use::Arithmetic : Use::Computes;
 }
 
 /// Whether a value can be had as symbols. The result of arithmetic is as far down this list as any operand.
@@ -29,43 +29,43 @@ enum class Kind : uint8_t {
   Data,
 };
 
-/// A step, or the edge from the result of a branch to that of its If.
+/// A node, or the edge from the result of a branch to that of its If.
 struct Flow {
-  Role role = Role::Arithmetic;
+  Use use = Use::Arithmetic;
   const graph::Node* node = nullptr;
   std::vector<ValueId> value_inputs;
   std::vector<ValueId> operands;  // the other inputs
   std::vector<ValueId> results;
 };
 
-Flow flow_of(const graph::Model& model, const Step& step) {
-  if (step.is_alias()) return {.operands = {step.from}, .results = {step.to}};
-  const graph::Node& node = model.nodes[step.node];
+Flow flow_of(const graph::Model& model, const PartNode& item) {
+  if (item.is_alias()) return {.operands = {item.from}, .results = {item.to}};
+  const graph::Node& node = model.nodes[item.node];
   const Operator& entry = *find_operator(node);
-  Flow flow{.role = role_of(entry), .node = &node};
+  Flow flow{.use = use_of(entry), .node = &node};
   for (int k = 0; k < count_of(node.inputs); ++k) {
     if (node.inputs[k] == graph::kNoValue || (k == 1 && entry.has(Trait::SecondGivesType))) continue;
     (contains(entry.value_inputs, k) ? flow.value_inputs : flow.operands).push_back(node.inputs[k]);
   }
   if (entry.has(Trait::Branches)) return flow;  // the branches stand in for the rest
   append(flow.operands, node.captures);
-  flow.results = values_written(model, step);
+  flow.results = values_written(model, item);
   return flow;
 }
 
 /// The flows of the part with both branches of every If inlined.
 std::vector<Flow> flows_of(const graph::Model& model, const Part& part) {
   std::vector<Flow> flows;
-  std::vector<Step> stack(part.steps.rbegin(), part.steps.rend());
+  std::vector<PartNode> stack(part.nodes.rbegin(), part.nodes.rend());
   while (!stack.empty()) {
-    const Step step = stack.back();
+    const PartNode item = stack.back();
     stack.pop_back();
-    flows.push_back(flow_of(model, step));
-    const graph::Node& node = model.nodes[step.node];
-    if (step.is_alias() || !has_trait(node, Trait::Branches)) continue;
+    flows.push_back(flow_of(model, item));
+    const graph::Node& node = model.nodes[item.node];
+    if (item.is_alias() || !has_trait(node, Trait::Branches)) continue;
     for (const bool condition : {false, true}) {
       const auto branch =
-          with_context([&] { return describe(node); }, [&] { return branch_steps(model, node, condition); });
+          with_context([&] { return describe(node); }, [&] { return branch_nodes(model, node, condition); });
       stack.insert(stack.end(), branch.rbegin(), branch.rend());
     }
   }
@@ -99,9 +99,9 @@ class Analysis {
   void find_data_uses() {
     for (const ValueId output : part_.outputs) facts_[output].used_as_data = true;
     for (auto flow = flows_.rbegin(); flow != flows_.rend(); ++flow) {
-      if (flow->role == Role::ReadsShape) continue;
+      if (flow->use == Use::ReadsShape) continue;
       const bool passes_on = any_of(flow->results, [&](ValueId value) { return facts_[value].used_as_data; });
-      if (flow->role != Role::Computes && !passes_on) continue;
+      if (flow->use != Use::Computes && !passes_on) continue;
       for (const ValueId value : flow->operands) facts_[value].used_as_data = true;
     }
   }
@@ -137,7 +137,7 @@ class Analysis {
   }
 
   bool totals_an_input(const Flow& flow) {
-    if (flow.role != Role::Reduces || !has_trait(*flow.node, Trait::Totals) || flow.operands.empty()) return false;
+    if (flow.use != Use::Reduces || !has_trait(*flow.node, Trait::Totals) || flow.operands.empty()) return false;
     const Facts& facts = facts_[flow.operands[0]];
     return facts.is_integer_input &&
            (facts.is_vector || (flow.value_inputs.empty() && !flow.node->attributes.has("axes")));
@@ -155,10 +155,10 @@ class Analysis {
   }
 
   void classify_results(const Flow& flow) {
-    Kind kind = flow.role == Role::Computes ? Kind::Data : Kind::Sizes;
-    if (flow.role != Role::ReadsShape && !totals_an_input(flow)) {
+    Kind kind = flow.use == Use::Computes ? Kind::Data : Kind::Sizes;
+    if (flow.use != Use::ReadsShape && !totals_an_input(flow)) {
       for (const ValueId value : flow.operands) kind = std::max(kind, kind_of(value));
-      if (flow.role == Role::Reduces && kind == Kind::List) kind = Kind::Data;
+      if (flow.use == Use::Reduces && kind == Kind::List) kind = Kind::Data;
     }
     // The result of an If is written once for each branch.
     for (const ValueId value : flow.results) facts_[value].kind = std::max(facts_[value].kind.value_or(kind), kind);
@@ -169,7 +169,7 @@ class Analysis {
   void pass_needs_back(const Flow& flow) {
     for (const ValueId value : flow.value_inputs) raise(value, Need::Contents);
     const auto is_wanted = [&](ValueId value) { return need(value) != Need::Nothing && kind_of(value) != Kind::Data; };
-    if (flow.role == Role::ReadsShape || !any_of(flow.results, is_wanted)) return;
+    if (flow.use == Use::ReadsShape || !any_of(flow.results, is_wanted)) return;
     if (picks_from_an_input(flow)) return raise(flow.operands[0], Need::Picks);
     for (const ValueId value : flow.operands) raise(value, totals_an_input(flow) ? Need::Sum : Need::Elements);
   }

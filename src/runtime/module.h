@@ -22,7 +22,7 @@ struct Kernel;
 using ValueId = int;  // a position in `Module::values`
 constexpr ValueId kNoValue = -1;
 
-/// Something that lies in memory. Registers are those of `Module::sizes`.
+/// Something that lies in memory. Its sizes go by their registers: the results of the program `Module::sizes`.
 struct Value {
   enum class Source : uint8_t {
     None,      // it is an omitted operand
@@ -87,6 +87,7 @@ struct LibraryWork {
   std::vector<std::shared_ptr<const Module>> cells;  // of a recurrence, by direction; they run on the CPU
 };
 
+/// One thing that a run does: it launches a kernel, or calls a library function.
 struct Step {
   std::variant<KernelWork, LibraryWork> work;
   std::vector<ValueId> inputs;

@@ -10,7 +10,7 @@ namespace symfuse {
 /// What ONNX Runtime's config entries ask of the opening of a model.
 struct OpeningSettings {
   std::string data_folder;
-  graph::Destination copy;  // without a path, none is written
+  graph::OutputFile copy;  // without a path, none is written
 };
 
 /// Takes out the entries that are acted on here and those that cannot matter, and refuses those that would matter and

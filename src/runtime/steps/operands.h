@@ -16,9 +16,9 @@ using Operands = std::span<const Datum>;
 using Results = std::vector<Datum>;
 
 /// Makes a table entry of a class that is constructed from the attributes and called like a LibraryStep.
-template <typename Step>
+template <typename Function>
 LibraryStep make_step(const Attributes& attributes, const NestedGraphs& /*nested_graphs*/) {
-  return Step(attributes);
+  return Function(attributes);
 }
 
 /// Likewise of a function, for a step without attributes.

@@ -7,8 +7,8 @@
 
 namespace symfuse::fusion {
 
-/// A group of anchors, with all that is inlined in them, as a hint graph.
-struct LoweredGroup {
+/// A region, which is a set of anchors that share a kernel with all that is inlined in them, as a hint graph.
+struct LoweredRegion {
   /// Its Size symbols are still those of the primitives: see `abstract_sizes`.
   loop::Graph graph;
   std::vector<prim::Id> inputs;    // by Data index
@@ -21,8 +21,8 @@ struct LoweredGroup {
 };
 
 /// `members` ascend; `stored` are those among them that something else reads.
-LoweredGroup lower_group(const prim::Graph& graph, const Roles& roles, const std::vector<prim::Id>& members,
-                         const std::vector<prim::Id>& stored);
+LoweredRegion lower_region(const prim::Graph& graph, const Roles& roles, const std::vector<prim::Id>& members,
+                           const std::vector<prim::Id>& stored);
 
 /// Gives the graph size variables of its own, one for each part of its expressions that is no polynomial, so that
 /// equal kernels have equal graphs. Returns what each stands for.

@@ -8,10 +8,10 @@ namespace symfuse::fusion {
 
 /// A directed acyclic graph whose vertices can be merged without making a cycle. It keeps a topological order, so a
 /// check only searches between the two vertices.
-class GroupDag {
+class RegionDag {
  public:
   /// Edges must lead from a lower vertex to a higher one.
-  explicit GroupDag(int vertex_count);
+  explicit RegionDag(int vertex_count);
   void add_edge(int from, int to);
 
   /// The vertex that this one has been merged into.

@@ -1,4 +1,4 @@
-#include "fusion/group_dag.h"
+#include "fusion/region_dag.h"
 
 #include <algorithm>
 #include <unordered_set>
@@ -8,18 +8,18 @@
 
 namespace symfuse::fusion {
 
-GroupDag::GroupDag(int vertex_count)
+RegionDag::RegionDag(int vertex_count)
     : parent_(iota_range(0, vertex_count)),
       position_(parent_),
       successors_(vertex_count),
       predecessors_(vertex_count) {}
 
-void GroupDag::add_edge(int from, int to) {
+void RegionDag::add_edge(int from, int to) {
   successors_[from].insert(to);
   predecessors_[to].insert(from);
 }
 
-int GroupDag::find(int vertex) {
+int RegionDag::find(int vertex) {
   while (parent_[vertex] != vertex) {
     parent_[vertex] = parent_[parent_[vertex]];
     vertex = parent_[vertex];
@@ -27,7 +27,7 @@ int GroupDag::find(int vertex) {
   return vertex;
 }
 
-std::optional<std::vector<int>> GroupDag::between(int start, int limit, bool forward) const {
+std::optional<std::vector<int>> RegionDag::between(int start, int limit, bool forward) const {
   std::vector<int> found{start};
   std::unordered_set<int> seen;
   for (size_t next = 0; next < found.size(); ++next) {
@@ -42,13 +42,13 @@ std::optional<std::vector<int>> GroupDag::between(int start, int limit, bool for
   return found;
 }
 
-bool GroupDag::can_merge(int a, int b) const {
+bool RegionDag::can_merge(int a, int b) const {
   if (position_[a] > position_[b]) std::swap(a, b);
   // A value with many readers is cheaper to approach from the reader's side.
   return (successors_[a].size() <= predecessors_[b].size() ? between(a, b, true) : between(b, a, false)).has_value();
 }
 
-void GroupDag::bring_together(int first, int last, bool swapped) {
+void RegionDag::bring_together(int first, int last, bool swapped) {
   std::vector<int> moved = between(last, first, false).value_or(std::vector<int>());
   append(moved, swapped ? std::vector{last, first} : std::vector{first, last});
   append(moved, between(first, last, true).value_or(std::vector<int>()));
@@ -57,7 +57,7 @@ void GroupDag::bring_together(int first, int last, bool swapped) {
   for (size_t k = 0; k < moved.size(); ++k) position_[moved[k]] = positions[k];
 }
 
-void GroupDag::try_to_order(int earlier, int later) {
+void RegionDag::try_to_order(int earlier, int later) {
   if (earlier == later) return;
   if (position_[earlier] > position_[later]) {
     if (successors_[later].contains(earlier) || !can_merge(earlier, later)) return;
@@ -66,7 +66,7 @@ void GroupDag::try_to_order(int earlier, int later) {
   add_edge(earlier, later);
 }
 
-int GroupDag::merge(int a, int b) {
+int RegionDag::merge(int a, int b) {
   if (position_[a] > position_[b]) std::swap(a, b);
   bring_together(a, b, false);
   for (const int vertex : std::exchange(successors_[b], {})) {

@@ -1,4 +1,4 @@
-#include "fusion/group_lowering.h"
+#include "fusion/region_lowering.h"
 
 #include <algorithm>
 #include <optional>
@@ -76,13 +76,13 @@ std::vector<Item> permuted(const std::vector<Item>& items, const std::vector<int
   return mapped(order, [&](int k) { return items[k]; });
 }
 
-class GroupLowering {
+class RegionLowering {
  public:
-  GroupLowering(const prim::Graph& graph, const Roles& roles, const std::vector<Id>& members,
-                const std::vector<Id>& stored)
+  RegionLowering(const prim::Graph& graph, const Roles& roles, const std::vector<Id>& members,
+                 const std::vector<Id>& stored)
       : graph_(graph), roles_(roles), members_(members), stored_(stored), loops_(result_.graph) {}
 
-  LoweredGroup run() {
+  LoweredRegion run() {
     result_.outputs = stored_;
     // Consumers go first, so that their producers can be stored from the loops that compute them anyway.
     for (int k = count_of(stored_); k-- > 0;) store(stored_[k], k);
@@ -460,7 +460,7 @@ class GroupLowering {
   const Roles& roles_;
   const std::vector<Id>& members_;
   const std::vector<Id>& stored_;
-  LoweredGroup result_;
+  LoweredRegion result_;
   loop::Graph& loops_;
   std::vector<Edge> arrays_;
   std::unordered_map<Id, std::vector<Visit>> visits_;
@@ -471,9 +471,9 @@ class GroupLowering {
 
 }  // namespace
 
-LoweredGroup lower_group(const prim::Graph& graph, const Roles& roles, const std::vector<Id>& members,
-                         const std::vector<Id>& stored) {
-  return GroupLowering(graph, roles, members, stored).run();
+LoweredRegion lower_region(const prim::Graph& graph, const Roles& roles, const std::vector<Id>& members,
+                           const std::vector<Id>& stored) {
+  return RegionLowering(graph, roles, members, stored).run();
 }
 
 std::vector<Expr> abstract_sizes(loop::Graph& graph) {
