@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/algorithm.h"
+#include "operators/fit.h"
 
 namespace symfuse::jit {
 namespace {
@@ -117,7 +118,8 @@ std::vector<NodeInfo> describe_nodes(const Engine& engine) {
   });
 }
 
-GraphInfo describe_graph(const graph::Model& model) {
+GraphInfo describe_graph(const Engine& engine) {
+  const graph::Model& model = engine.model();
   const graph::Metadata& metadata = model.metadata;
   GraphInfo info{.producer_name = metadata.producer_name,
                  .graph_name = model.main_graph().name,
@@ -130,7 +132,10 @@ GraphInfo describe_graph(const graph::Model& model) {
     const graph::Value& value = model.values[id];
     (value.constant ? info.overridable_initializers : info.inputs).push_back(describe_value(value));
   }
-  for (const graph::ValueId id : model.main_graph().outputs) info.outputs.push_back(describe_value(model.values[id]));
+  const ops::Part& part = engine.main().part();
+  const auto types = ops::infer_output_types(model, part);
+  for (size_t k = 0; k < types.size(); ++k)
+    info.outputs.push_back(describe_value({model.values[part.outputs[k]].name, types[k]}));
   return info;
 }
 

@@ -17,6 +17,6 @@ std::vector<UsedVariant> variants_last_used(const Engine& engine);
 
 Summary summarize(const Engine& engine);
 std::vector<NodeInfo> describe_nodes(const Engine& engine);
-GraphInfo describe_graph(const graph::Model& model);
+GraphInfo describe_graph(const Engine& engine);
 
 }  // namespace symfuse::jit

@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 #include <unordered_map>
+#include <utility>
 
 #include "base/algorithm.h"
 #include "operators/registry.h"
@@ -39,8 +40,7 @@ class FitCheck {
       : model_(model), made_up_size_(made_up_size), builder_(env_) {}
 
   std::optional<Error> first_misfit(const Part& part) {
-    for (int k = 0; k < count_of(part.inputs); ++k)
-      known_[part.inputs[k].value] = declared_input(k, part.inputs[k].type);
+    declare_inputs(part);
     for (const PartNode& item : part.nodes) {
       if (auto misfit = take(model_.nodes[item.node])) return misfit;
     }
@@ -55,8 +55,109 @@ class FitCheck {
     return std::nullopt;
   }
 
+  std::vector<graph::DeclaredType> output_types(const Part& part) {
+    declare_inputs(part);
+    const auto shapes = find_shapes(part);
+    find_element_types(part);
+    return mapped(part.outputs, [&](ValueId id) {
+      graph::DeclaredType type = model_.values[id].type;
+      if (const Value found = value_of(id); found && type.element == DType::Undefined) {
+        type.element = found.dtype();
+        type.sequence = type.sequence || found.form() == prim::Form::Sequence;
+      }
+      if (const auto shape = shapes.find(id); shape != shapes.end() && !type.shape) type.shape = shape->second;
+      return type;
+    });
+  }
+
  private:
-  Value declared_input(int index, const graph::DeclaredType& type) {
+  using Dimensions = std::vector<graph::Dimension>;
+
+  void declare_inputs(const Part& part) {
+    for (const PartInput& input : part.inputs) known_[input.value] = declared_input(input.type);
+  }
+
+  /// Of the outputs whose ranks are certain. Their sizes are open too, once a guard has assumed anything of the feeds.
+  std::unordered_map<ValueId, Dimensions> find_shapes(const Part& part) {
+    const auto name_of = [&](const Expr& size) {
+      const auto symbol = size.as_symbol();
+      return symbol && env_.symbols()[symbol->id].name != "?" ? env_.symbols()[symbol->id].name : "";
+    };
+    const auto is_declared = [&](const sym::Guard& guard) {
+      const auto& [left, relation, right] = guard.condition;
+      return !is_expected(guard) || (!pins_a_size(guard) && !name_of(left).empty() && name_of(left) == name_of(right));
+    };
+    std::unordered_map<ValueId, Dimensions> shapes;
+    const auto note = [&](ValueId id) {
+      const Value found = contains(part.outputs, id) ? value_of(id) : Value();
+      if (found.form() != prim::Form::Tensor || is_guessing_) return;
+      const bool is_certain = all_of(env_.guards(), is_declared);
+      shapes.emplace(id, mapped(found.shape(), [&](const Expr& size) {
+                       if (!is_certain) return graph::Dimension();
+                       return graph::Dimension{size.is_constant() ? size.constant_term() : -1, name_of(size)};
+                     }));
+    };
+    for (const ValueId id : part.outputs) note(id);
+    for (const PartNode& item : part.nodes) {
+      take(model_.nodes[item.node]);
+      for (const ValueId id : model_.nodes[item.node].outputs) note(id);
+    }
+    return shapes;
+  }
+
+  /// Goes on past what only a run can tell, with made-up tensors in its place.
+  void find_element_types(const Part& part) {
+    const auto is_open = [&](ValueId id) {
+      return id != graph::kNoValue && (!value_of(id) || value_of(id).form() == prim::Form::Pending);
+    };
+    for (const PartNode& item : part.nodes) {
+      const graph::Node& node = model_.nodes[item.node];
+      const auto is_unknown = [&](ValueId id) { return id != graph::kNoValue && !value_of(id); };
+      if (any_of(node.outputs, is_unknown)) take(node);
+      for (const int64_t first : {1, -1}) {  // a Reshape needs the second
+        if (any_of(node.outputs, is_unknown)) take_with_made_up_values(node, first);
+      }
+      for (int k = 0; k < count_of(node.outputs); ++k) {
+        if (is_open(node.outputs[k])) known_[node.outputs[k]] = declared_input({open_element_type(node, k)});
+      }
+    }
+  }
+
+  /// The inputs whose contents decide shapes hold `first` and then ones.
+  void take_with_made_up_values(const graph::Node& node, int64_t first) {
+    std::vector<std::pair<ValueId, Value>> real;
+    for (const int input : find_operator(node)->value_inputs) {
+      const Value given = input < count_of(node.inputs) ? value_of(node.inputs[input]) : Value();
+      if (given.form() != prim::Form::Tensor || !is_numeric(given.dtype())) continue;
+      if (model_.values[node.inputs[input]].constant) continue;
+      const Expr count = given.element_count();
+      const int64_t length = count.is_constant() && count.constant_term() <= kMadeUpSize ? count.constant_term() : 1;
+      const Tensor made_up(given.dtype(), given.rank() == 0 ? std::vector<int64_t>() : std::vector{length});
+      for (int64_t k = 0; k < length; ++k) {
+        store_scalar(made_up.data(), k, made_up.dtype(), convert(k == 0 ? first : 1, DType::Int64, made_up.dtype()));
+      }
+      real.emplace_back(node.inputs[input], std::exchange(known_[node.inputs[input]], builder_.constant(made_up)));
+    }
+    if (!real.empty()) take(node);
+    for (; !real.empty(); real.pop_back()) known_[real.back().first] = real.back().second;
+  }
+
+  /// Undefined unless the result is known to be a tensor.
+  DType open_element_type(const graph::Node& node, int result) {
+    const ValueId id = node.outputs[result];
+    if (value_of(id)) return value_of(id).dtype();
+    const graph::DeclaredType* type = &model_.values[id].type;
+    for (const graph::GraphId subgraph : subgraphs_of(node.attributes)) {
+      if (node.op_type == "SequenceMap") break;  // Any other node's results are its subgraph's last.
+      const std::vector<ValueId>& inner = model_.graphs[subgraph.index].outputs;
+      const int at = count_of(inner) - count_of(node.outputs) + result;
+      if (at >= 0 && type->element == DType::Undefined) type = &model_.values[inner[at]].type;
+    }
+    return type->sequence || type->optional ? DType::Undefined : type->element;
+  }
+
+  Value declared_input(const graph::DeclaredType& type) {
+    const int index = input_count_++;
     if (type.sequence || type.optional || type.element == DType::Undefined) return {};
     const auto shape = type.shape.value_or(std::vector<graph::Dimension>(kMadeUpRank));
     if (count_of(shape) > prim::Builder::kMostDimensions) return {};
@@ -106,6 +207,7 @@ class FitCheck {
 
   const graph::Model& model_;
   int64_t made_up_size_;
+  int input_count_ = 0;
   sym::ShapeEnv env_;
   prim::Builder builder_;
   std::unordered_map<ValueId, Value> known_;
@@ -119,6 +221,14 @@ void check_fit(const graph::Model& model, const Part& part) {
   const auto misfit = FitCheck(model, kMadeUpSize).first_misfit(part);
   // A made-up size that happens to be one of the model's own can make an open size seem fixed.
   if (misfit && FitCheck(model, kOtherMadeUpSize).first_misfit(part)) throw Error(*misfit);
+}
+
+std::vector<graph::DeclaredType> infer_output_types(const graph::Model& model, const Part& part) {
+  auto types = mapped(part.outputs, [&](ValueId id) { return model.values[id].type; });
+  const auto is_whole = [](const auto& type) {
+    return type.element != DType::Undefined && (type.shape || type.sequence);
+  };
+  return all_of(types, is_whole) ? types : FitCheck(model, kMadeUpSize).output_types(part);
 }
 
 }  // namespace symfuse::ops

@@ -8,4 +8,8 @@ namespace symfuse::ops {
 /// without compiling them. What depends on a feed's sizes or contents, or lies in a subgraph, is left to the run.
 void check_fit(const graph::Model& model, const Part& part);
 
+/// The declared types of the part's outputs. An element type or shape that the model leaves out is filled in, as far as
+/// it holds for every feed.
+std::vector<graph::DeclaredType> infer_output_types(const graph::Model& model, const Part& part);
+
 }  // namespace symfuse::ops

@@ -247,7 +247,7 @@ void Session::update_graph_feature_memory_base(uint32_t graph_id, std::span<std:
 }
 
 GraphInfo Session::graph_info(uint32_t graph_id) const {
-  return state_->with_graph(graph_id, [](const auto& graph) { return jit::describe_graph(graph->engine().model()); });
+  return state_->with_graph(graph_id, [](const auto& graph) { return jit::describe_graph(graph->engine()); });
 }
 
 std::vector<NodeInfo> Session::graph_nodes(uint32_t graph_id) const {
