@@ -72,18 +72,16 @@ DType element_type(nb::handle array, std::string_view name) {
   fail(ErrorCode::InvalidArgument, "input '{}' has the element type {}, which ONNX lacks", name, type_name);
 }
 
-Tensor copy_strings(nb::handle array, std::vector<int64_t> shape, std::string_view name) {
+Tensor copy_strings(nb::handle array, std::vector<int64_t> shape) {
   Tensor tensor(DType::String, std::move(shape));
   const nb::object items = hook("flat_items")(array);
   std::string* element = tensor.elements<std::string>().data();
   for (const nb::handle item : items) {
-    if (nb::isinstance<nb::str>(item)) {
-      *element++ = from_str(item);
-    } else if (nb::isinstance<nb::bytes>(item)) {
+    if (nb::isinstance<nb::bytes>(item)) {
       element++->assign(PyBytes_AS_STRING(item.ptr()), PyBytes_GET_SIZE(item.ptr()));
     } else {
-      fail(ErrorCode::InvalidArgument, "input '{}' is an array of objects, which must be strings, but holds a {}", name,
-           Py_TYPE(item.ptr())->tp_name);
+      // As in ONNX Runtime, any object becomes its text: pandas marks a missing string with NaN.
+      *element++ = from_str(nb::isinstance<nb::str>(item) ? nb::borrow(item) : checked(PyObject_Str(item.ptr())));
     }
   }
   return tensor;
@@ -93,7 +91,7 @@ Tensor borrow_array(nb::object array, std::string_view name, Lenders& lenders) {
   const DType dtype = element_type(array, name);
   const npy_intp* sizes = PyArray_DIMS(as_array(array));
   std::vector<int64_t> shape(sizes, sizes + PyArray_NDIM(as_array(array)));
-  if (dtype == DType::String) return copy_strings(array, std::move(shape), name);
+  if (dtype == DType::String) return copy_strings(array, std::move(shape));
   if (!PyArray_ISCARRAY_RO(as_array(array))) {
     auto* native = reinterpret_cast<PyArray_Descr*>(numpy_dtype(dtype).release().ptr());
     array = checked(PyArray_FromArray(as_array(array), native, NPY_ARRAY_CARRAY_RO));
@@ -248,9 +246,12 @@ void bind_arrays(nb::module_& module) {
     nb::ndarray<> writable;
     const bool is_writable = nb::try_cast(value, writable, false);
     DlpackArray imported = is_writable ? DlpackArray(writable) : import_dlpack(value);
+    const void* original = imported.is_valid() ? imported.data() : nullptr;
     const Tensor tensor = borrow_dlpack(std::move(imported), value, "value", lenders, false);
     nb::object array = make_array(tensor.dtype(), tensor.shape(), nullptr, tensor.data());
-    if (!is_writable) PyArray_CLEARFLAGS(as_array(array), NPY_ARRAY_WRITEABLE);
+    // What is written to a copy would be lost.
+    const bool is_copy = tensor.element_count() > 0 && tensor.data() != original;
+    if (!is_writable || is_copy) PyArray_CLEARFLAGS(as_array(array), NPY_ARRAY_WRITEABLE);
     nb::list base = to_list(lenders, std::identity());
     if (PyArray_SetBaseObject(as_array(array), base.release().ptr()) != 0) throw nb::python_error();
     return array;

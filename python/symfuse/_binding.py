@@ -13,14 +13,14 @@ from symfuse._arrays import Array
 from symfuse._errors import InvalidArgumentError, WrongTypeError, warn
 from symfuse._native import DeviceArray
 from symfuse._options import RunOptions
-from symfuse._values import OrtValue, OrtValueVector, check_device, checked_shape, describe, element_dtype
+from symfuse._values import READ_ONLY, OrtValue, OrtValueVector, check_device, checked_shape, describe, stored_dtype
 
 if TYPE_CHECKING:
     from symfuse._inference import InferenceSession
 
 
 def _array_at(address: int, element_type: Any, shape: Sequence[int]) -> Array:
-    dtype, shape = element_dtype(element_type), checked_shape(shape)
+    dtype, shape = stored_dtype(element_type), checked_shape(shape)
     size = math.prod(shape) * dtype.itemsize
     if size == 0:
         return np.empty(shape, dtype)
@@ -87,7 +87,7 @@ class IOBinding:
             raise WrongTypeError(f"output '{name}': expected an OrtValue, but got a {type(ortvalue).__name__}")
         value = ortvalue if isinstance(ortvalue, OrtValue) else OrtValue(ortvalue)
         if not isinstance(value._value, DeviceArray) and not value.numpy().flags.writeable:
-            raise InvalidArgumentError(f"output '{name}' cannot be bound to a read-only array")
+            raise InvalidArgumentError(f"output '{name}' cannot be bound to this OrtValue: {READ_ONLY}")
         self._outputs[name] = value
         self._fixed.add(name)
 
@@ -154,7 +154,7 @@ class IOBinding:
 
     def _keep(self, name: str, result: Any) -> None:
         """Takes a result that the core did not write into the output's memory, as it never does with strings."""
-        target = self._outputs[name]._value
+        target: Any = self._outputs[name]._value
         if _fits(result, target) and not _is_buffer(target):
             target[...] = result
         elif name in self._fixed:

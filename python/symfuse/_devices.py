@@ -2,10 +2,12 @@
 
 import dataclasses
 import enum
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NoReturn
 
 from symfuse._errors import InvalidArgumentError
 from symfuse._providers import CPU, get_available_providers
+from symfuse._refused import refuse
 
 
 class OrtAllocatorType(enum.IntEnum):
@@ -61,10 +63,13 @@ class OrtExecutionProviderDevicePolicy(enum.IntEnum):
 
 
 _DEVICES_BY_NAME = {
+    "cann": (OrtMemoryInfoDeviceType.NPU, OrtDeviceVendorId.HUAWEI),
     "cpu": (OrtMemoryInfoDeviceType.CPU, OrtDeviceVendorId.NONE),
     "cuda": (OrtMemoryInfoDeviceType.GPU, OrtDeviceVendorId.NVIDIA),
+    "dml": (OrtMemoryInfoDeviceType.GPU, OrtDeviceVendorId.MICROSOFT),
     "gpu": (OrtMemoryInfoDeviceType.GPU, OrtDeviceVendorId.NONE),
     "npu": (OrtMemoryInfoDeviceType.NPU, OrtDeviceVendorId.NONE),
+    "webgpu": (OrtMemoryInfoDeviceType.GPU, OrtDeviceVendorId.NONE),
 }
 
 
@@ -124,8 +129,15 @@ HOST_MEMORY = OrtMemoryInfo("Cpu", OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, OrtM
 class OrtArenaCfg:
     """Accepted only: symfuse plans its memory, and has no arena."""
 
+    max_mem = 0
+    arena_extend_strategy = initial_chunk_size_bytes = max_dead_bytes_per_chunk = -1
+    initial_growth_chunk_size_bytes = max_power_of_two_extend_bytes = -1
+
     def __init__(self, *settings: Any) -> None:
-        pass
+        """Takes a dict by name, or the first four in order."""
+        names = "max_mem", "arena_extend_strategy", "initial_chunk_size_bytes", "max_dead_bytes_per_chunk"
+        by_name = settings and isinstance(settings[0], Mapping)
+        vars(self).update(settings[0] if by_name else zip(names, settings, strict=False))
 
 
 @dataclasses.dataclass
@@ -146,6 +158,12 @@ class OrtEpDevice:
     ep_vendor: str = "symfuse"
     ep_metadata: dict[str, str] = dataclasses.field(default_factory=dict)
     ep_options: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    def memory_info(self, memory_type: OrtDeviceMemoryType) -> None:
+        """No provider has an allocator to share."""
+
+    def create_sync_stream(self) -> NoReturn:
+        refuse("create_sync_stream", "a run waits for the stream of each DLPack input")
 
 
 def ep_device(provider: str) -> OrtEpDevice:

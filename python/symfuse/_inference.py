@@ -143,10 +143,10 @@ class InferenceSession:
         return self.__profiling_start_time_ns
 
     def get_inputs(self) -> list[NodeArg]:
-        return list(self.__inputs)
+        return list(self._inputs_meta)
 
     def get_outputs(self) -> list[NodeArg]:
-        return list(self.__outputs)
+        return list(self._outputs_meta)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         return [node_arg(value) for value in self._graph.info()["overridable_initializers"]]
@@ -156,13 +156,13 @@ class InferenceSession:
         return ModelMetadata(**{field.name: info[field.name] for field in dataclasses.fields(ModelMetadata)})
 
     def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
-        return [HOST_MEMORY] * len(self.__inputs)
+        return [HOST_MEMORY] * len(self._inputs_meta)
 
     def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
-        return [HOST_MEMORY] * len(self.__outputs)
+        return [HOST_MEMORY] * len(self._outputs_meta)
 
     def get_input_epdevices(self) -> list[OrtEpDevice]:
-        return [ep_device(self.get_providers()[0]) for _ in self.__inputs]
+        return [ep_device(self.get_providers()[0]) for _ in self._inputs_meta]
 
     def get_session_options(self) -> SessionOptions:
         return self._sess_options
@@ -235,9 +235,10 @@ class InferenceSession:
                 session, 0, self.__source, provider_settings(provider, settings), options._model_parts()
             )
         self._provider_options = chosen
+        self._providers = list(chosen)
         info = self._graph.info()
-        self.__inputs = [node_arg(value) for value in info["inputs"]]
-        self.__outputs = [node_arg(value) for value in info["outputs"]]
+        self._inputs_meta = [node_arg(value) for value in info["inputs"]]
+        self._outputs_meta = [node_arg(value) for value in info["outputs"]]
         self.__trace = TraceFile(options.profile_file_prefix) if options.enable_profiling else None
         self.__profiling_start_time_ns = self.__trace.start_time_ns if self.__trace else 0
         if self.__trace:

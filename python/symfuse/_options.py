@@ -15,7 +15,7 @@ from symfuse._arrays import Array
 from symfuse._devices import OrtEpDevice
 from symfuse._devices import OrtExecutionProviderDevicePolicy as Policy
 from symfuse._environment import global_thread_count, whole_number
-from symfuse._errors import InvalidArgumentError, WrongTypeError, error
+from symfuse._errors import InvalidArgumentError, WrongTypeError, error, warn
 from symfuse._providers import Providers, get_available_providers
 from symfuse._refused import ADAPTERS, refuse
 from symfuse._values import OrtValue
@@ -198,6 +198,10 @@ class SessionOptions:
         return self._providers or (get_available_providers() if self._prefers_gpu else [])
 
     def _core_options(self) -> dict[str, str]:
+        if type(self) is SessionOptions:
+            for name in sorted(vars(self).keys() - {field.name for field in dataclasses.fields(self)}):
+                if not name.startswith("_"):
+                    warn(f"SessionOptions has no attribute '{name}', so setting it has no effect")
         threads = self.intra_op_num_threads
         if not self.use_per_session_threads:
             threads = global_thread_count() or threads

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -11,8 +12,10 @@ import numpy as np
 from symfuse import _native
 from symfuse._arrays import NAME_BY_ONNX_NUMBER, ONNX_NAME_BY_NAME, ONNX_NUMBER_BY_NAME, Array, numpy_dtype, type_name
 from symfuse._devices import OrtMemoryInfo
-from symfuse._errors import InvalidArgumentError, error
+from symfuse._errors import InvalidArgumentError, WrongTypeError, error
 from symfuse._refused import SPARSE, refuse
+
+READ_ONLY = "it was made from read-only memory, or from a DLPack object that is not contiguous"
 
 
 def check_device(device_type: str) -> None:
@@ -30,6 +33,14 @@ def element_dtype(element_type: Any) -> np.dtype[Any]:
     except (KeyError, TypeError):
         pass
     raise InvalidArgumentError(f"expected a numeric NumPy type or ONNX type number, but got {element_type!r}")
+
+
+def stored_dtype(element_type: Any) -> np.dtype[Any]:
+    """The same, for memory that the caller has laid out as ONNX Runtime would."""
+    dtype = element_dtype(element_type)
+    if isinstance(element_type, int) and re.match(r"(u?int|float)[246](_|$)", dtype.name):
+        refuse(f"packed memory of {dtype.name}", "give an array of that ml_dtypes type, with a byte for each element")
+    return dtype
 
 
 def checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
@@ -60,6 +71,8 @@ class OrtValue:
     def ortvalue_from_numpy_with_onnx_type(cls, data: Array, onnx_element_type: int) -> OrtValue:
         """Reads an array's bytes as another type of the same width, such as bfloat16."""
         dtype = element_dtype(onnx_element_type)
+        if data.dtype != dtype:
+            stored_dtype(onnx_element_type)
         if dtype.itemsize != data.itemsize:
             raise InvalidArgumentError(f"an array of {data.dtype} cannot be read as {dtype}, which has another width")
         return cls(np.asarray(data, order="C").view(dtype))
@@ -120,10 +133,12 @@ class OrtValue:
     def update_inplace(self, data: Array | OrtValue) -> None:
         """Overwrites the elements with as many of the same type."""
         target, source = self._on_host("update_inplace"), self._unwrap(data)
-        if not isinstance(source, np.ndarray) or (source.dtype.name, source.size) != (target.dtype.name, target.size):
+        if not isinstance(source, np.ndarray):
+            raise WrongTypeError(f"expected a NumPy array or an OrtValue on the host, but got {describe(source)}")
+        if (source.dtype.name, source.size) != (target.dtype.name, target.size):
             raise InvalidArgumentError(f"the OrtValue holds {describe(target)}, but the value is {describe(source)}")
         if not target.flags.writeable:
-            raise InvalidArgumentError("the OrtValue was made from read-only memory, so it cannot be updated")
+            raise InvalidArgumentError(f"the OrtValue cannot be updated: {READ_ONLY}")
         target[...] = source.reshape(target.shape)
 
     def data_ptr(self) -> int:

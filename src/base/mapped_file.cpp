@@ -77,7 +77,10 @@ SharedBytes map_copy(size_t length, const WriteSome& write_some) {
   const char* chosen = std::getenv("TMPDIR");  // NOLINT(concurrency-mt-unsafe): symfuse never changes the environment
   std::string path = format("{}/symfuse-XXXXXX", chosen != nullptr && *chosen != '\0' ? chosen : "/var/tmp");
   const Descriptor copy(mkostemp(path.data(), O_CLOEXEC));
-  if (copy.number() >= 0) unlink(path.c_str());
+  if (copy.number() >= 0) {
+    unlink(path.c_str());
+    fallocate(copy.number(), 0, 0, static_cast<off_t>(length));  // only makes the writes faster
+  }
   size_t filled = 0;
   while (copy.number() >= 0 && filled < length) {
     const ssize_t count = write_some(copy.number(), filled);

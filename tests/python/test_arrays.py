@@ -82,8 +82,6 @@ def test_strings():
     texts = ["a", "", "n\0l", "日本", "x" * 100]
     for x in texts, np.array(texts), np.array(texts, object), np.array([text.encode() for text in texts]):
         assert_same(session.run(None, {"x": x}), [np.array(texts, object)])
-    with pytest.raises(ValueError, match="must be strings, but holds a int"):
-        session.run(None, {"x": np.array(["a", 1], object)})
 
 
 def test_sequences_and_optionals():

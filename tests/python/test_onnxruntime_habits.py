@@ -229,6 +229,11 @@ def test_providers_in_the_options(ort):
     assert open_on(ort, parse(RELU), options).get_providers() == [CPU]
 
 
+def test_a_misspelt_attribute_is_told_of():
+    with pytest.warns(UserWarning, match="SessionOptions has no attribute 'intra_op_threads'"):
+        open_on(symfuse, parse(RELU), options_of(symfuse, intra_op_threads=1))
+
+
 def test_load_cancellation(ort, errors):
     options = options_of(ort)
     options.set_load_cancellation_flag(True)
@@ -341,6 +346,11 @@ def test_feeds_of_none_and_of_ort_values(ort, errors):
         session.run(None, {"x": X, "token_type_ids": X})
 
 
+def test_objects_are_fed_as_their_text(ort):
+    session = open_on(ort, parse("(string[n] x) => (y) { y = Identity(x) }"))
+    assert result(session, np.array(["a", 1, np.nan], object)).tolist() == ["a", "1", "nan"]
+
+
 def test_a_sequence_goes_round_as_an_ort_value(ort):
     split = open_on(ort, parse("(float[n] x) => (s) { s = SequenceConstruct(x, x) }"))
     join = open_on(ort, parse("(seq(float[n]) s) => (y) { y = ConcatFromSequence<axis = 0>(s) }"))
@@ -391,6 +401,35 @@ def test_node_args(ort):
     assert {argument: 1}[session.get_inputs()[0]] == 1
 
 
+def outputs_of(ort, text):
+    return [(output.type, output.shape) for output in open_on(ort, parse(text)).get_outputs()]
+
+
+def test_outputs_that_the_file_leaves_open(ort):
+    text = """(float[n, 4] x, float[n, 4] k) => (y, float[] z, s, b, list) {
+        y = Add(x, k) z = Transpose(y) s = Shape(x) b = Less(x, k) list = SequenceConstruct(x) }"""
+    types = ["tensor(float)", "tensor(float)", "tensor(int64)", "tensor(bool)", "seq(tensor(float))"]
+    assert outputs_of(ort, text) == list(zip(types, [["n", 4], [4, "n"], [2], ["n", 4], []], strict=True))
+
+
+def test_open_types_after_what_only_a_run_can_tell(ort):
+    text = """(float[n, 4] x, bool flag, int64[2] shape) => (places, halves, branch, reshaped) {
+        places = NonZero(x) halves = Cast<to = 10>(places)
+        chosen = If(flag) <then_branch = yes () => (float[n, 4] a) { a = Neg(x) },
+                           else_branch = no () => (float[n, 4] b) { b = Abs(x) }>
+        branch = IsNaN(chosen) viewed = Reshape(x, shape) reshaped = Cast<to = 6>(viewed) }"""
+    assert [kind for kind, _ in outputs_of(ort, text)] == [
+        f"tensor({t})" for t in ("int64", "float16", "bool", "int32")
+    ]
+
+
+def test_nothing_is_made_up_for_an_open_output():
+    assert outputs_of(symfuse, "(float[n] x, float[m] k) => (y) { y = Add(x, k) }") == [("tensor(float)", [None])]
+    assert outputs_of(symfuse, "(float[n, 4] x) => (y) { y = Squeeze(x) }") == [("tensor(float)", [])]
+    mapped = "(seq(float[n]) s) => (y) { y = SequenceMap(s) <body = f (float[n] a) => (float[n] b) { b = Neg(a) }> }"
+    assert outputs_of(symfuse, mapped) == [("tensor(undefined)", [])]
+
+
 def test_dlpack(ort):
     x = X.copy()
     value = ort.OrtValue.ortvalue_from_numpy(x)
@@ -416,6 +455,36 @@ def test_read_only_memory_is_never_written(make):
             write()
     assert memory == X.tobytes()
     assert_same(result(session, value), X + W)
+
+
+def test_no_write_is_lost_in_a_copy(ort):
+    with pytest.raises(RuntimeError, match="contiguous"):
+        ort.OrtValue.from_dlpack(random(4, 3).T).update_inplace(random(3, 4))
+
+
+def test_update_inplace(ort):
+    memory = np.zeros((3, 4), np.float32)
+    value = ort.OrtValue.ortvalue_from_numpy(memory)
+    value.update_inplace(random(4, 3).T)
+    assert_same(memory, random(4, 3).T)
+    value.update_inplace(ort.OrtValue.ortvalue_from_numpy(random(3, 4)))
+    assert_same(memory, random(3, 4))
+    with pytest.raises(TypeError):
+        value.update_inplace(memory.tolist())
+    with pytest.raises(RuntimeError):
+        value.update_inplace(memory[:1])
+
+
+def test_packed_memory_is_refused():
+    """ONNX Runtime has two int4 elements in a byte, so its callers' buffers are half as long as symfuse's."""
+    binding, packed, int4 = open_on(symfuse, parse(RELU)).io_binding(), np.zeros(2, np.uint8), onnx.TensorProto.INT4
+    for call in (
+        lambda: binding.bind_input("x", "cpu", 0, int4, [4], packed.ctypes.data),
+        lambda: binding.bind_output("y", "cpu", 0, int4, [4], packed.ctypes.data),
+        lambda: symfuse.OrtValue.ortvalue_from_numpy_with_onnx_type(packed, int4),
+    ):
+        with pytest.raises(symfuse.Error, match="packed memory of int4 is not supported"):
+            call()
 
 
 def test_a_kept_output_gets_later_runs(ort):
@@ -460,9 +529,11 @@ def test_vectors_of_values():
 def test_devices_and_memory(ort):
     device, (memory,) = ort.OrtDevice.make("cuda", 1), open_on(ort, parse(RELU)).get_input_memory_infos()
     assert (device.device_type(), device.device_id(), device.device_vendor_id()) == (1, 1, ort.OrtDeviceVendorId.NVIDIA)
-    assert (memory.name, memory.mem_type) == ("Cpu", ort.OrtMemType.DEFAULT)
+    assert (memory.device_id, memory.mem_type) == (0, ort.OrtMemType.DEFAULT)
     memory = ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT)
     assert memory.allocator_type == ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR
+    assert [ort.OrtDevice.make(name, 0).device_type() for name in ("cpu", "dml", "webgpu", "cann")] == [0, 1, 1, 3]
+    assert (ort.OrtArenaCfg({"max_mem": 5}).max_mem, ort.OrtArenaCfg(1, 0, 3, 4).initial_chunk_size_bytes) == (5, 3)
 
 
 def test_what_symfuse_lacks_is_refused_by_name():

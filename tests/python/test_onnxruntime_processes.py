@@ -7,7 +7,8 @@ import numpy as np
 import onnx
 import pytest
 
-from helpers import assert_same, open_onnxruntime, open_session, parse, random, run_python
+from helpers import assert_same, minilm, open_onnxruntime, open_session, parse, random, run_python
+from symfuse import _native
 
 HIDE_ONNXRUNTIME = """
 import importlib.machinery
@@ -126,7 +127,7 @@ def test_every_name_of_the_package_is_there(before):
 
     names = [name for name, value in vars(onnxruntime).items() if name[0] != "_" and not inspect.ismodule(value)]
     names = sorted({*names, "capi"} - {"import_capi_exception"})
-    classes = ["InferenceSession", "IOBinding", "OrtDevice", "OrtValue", "RunOptions", "SessionOptions"]
+    classes = ["InferenceSession", "IOBinding", "OrtArenaCfg", "OrtDevice", "OrtValue", "RunOptions", "SessionOptions"]
     names += [f"{owner}.{name}" for owner in classes for name in dir(getattr(onnxruntime, owner)) if name[0] != "_"]
     state = vars(onnxruntime.capi.onnxruntime_pybind11_state)
     exceptions = [name for name, value in state.items() if isinstance(value, type) and issubclass(value, Exception)]
@@ -178,6 +179,32 @@ quantize_dynamic("proto.onnx", "quantized.onnx")
     want = open_onnxruntime(product(0)).run(None, feed)
     for name, tolerance in ("path", 1e-5), ("proto", 1e-5), ("quantized", 0.2):
         assert_same(open_session(tmp_path / f"{name}.onnx").run(None, feed), want, atol=tolerance)
+
+
+@pytest.mark.models
+def test_the_transformer_optimizer_runs_on_symfuse(tmp_path):
+    script = f"""
+import symfuse
+symfuse.replace_onnxruntime()
+from onnxruntime.transformers.optimizer import optimize_model
+model = optimize_model({minilm()!r}, "bert", num_heads=12, hidden_size=384, opt_level=1)
+model.save_model_to_file("fused.onnx")
+print(model.get_fused_operator_statistics()["Attention"])
+"""
+    assert run_python("-c", script, cwd=tmp_path) == "6\n"
+    ids = np.arange(100, 124).reshape(2, 12)
+    feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+    assert_same(open_session(tmp_path / "fused.onnx").run(None, feed), open_onnxruntime(minilm()).run(None, feed))
+
+
+def test_the_native_module_stands_alone():
+    script = f"""
+import importlib.util, sys
+spec = importlib.util.spec_from_file_location("_native", {_native.__file__!r})
+spec.loader.exec_module(native := importlib.util.module_from_spec(spec))
+print(len(native.operators()) > 0, [name for name in sys.modules if "symfuse" in name])
+"""
+    assert run_python("-c", script) == "True []\n"
 
 
 @pytest.mark.parametrize("engine, folder", [("onnxruntime", "."), ("symfuse", "."), ("symfuse", "absent")])

@@ -96,6 +96,29 @@ TEST(Session, VariantsInUseOutliveEviction) {
   EXPECT_GE(session.summary(1).compilations, 2);
 }
 
+TEST(Session, RunsWriteIntoOutputBuffers) {
+  Session session(kOptions);
+  session.add_graph_from_bytes(1, kCut);
+  const Tensor x = counting({9});
+  const Tensor y(DType::Float32, {9});
+  const std::vector<Datum> inputs = {x};
+  const auto memory_of = [](const Outputs& outputs) { return std::get<Tensor>(outputs[0]).data(); };
+  EXPECT_EQ(memory_of(session.run(1, inputs, {.output_buffers = {{y}}})), y.data());
+  EXPECT_TRUE(is_doubled({y}, 9));
+  EXPECT_EQ(session.summary(1).output_copy_bytes, 0);
+
+  const Tensor small(DType::Float32, {2});
+  EXPECT_THROW(session.run(1, inputs, {.output_buffers = {{small}}}), Error);
+  EXPECT_THROW(session.run(1, inputs, {.output_buffers = {{y}, {small}}}), Error);
+  EXPECT_THROW(session.run(1, inputs, {.output_buffers = {{Tensor(DType::Float32, {9}, nullptr, nullptr)}}}), Error);
+  EXPECT_TRUE(is_doubled(session.run(1, inputs, {.output_buffers = {{small, true}}}), 9));
+
+  std::latch done(1);
+  session.run_async(1, {x}, [&](auto, auto) { done.count_down(); }, {.output_buffers = {{x}}});
+  done.wait();
+  EXPECT_TRUE(is_doubled({x}, 9));
+}
+
 TEST(Session, StreamsKeepTheirOrderAndDoNotBlockEachOther) {
   Session session(kOptions);
   session.add_graph_from_bytes(1, kCut);
