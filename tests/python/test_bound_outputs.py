@@ -7,6 +7,7 @@ import onnxruntime
 import pytest
 
 import symfuse
+from fuzz.driver import generate
 from helpers import assert_same, open_onnxruntime, open_session, parse, random
 
 MODES = [{}, {"experimental_enable_jit_executor_v2": "false"}, {"enable_autofuse": "false"}]
@@ -104,6 +105,23 @@ def test_an_update_is_applied_once(options):
         run_into(session, feed, {"y": x})
         want[3] += 1
         assert_same(x, want)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_graphs_overwrite_their_inputs(seed):
+    """Each output takes the memory of an input that is as large, if one is left."""
+    case = generate(seed)
+    session = open_session(case.model())
+    for feed in case.feeds():
+        want, inputs = session.run(None, feed), {name: np.array(array, order="C") for name, array in feed.items()}
+        unused, outputs = dict(inputs), {}
+        for declared, result in zip(session.get_outputs(), want, strict=True):
+            home = next((name for name, array in unused.items() if array.nbytes == result.nbytes > 0), None)
+            memory = unused.pop(home).reshape(-1).view(result.dtype) if home else np.empty_like(result)
+            outputs[declared.name] = memory.reshape(result.shape)
+        run_into(session, inputs, outputs)
+        for got, expected in zip([*outputs.values(), *unused.values()], [*want, *map(feed.get, unused)], strict=True):
+            np.testing.assert_array_equal(got, expected)
 
 
 @pytest.mark.parametrize("shift", [-3, 3])
