@@ -93,6 +93,9 @@ void plan_grid(Group& group, const Target& target) {
        multiplies ? choose_for_products(graph, outer, varying, target) : choose_for_loops(graph, outer, group.style)) {
     GridAxis axis{.axis = choice.axis, .extent = graph.axis(choice.axis).size, .role = choice.role};
     if (choice.tiled) {
+      // Threads that divide the rows of a scatter all write every row, so their shares must span whole cache lines.
+      constexpr int64_t kLeastShareOfRow = 32;
+      if (choice.axis == graph.sched.axis.back() && loop::has_ordered_store(graph)) axis.granule = kLeastShareOfRow;
       axis.tile_variable = count_of(graph.sizes);
       const Expr tile = graph.create_size(graph.axis(choice.axis).name + "_tile_size", {1, sym::kSizeRange.high});
       std::tie(axis.axis, axis.inner) = loop::tile_axis(graph, choice.axis, tile);
