@@ -18,6 +18,9 @@ from symfuse._values import READ_ONLY, OrtValue, OrtValueVector, check_device, c
 if TYPE_CHECKING:
     from symfuse._inference import InferenceSession
 
+# The outputs' names, what they hold, and their buffers as the core takes them. It is kept until an output changes.
+_Request = tuple[list[str], list[Any], tuple[Any, ...]]
+
 
 def _array_at(address: int, element_type: Any, shape: Sequence[int]) -> Array:
     dtype, shape = stored_dtype(element_type), checked_shape(shape)
@@ -59,6 +62,7 @@ class IOBinding:
         self._outputs: dict[str, OrtValue] = {}
         # The outputs whose memory is the caller's. Each of the others has that of its last run, or none yet.
         self._fixed: set[str] = set()
+        self._request: _Request | None = None
         self._has_run = False
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
@@ -88,7 +92,7 @@ class IOBinding:
         value = ortvalue if isinstance(ortvalue, OrtValue) else OrtValue(ortvalue)
         if not isinstance(value._value, DeviceArray) and not value.numpy().flags.writeable:
             raise InvalidArgumentError(f"output '{name}' cannot be bound to this OrtValue: {READ_ONLY}")
-        self._outputs[name] = value
+        self._set_output(name, value)
         self._fixed.add(name)
 
     def bind_output(
@@ -103,7 +107,7 @@ class IOBinding:
         """Binds memory by its address. Without one, the next run allocates, and later ones of its shape write there."""
         check_device(device_type)
         if buffer_ptr is None:
-            self._outputs[name] = OrtValue(None)
+            self._set_output(name, OrtValue(None))
             self._fixed.discard(name)
         elif element_type is None or shape is None:
             raise InvalidArgumentError(f"output '{name}': a buffer_ptr needs an element_type and a shape")
@@ -129,6 +133,7 @@ class IOBinding:
     def clear_binding_outputs(self) -> None:
         self._outputs.clear()
         self._fixed.clear()
+        self._request = None
         self._has_run = False
 
     def synchronize_inputs(self) -> None:
@@ -138,19 +143,25 @@ class IOBinding:
         """Accepted only: a run returns when its outputs are written."""
 
     def _run(self, session: InferenceSession, run_options: RunOptions | None) -> None:
-        if not self._outputs:
-            raise InvalidArgumentError("no output is bound")
-        outputs = list(self._outputs.items())
-        buffers = tuple(
-            (out._value, name not in self._fixed) if _is_buffer(out._value) else None for name, out in outputs
-        )
+        names, values, buffers = self._request or self._make_request()
         if self._copied_inputs:
             self._warn_of_copied_inputs()
-        results = session._run_into(list(self._outputs), self._inputs, run_options, buffers)
-        for (name, output), result in zip(outputs, results, strict=True):
-            if result is not output._value:
-                self._keep(name, result)
+        for k, result in enumerate(session._run_into(names, self._inputs, run_options, buffers)):
+            if result is not values[k]:
+                self._keep(names[k], result)
         self._has_run = True
+
+    def _make_request(self) -> _Request:
+        if not self._outputs:
+            raise InvalidArgumentError("no output is bound")
+        values = {name: output._value for name, output in self._outputs.items()}
+        buffers = [(value, name not in self._fixed) if _is_buffer(value) else None for name, value in values.items()]
+        self._request = list(values), list(values.values()), tuple(buffers)
+        return self._request
+
+    def _set_output(self, name: str, value: OrtValue) -> None:
+        self._outputs[name] = value
+        self._request = None
 
     def _keep(self, name: str, result: Any) -> None:
         """Takes a result that the core did not write into the output's memory, as it never does with strings."""
@@ -161,7 +172,7 @@ class IOBinding:
             sizes = f"is {describe(result)}, but its buffer is {describe(target)}"
             raise InvalidArgumentError(f"output '{name}' {sizes}")
         else:
-            self._outputs[name] = OrtValue(result)
+            self._set_output(name, OrtValue(result))
 
     def _warn_of_copied_inputs(self) -> None:
         targets = [self._outputs[name]._value for name in self._fixed]
