@@ -65,8 +65,8 @@ NodeId add_node(Graph& graph, std::string_view kind, std::string name, std::stri
   loop::for_each_field(node.operation, [&]<typename T>(const char* field, T& value) {
     if constexpr (std::is_enum_v<T>) {
       value = from_name<T>(nb::cast<std::string>(fields[field]));
-    } else if constexpr (std::is_same_v<T, std::optional<ScalarOp>>) {
-      if (!fields[field].is_none()) value = from_name<ScalarOp>(nb::cast<std::string>(fields[field]));
+    } else if constexpr (loop::OptionalEnum<T>) {
+      if (!fields[field].is_none()) value = from_name<typename T::value_type>(nb::cast<std::string>(fields[field]));
     } else {
       value = nb::cast<T>(fields[field]);
     }
@@ -82,7 +82,7 @@ nb::dict node_fields(const Graph& graph, NodeId id) {
   loop::for_each_field(node.operation, [&]<typename T>(const char* field, T& value) {
     if constexpr (std::is_enum_v<T>) {
       fields[field] = name_of(value);
-    } else if constexpr (std::is_same_v<T, std::optional<ScalarOp>>) {
+    } else if constexpr (loop::OptionalEnum<T>) {
       fields[field] = value ? nb::cast(name_of(*value)) : nb::none();
     } else {
       fields[field] = nb::cast(value, nb::rv_policy::copy);

@@ -105,8 +105,7 @@ void bind_loop_kernel(nb::module_& module) {
       .def_static("optimize",
                   [](loop::Graph graph) {
                     loop::verify_nodes(graph);
-                    schedule::push_down_sched(graph);
-                    return graph;
+                    return schedule::push_down_sched(std::move(graph));
                   })
       .def("cases", &CheckedKernel::cases)
       .def("code", &CheckedKernel::code)

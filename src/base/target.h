@@ -4,6 +4,7 @@
 #include <initializer_list>
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace symfuse {
 
@@ -45,8 +46,23 @@ struct Cycles {
   double partial_vector = 8;     // at the end of a row, without cheap masks
   double transposed_vector = 6;
   double gathered_lane = 2;
-  double worth_keeping = 5;   // a vector that costs this much is kept in scratch rather than computed again,
-  double worth_hoisting = 8;  // or gets a stage outside the loops that repeat it
+  double worth_keeping = 5;    // a vector that costs this much is kept in scratch rather than computed again,
+  double worth_hoisting = 8;   // or gets a stage outside the loops that repeat it
+  double unrolled_body = 192;  // the most that one iteration of an unrolled loop may take
+};
+
+/// How tiles are shaped, where no cache's size says.
+struct Tiles {
+  int64_t dense_run = 1024;    // elements along a vector axis, for the hardware's prefetcher to catch on
+  int64_t short_side = 64;     // elements along any other axis that a stage gains from
+  double scattered_run = 256;  // elements in a piece of a row at which memory is half as fast
+  /// Of a GEMM: the words of B and the sums that a tile aims at, and the bounds on its columns and rows.
+  double gemm_weights = 32768;
+  double gemm_sums = 12288;
+  std::pair<double, double> gemm_columns{64, 256};
+  std::pair<double, double> gemm_rows{48, 192};
+  std::pair<int64_t, int64_t> gemm_depth{128, 512};  // words that a microkernel takes in one call
+  int64_t softmax_chunk = 512;                       // keys that online softmax takes at a time
 };
 
 /// The machine model: all that the scheduler, the cost model and the code generator know of a CPU.
@@ -65,6 +81,7 @@ struct Target {
   int64_t l3_bytes = 16 << 20;  // shared
   BytesPerCycle bytes_per_cycle;
   Cycles cycles;
+  Tiles tiles;
 
   int float_lanes() const { return vector_bytes / 4; }
   Target with_features(Features only) const;

@@ -1,34 +1,30 @@
 #include "compiler/compiler.h"
 
-#include <chrono>
 #include <utility>
 
 #include "base/algorithm.h"
-#include "base/log.h"
+#include "base/passes.h"
 #include "codegen/cpu/kernel_cache.h"
+#include "codegen/cpu/microkernels.h"
 #include "compiler/gpu_back_end.h"
 #include "compiler/make_module.h"
+#include "primitives/passes.h"
 
 namespace symfuse::compiler {
 namespace {
 
-template <typename Pass>
-void timed(std::string_view name, Pass pass) {
-  const auto start = std::chrono::steady_clock::now();
-  pass();
-  log_verbose("{} took {:.1f} ms", name,
-              std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
-}
-
-void build_for_cpu(Draft& draft, codegen::cpu::KernelCache& cache, const Target& target) {
-  const auto kernels = cache.get(draft.kernels);
+void build_for_cpu(Draft& draft, codegen::cpu::KernelCache& cache, const schedule::CpuOptions& options,
+                   const Dumper& dumper) {
+  const auto kernels = cache.get(draft.kernels, mapped(iota_range(0, count_of(draft.kernels)), [&](int kernel) {
+                                   return dumper.for_passes(format("kernel_{}_", kernel));
+                                 }));
   const auto hints = std::make_shared<const std::vector<loop::Graph>>(std::move(draft.kernels));
   for (size_t k = 0; k < kernels.size(); ++k) draft.module.kernels[k].cpu = kernels[k];
   for (size_t at = 0; at < draft.infos.size(); ++at) {
     const runtime::KernelWork* work = draft.module.steps[at].kernel();
     if (work == nullptr) continue;
-    draft.infos[at].code = [hints, kernel = work->kernel, target] {
-      return codegen::cpu::assembly_of(schedule::make_schedule((*hints)[kernel], target), target);
+    draft.infos[at].code = [hints, kernel = work->kernel, options] {
+      return codegen::cpu::assembly_of(schedule::make_schedule((*hints)[kernel], options), options);
     };
   }
 }
@@ -37,11 +33,12 @@ void build_for_cpu(Draft& draft, codegen::cpu::KernelCache& cache, const Target&
 void compile_cells(Draft& draft, const CompileSettings& settings, codegen::cpu::KernelCache& cache,
                    const Dumper& dumper) {
   for (size_t k = 0; k < draft.cells.size(); ++k) {
-    const auto& [step, graph] = draft.cells[k];
+    const auto& [step, lowered] = draft.cells[k];
     const Dumper cell_dumper = dumper.within(format("cell{}_", k));
-    cell_dumper.write("primitives.txt", [&graph = graph] { return prim::to_string(graph); });
+    const prim::Graph graph = prim::run_passes(lowered, cell_dumper, {});
+    cell_dumper.write("primitives.txt", [&] { return prim::to_string(graph); });
     Draft cell = draft_module(graph, settings.fusion, cell_dumper, {});
-    build_for_cpu(cell, cache, settings.target);
+    build_for_cpu(cell, cache, codegen::cpu::cpu_options(settings), cell_dumper);
     std::get<runtime::LibraryWork>(draft.module.steps[step].work)
         .cells.push_back(std::make_shared<const runtime::Module>(std::move(cell.module)));
   }
@@ -65,7 +62,7 @@ std::shared_ptr<runtime::cpu::Tuner> make_tuner(const CompileSettings& settings)
 struct Compiler::State {
   State(CompileSettings given, int thread_count)
       : settings(std::move(given)),
-        kernels(settings.target, codegen::DiskCache(settings.cache_directory), thread_count) {}
+        kernels(codegen::cpu::cpu_options(settings), codegen::DiskCache(settings.cache_directory), thread_count) {}
 
   CompileSettings settings;
   codegen::cpu::KernelCache kernels;
@@ -81,18 +78,20 @@ Compiler::Compiler(CompileSettings settings, int thread_count, Placement placeme
 
 Compiler::~Compiler() = default;
 
-Compiled Compiler::compile(const prim::Graph& graph, runtime::Guards guards, const Dumper& dumper,
+Compiled Compiler::compile(const prim::Graph& lowered, runtime::Guards guards, const Dumper& dumper,
                            const sym::SymbolNames& names) {
+  const CompileSettings& settings = state_->settings;
+  const prim::Graph graph = prim::run_passes(lowered, dumper, names);
   dumper.write("primitives.txt", [&] { return prim::to_string(graph, names); });
-  Draft draft;
-  timed("fusion and memory planning", [&] { draft = draft_module(graph, state_->settings.fusion, dumper, names); });
-  timed("scheduling and code generation", [&] {
+  Draft draft =
+      timed("fusion and memory planning", [&] { return draft_module(graph, settings.fusion, dumper, names); });
+  return timed("scheduling and code generation", [&] {
     state_->device_kernels ? build_for_device(draft, *state_->device_kernels, state_->kernels, dumper)
-                           : build_for_cpu(draft, state_->kernels, state_->settings.target);
+                           : build_for_cpu(draft, state_->kernels, codegen::cpu::cpu_options(settings), dumper);
+    compile_cells(draft, settings, state_->kernels, dumper);
+    draft.module.guards = std::move(guards);
+    return Compiled{std::move(draft.module), std::move(draft.infos)};
   });
-  compile_cells(draft, state_->settings, state_->kernels, dumper);
-  draft.module.guards = std::move(guards);
-  return {std::move(draft.module), std::move(draft.infos)};
 }
 
 KernelCounts Compiler::kernel_counts() const {

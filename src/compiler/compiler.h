@@ -38,7 +38,7 @@ class Compiler {
   Compiler(const Compiler&) = delete;
   Compiler& operator=(const Compiler&) = delete;
 
-  Compiled compile(const prim::Graph& graph, runtime::Guards guards, const Dumper& dumper = {},
+  Compiled compile(const prim::Graph& lowered, runtime::Guards guards, const Dumper& dumper = {},
                    const sym::SymbolNames& names = {});
   KernelCounts kernel_counts() const;
 

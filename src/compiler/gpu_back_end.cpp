@@ -10,8 +10,10 @@ namespace {
 
 /// A list by the draft's kernels, in which only those that are wanted are built.
 template <typename Cache>
-auto build_some(Cache& cache, const Draft& draft, const std::vector<int>& wanted) {
-  auto built = cache.get(mapped(wanted, [&](int kernel) { return draft.kernels[kernel]; }));
+auto build_some(Cache& cache, const Draft& draft, const std::vector<int>& wanted, const Dumper& dumper,
+                std::string_view name) {
+  auto built = cache.get(mapped(wanted, [&](int kernel) { return draft.kernels[kernel]; }),
+                         mapped(wanted, [&](int kernel) { return dumper.for_passes(format("{}_{}_", name, kernel)); }));
   decltype(built) all(draft.kernels.size());
   for (size_t k = 0; k < wanted.size(); ++k) all[wanted[k]] = std::move(built[k]);
   return all;
@@ -36,10 +38,10 @@ void build_for_device(Draft& draft, codegen::gpu::KernelCache& device, codegen::
   runtime::Module& module = draft.module;
   std::vector<int> in_runs;
   for (const runtime::Instance& instance : module.instances) add_unique(in_runs, instance.kernel);
-  const auto on_device = build_some(device, draft, in_runs);
+  const auto on_device = build_some(device, draft, in_runs, dumper, "kernel");
   auto for_host = filtered(in_runs, [&](int kernel) { return !on_device[kernel]->refusal.empty(); });
   for (const runtime::Step& step : module.constant_steps) add_unique(for_host, step.kernel()->kernel);
-  const auto on_host = build_some(host, draft, for_host);
+  const auto on_host = build_some(host, draft, for_host, dumper, "host_kernel");
 
   for (size_t k = 0; k < module.kernels.size(); ++k) {
     module.kernels[k].cpu = on_host[k];

@@ -5,6 +5,7 @@
 #include "base/float_mode.h"
 #include "base/memory.h"
 #include "codegen/cpu/kernel_cache.h"
+#include "codegen/cpu/microkernels.h"
 #include "loop/verify.h"
 #include "runtime/errors.h"
 #include "schedule/launch_model.h"
@@ -18,13 +19,13 @@ struct LoopKernel::State {
 
   State(const loop::Graph& hint, const GraphSettings& settings)
       : graph(hint),
-        target(settings.compile.target),
+        options(codegen::cpu::cpu_options(settings.compile)),
         denormals_as_zero(settings.denormals_as_zero),
         threads(settings.thread_count, settings.thread_affinities) {}
 
   loop::Graph graph;
   loop::Graph labelled = graph;
-  Target target;
+  schedule::CpuOptions options;
   bool denormals_as_zero;
   ThreadPool threads;
   BufferPool buffers{kMostIdleBytes};
@@ -42,20 +43,20 @@ LoopKernel::LoopKernel(const loop::Graph& graph, const GraphSettings& graph_sett
     if (auto* index = labelled.nodes[id].as<loop::Index>()) index->label = id;
   }
   if (host_can_run(settings.target.instruction_set)) {
-    codegen::cpu::KernelCache cache(settings.target, codegen::DiskCache(settings.cache_directory),
+    codegen::cpu::KernelCache cache(state_->options, codegen::DiskCache(settings.cache_directory),
                                     state_->threads.thread_count());
     state_->kernel = cache.get({&labelled, 1}).front();
   } else {
     state_->kernel = std::make_shared<const cpu::Kernel>(
-        cpu::Kernel{.model = schedule::make_launch_model(schedule(), settings.target)});
+        cpu::Kernel{.model = schedule::make_launch_model(schedule(), state_->options)});
   }
 }
 
 LoopKernel::~LoopKernel() = default;
 
-schedule::Schedule LoopKernel::schedule() const { return schedule::make_schedule(state_->labelled, state_->target); }
+schedule::Schedule LoopKernel::schedule() const { return schedule::make_schedule(state_->labelled, state_->options); }
 
-std::string LoopKernel::code() const { return codegen::cpu::assembly_of(schedule(), state_->target); }
+std::string LoopKernel::code() const { return codegen::cpu::assembly_of(schedule(), state_->options); }
 
 cpu::Plan LoopKernel::plan(std::span<const int64_t> sizes, int forced_case) const {
   if (sizes.size() != state_->graph.sizes.size()) {
@@ -72,8 +73,8 @@ std::string LoopKernel::describe(const cpu::Plan& plan) const { return cpu::desc
 
 void LoopKernel::run(std::span<void* const> data, std::span<void* const> outputs, std::span<const int64_t> sizes,
                      int forced_case) const {
-  if (!host_can_run(state_->target.instruction_set)) {
-    fail(ErrorCode::Unsupported, "this machine cannot run {} code", to_string(state_->target.instruction_set));
+  if (!host_can_run(state_->options.target.instruction_set)) {
+    fail(ErrorCode::Unsupported, "this machine cannot run {} code", to_string(state_->options.target.instruction_set));
   }
   const FloatModeScope float_mode(FloatMode::of_this_thread(state_->denormals_as_zero));
   const cpu::Plan chosen = plan(sizes, forced_case);

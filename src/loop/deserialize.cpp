@@ -149,8 +149,8 @@ void read_operation(const Graph& graph, const Message& message, Node& node) {
       value = fields.integers(tag);
     } else if constexpr (std::is_same_v<T, std::optional<int>>) {
       if (fields.has(tag)) value = fields.integer(tag);
-    } else if constexpr (std::is_same_v<T, std::optional<ScalarOp>>) {
-      if (fields.has(tag)) value = fields.named<ScalarOp>(tag);
+    } else if constexpr (OptionalEnum<T>) {
+      if (fields.has(tag)) value = fields.named<typename T::value_type>(tag);
     } else if constexpr (std::is_enum_v<T>) {
       value = fields.named<T>(tag);
     } else {

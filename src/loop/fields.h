@@ -24,6 +24,10 @@ std::string_view name_of(Enum value) {
   return names_of(value)[static_cast<size_t>(value)];
 }
 
+template <typename T>
+concept OptionalEnum =
+    std::is_enum_v<typename T::value_type> && std::is_same_v<T, std::optional<typename T::value_type>>;
+
 /// Refuses an unknown name, and lists the known ones.
 size_t find_name(std::span<const std::string_view> names, std::string_view name);
 
@@ -60,7 +64,12 @@ void for_each_field(AnyOperation& any, Visit visit) {
         if constexpr (std::is_same_v<T, Broadcast>) one(operation, "axis");
         if constexpr (std::is_same_v<T, Compute>) one(operation, "function");
         if constexpr (std::is_same_v<T, Reduce>) two(operation, "reduction", "over");
-        if constexpr (std::is_same_v<T, Contraction>) one(operation, "over");
+        if constexpr (std::is_same_v<T, Contraction>) {
+          auto& [over, a_elements, b_elements] = operation;
+          visit("over", over);
+          visit("a_elements", a_elements);
+          visit("b_elements", b_elements);
+        }
         if constexpr (std::is_same_v<T, Concat>) two(operation, "axis", "parts");
         if constexpr (std::is_same_v<T, Store>) {
           auto& [offset, axes, conditions, ordered, combine] = operation;

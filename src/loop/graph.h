@@ -150,9 +150,15 @@ struct Reduce {
   bool operator==(const Reduce&) const = default;
 };
 
-/// The sum of the product of its two inputs.
+/// The sum of the product of its two inputs, in the node's type.
 struct Contraction {
   std::vector<AxisId> over;
+  /// Set by the scheduler, for narrow operands. Each input is then a uint32 that holds as many elements of this type as
+  /// fit, and the products of all of them are summed.
+  std::optional<DType> a_elements;
+  std::optional<DType> b_elements;
+
+  bool has_words() const { return a_elements || b_elements; }
   bool operator==(const Contraction&) const = default;
 };
 
@@ -258,12 +264,13 @@ void for_each_expr(const Node& node, const std::function<void(const Expr&)>& vis
 void transform_axis_lists(Node& node, const std::function<void(std::vector<AxisId>&)>& function);
 
 /// For each node, the axes that its outputs vary along, ascending. Arrays have none.
-std::vector<std::vector<AxisId>> varying_axes(const Graph& graph);
+using Varying = std::vector<std::vector<AxisId>>;
+Varying varying_axes(const Graph& graph);
 /// For each node, the nodes that read it, each once.
 std::vector<std::vector<NodeId>> consumers_of(const Graph& graph);
 
-/// The one way to copy nodes, for clones, partitions, merges and rewrites. Sources map to copies by id, and edges are
-/// relinked through that map, so names play no part. Sizes and axes are the caller's to carry over.
+/// Copies nodes into another graph, for partitions and merges; passes use `rewrite`. Sources map to copies by id, and
+/// edges are relinked through that map, so names play no part. Sizes and axes are the caller's to carry over.
 class Copier {
  public:
   Copier(const Graph& source, Graph& target) : source_(source), target_(target), copies_(source.nodes.size()) {}

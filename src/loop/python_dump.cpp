@@ -195,7 +195,12 @@ class Script {
     return with_inputs("reduce", node, name_of(reduce.kind)).keyword("over", axes_text(reduce.over));
   }
   static Call call_for(const Node& node, const Contraction& contraction) {
-    return with_inputs("contract", node).keyword("over", axes_text(contraction.over));
+    Call call = with_inputs("contract", node).keyword("over", axes_text(contraction.over));
+    if (!contraction.a_elements || !contraction.b_elements) return call;
+    return call
+        .keyword("elements",
+                 format("({}, {})", quoted(name_of(*contraction.a_elements)), quoted(name_of(*contraction.b_elements))))
+        .keyword("dtype", quoted(name_of(node.dtype)));
   }
   static Call call_for(const Node& node, const Concat& concat) {
     return Call{"concat", {list(node.inputs, edge_text)}}

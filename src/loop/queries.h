@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <optional>
 #include <vector>
@@ -20,6 +21,11 @@ std::vector<NodeId> cone_of(const Graph& graph, NodeId root, const std::function
 
 /// Whether the node reads nothing but constant arrays, in a way that no size variable affects.
 std::vector<bool> find_constant_nodes(const Graph& graph);
+
+template <typename Kind>
+bool has_node(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [](const Node& node) { return node.is<Kind>(); });
+}
 
 /// Whether the Store just writes each of its positions: with no index, condition, order or combining function.
 bool is_plain_store(const Node& node);

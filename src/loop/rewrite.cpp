@@ -163,6 +163,19 @@ std::optional<Edge> passed_on(const Node& node) {
 
 }  // namespace
 
+Graph rewrite(const Graph& graph, const std::function<void(Rewrite&)>& rule, const std::vector<bool>& wanted) {
+  Graph result = empty_like(graph);
+  Copier copier(graph, result);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (!wanted.empty() && !wanted[id]) continue;
+    Rewrite at(copier, result, id);
+    rule(at);
+    if (!copier.has(id)) at.replace(result.add(std::move(at.node)));
+  }
+  copier.finish();
+  return result;
+}
+
 void transform_exprs(Graph& graph, const std::function<Expr(const Expr&)>& function) {
   for (Node& node : graph.nodes) transform_exprs(node, function);
   for (Axis& axis : graph.axes) axis.size = function(axis.size);
@@ -206,16 +219,10 @@ Graph deduplicate(const Graph& graph) {
     const auto initial = live[id] ? initial_of(graph[id]) : std::nullopt;
     if (initial) live[find_data(graph, *initial).value_or(id)] = true;
   }
-  Graph result = empty_like(graph);
-  Copier copier(graph, result);
   std::unordered_multimap<uint64_t, NodeId> by_hash;
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    if (!live[id]) continue;
-    Node node = copier.relinked(id);
-    if (const auto input = passed_on(node)) {
-      copier.replace(id, std::vector{*input});
-      continue;
-    }
+  const auto share = [&](Rewrite& at) {
+    const Node& node = at.node;
+    if (const auto input = passed_on(node)) return at.replace(std::vector{*input});
     uint64_t hash = node.operation.index();
     for (const Edge input : node.inputs) hash = mix_hash(hash, input.node);
     for_each_expr(node, [&](const Expr& expr) { hash = mix_hash(hash, expr.hash()); });
@@ -223,30 +230,25 @@ Graph deduplicate(const Graph& graph) {
     const auto equals = [&](const Node& other) {
       return other.inputs == node.inputs && other.dtype == node.dtype && other.operation == node.operation;
     };
-    while (entry != end && !equals(result[entry->second])) ++entry;
-    if (entry != end && !node.is<Store>() && graph[id].control_inputs.empty()) {
-      copier.replace(id, Edge{entry->second, 0});
-    } else {
-      const Edge copy = copier.replace(id, result.add(std::move(node)));
-      if (entry == end) by_hash.emplace(hash, copy.node);
+    while (entry != end && !equals(at.graph[entry->second])) ++entry;
+    if (entry == end) {
+      by_hash.emplace(hash, at.graph.size());
+    } else if (!node.is<Store>() && graph[at.id].control_inputs.empty()) {
+      at.replace(Edge{entry->second, 0});
     }
-  }
-  copier.finish();
-  return result;
+  };
+  return rewrite(graph, share, live);
 }
 
 Graph unroll_short_reductions(const Graph& graph) {
   if (!any_of(graph.nodes, [](const Node& node) { return node.is<Reduce>(); })) return graph;
-  Graph result = empty_like(graph);
-  Copier copier(graph, result);
   bool changed = false;
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    Node node = copier.relinked(id);
-    const auto part = node.is<Reduce>() && node.output_count() == 1 ? unrollable_part(result, node) : std::nullopt;
-    copier.replace(id, part ? unroll(result, node, *part) : result.add(std::move(node)));
+  const Graph result = rewrite(graph, [&](Rewrite& at) {
+    if (!at.node.is<Reduce>() || at.node.output_count() > 1) return;
+    const auto part = unrollable_part(at.graph, at.node);
+    if (part) at.replace(unroll(at.graph, at.node, *part));
     changed = changed || part;
-  }
-  copier.finish();
+  });
   return changed ? deduplicate(result) : graph;
 }
 

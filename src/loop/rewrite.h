@@ -7,6 +7,31 @@
 
 namespace symfuse::loop {
 
+/// One node on its way from a graph to the rewritten one.
+class Rewrite {
+ public:
+  Rewrite(Copier& copier, Graph& result, NodeId source)
+      : id(source), node(copier.relinked(source)), graph(result), copier_(copier) {}
+
+  const NodeId id;  // in the old graph
+  /// With its inputs in the new graph. Unless it is replaced, it is added as the rule leaves it.
+  Node node;
+  Graph& graph;  // the new one
+
+  /// What stands for an edge of the old graph.
+  Edge operator[](Edge old) const { return copier_[old]; }
+  /// Lets a node of the new graph stand for this one, or an edge for each of its outputs.
+  void replace(Edge copy) { copier_.replace(id, copy); }
+  void replace(std::vector<Edge> outputs) { copier_.replace(id, std::move(outputs)); }
+
+ private:
+  Copier& copier_;
+};
+
+/// Builds a new graph by giving each node to the rule, in order. Control edges carry over. If there is a list of
+/// `wanted` nodes, the others are left out.
+Graph rewrite(const Graph& graph, const std::function<void(Rewrite&)>& rule, const std::vector<bool>& wanted = {});
+
 /// Replaces an axis by `value` in every expression, and by `replacements` in every list of axes.
 void substitute_axis(Graph& graph, AxisId axis, const Expr& value, const std::vector<AxisId>& replacements);
 

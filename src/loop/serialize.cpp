@@ -39,7 +39,7 @@ class Message {
     return *this;
   }
   Message& add(uint32_t tag, std::optional<int> value) { return value ? add_present(tag, *value) : *this; }
-  Message& add(uint32_t tag, std::optional<ScalarOp> value) { return value ? add(tag, *value) : *this; }
+  Message& add(uint32_t tag, OptionalEnum auto value) { return value ? add(tag, *value) : *this; }
   Message& add(uint32_t tag, const std::vector<int>& values) {
     writer().add_packed_int32(tag, values.begin(), values.end());
     return *this;

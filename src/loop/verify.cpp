@@ -90,7 +90,7 @@ class OperationChecker {
     expect_stores();
   }
   void operator()(const Workspace& workspace) const {
-    require(workspace.buffer >= 0, "its buffer id is negative");
+    require(workspace.buffer >= 0 || workspace.scope == Scope::Constant, "its buffer id is negative");
     expect_stores();
   }
   void operator()(const Load& /*load*/) const {
@@ -146,8 +146,9 @@ class OperationChecker {
     if (reduce.kind == Reduction::Softmax || reduce.kind == Reduction::Moments) takes = is_float(node_.dtype);
     require(takes, "type mismatch: {} does not take {}", name_of(reduce.kind), to_string(node_.dtype));
   }
-  void operator()(const Contraction& /*contraction*/) const {
-    expect_values(2, node_.dtype);
+  void operator()(const Contraction& contraction) const {
+    require(contraction.a_elements.has_value() == contraction.b_elements.has_value(), "only one operand is words");
+    expect_values(2, contraction.has_words() ? DType::UInt32 : node_.dtype);
     require(node_.dtype != DType::Bool, "type mismatch: a contraction does not take bool");
   }
   void operator()(const Concat& concat) const {
@@ -265,6 +266,7 @@ class HintChecker {
         [&](const Workspace& workspace) { check_workspace(id, workspace); },
         [&](const Store& store) { check_store(id, store); }, [&](const Concat& concat) { check_concat(id, concat); },
         [](const Index& index) { require(!index.bound.uses(SymbolKind::Axis), "its bound varies along an axis"); },
+        [](const Contraction& product) { require(!product.has_words(), "only the scheduler packs operands in words"); },
         [](const auto&) {});
   }
 

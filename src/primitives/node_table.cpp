@@ -5,6 +5,7 @@
 #include "base/algorithm.h"
 #include "base/memory.h"
 #include "primitives/evaluator.h"
+#include "primitives/passes.h"
 
 namespace symfuse::prim {
 namespace {
@@ -150,39 +151,16 @@ std::optional<std::vector<Expr>> NodeTable::elements(Id id) const {
 }
 
 Graph NodeTable::finish(const std::vector<Id>& outputs) const {
-  const auto copy_live = [](const Graph& graph, const std::vector<Id>& roots, const std::function<Id(Node)>& add) {
-    std::vector<bool> live(graph.size());
-    for (const Id root : roots) live[root] = true;
-    for (Id id = graph.size(); id-- > 0;) {
-      for (const Id input : graph[id].inputs) live[input] = live[input] || live[id];
-    }
-    std::vector<Id> copies(graph.size());
-    for (Id id = 0; id < graph.size(); ++id) {
-      if (!live[id]) continue;
-      Node node = graph[id];
-      for (Id& input : node.inputs) input = copies[input];
-      copies[id] = add(std::move(node));
-    }
-    return mapped(roots, [&](Id root) { return copies[root]; });
-  };
-
+  Graph whole = graph_;
+  whole.outputs = outputs;
+  // Guards that came after a node may have made it simpler.
   NodeTable simplified(env_, fold_limit_);
-  const auto roots = copy_live(graph_, outputs, [&](Node node) {
+  Graph result = rewrite(whole, [&](Node node, Graph& /*result*/) {
     transform_exprs(node, [&](const Expr& expr) { return env_.simplify(expr); });
     return simplified.add(std::move(node));
   });
-  Graph result{.origins = graph_.origins};
-  result.outputs = copy_live(simplified.graph_, roots, [&](Node node) {
-    const auto* symbolic = node.type.form == Form::Tensor ? node.as<Symbolic>() : nullptr;
-    const auto fixed = sym::static_shape(node.shape());
-    const bool is_fixed_tensor = fixed && node.type.form == Form::Tensor;
-    if (is_fixed_tensor && symbolic != nullptr && symbolic->elements.size() != 1 && all_constant(symbolic->elements)) {
-      node.operation = Constant{to_tensor(node.type.dtype, *fixed, symbolic->elements)};
-    }
-    result.nodes.push_back(std::move(node));
-    return result.size() - 1;
-  });
-  return result;
+  result.nodes = std::move(simplified.graph_.nodes);
+  return rewrite(result, add_node);
 }
 
 }  // namespace symfuse::prim

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <vector>
 
 /// What generated CPU code and the runtime pass each other. Every field takes eight bytes.
 namespace symfuse::runtime {
@@ -13,11 +14,14 @@ struct IndexFault {
   int64_t bound = 0;
 };
 
-/// See schedule::MatmulShape. Strides count elements.
-struct MatmulCall {
-  const float* a;
-  const float* b;
-  float* c;
+/// An element of a GEMM's operands or sums: a float32, an int32, or several narrower numbers.
+using Word = uint32_t;
+
+/// See schedule::GemmShape. Strides count words.
+struct GemmTile {
+  const Word* a;
+  const Word* b;
+  Word* c;
   int64_t rows;
   int64_t columns;
   int64_t depth;
@@ -26,40 +30,46 @@ struct MatmulCall {
   int64_t b_depth_stride;
   int64_t b_panel_stride;
   int64_t c_row_stride;
-  int64_t of_bytes;  // whether the elements are words of bytes, and the results int32
+  int64_t microkernel;  // a position in `SharedRoutines::gemms`
 };
 
-/// The generated routines that kernels share.
-struct Microkernels {
-  static constexpr int kMostRows = 6;
+/// The functions of one microkernel.
+struct GemmRoutines {
+  static constexpr int kMostRows = 8;
   static constexpr int kMostVectors = 4;
 
-  /// One register block of a product. At each step it also prefetches from `ahead`, which moves on by `ahead_step`.
-  using Block = void (*)(int64_t depth, const float* a, int64_t a_row_stride, const float* b, int64_t b_depth_stride,
-                         float* c, int64_t c_row_stride, int64_t accumulate, const char* ahead, int64_t ahead_step,
+  /// Computes one register block. At each step it also prefetches from `ahead`, which moves on by `ahead_step`.
+  using Block = void (*)(int64_t depth, const Word* a, int64_t a_row_stride, const Word* b, int64_t b_depth_stride,
+                         Word* c, int64_t c_row_stride, int64_t accumulate, const char* ahead, int64_t ahead_step,
                          int64_t a_depth_stride);
-  using Blocks = std::array<std::array<Block, kMostVectors>, kMostRows>;  // by rows - 1 and vectors - 1
-  /// target[row * target_stride + column] = source[column * source_stride + row], for elements of four bytes.
+
+  int64_t lanes = 0;
+  int64_t rows = 0;  // of a full block
+  int64_t vectors = 0;
+  int64_t depth_block = 0;                                          // words that are taken at a time
+  std::array<std::array<Block, kMostVectors>, kMostRows> blocks{};  // by rows - 1 and vectors - 1
+};
+
+/// What generated kernels call.
+struct SharedRoutines {
+  /// target[row * target_stride + column] = source[column * source_stride + row], in words.
   using Transpose = void (*)(const void* source, int64_t source_stride, void* target, int64_t target_stride,
                              int64_t rows, int64_t columns);
 
-  void (*multiply)(const Microkernels* self, const MatmulCall* call) = nullptr;
+  void (*multiply)(const SharedRoutines* self, const GemmTile* tile) = nullptr;
   Transpose transpose = nullptr;
-  int64_t lanes = 0;
-  int64_t vectors = 0;             // in a full block
-  int64_t depth_block = 0;         // steps of a product that are taken at a time
-  std::array<Blocks, 2> blocks{};  // for floats, and for words of bytes
+  std::vector<GemmRoutines> gemms;  // generated code reads only the fields above
 };
 
-/// Drives the register blocks over one tile of a product.
-void multiply_tile(const Microkernels* microkernels, const MatmulCall* call);
+/// Drives the register blocks over one tile of a GEMM.
+void multiply_tile(const SharedRoutines* routines, const GemmTile* tile);
 
 struct KernelCall {
   void* const* arrays;  // the group's inputs, then its outputs
   const int64_t* sizes;
   int64_t streams;
   IndexFault* fault;
-  const Microkernels* microkernels;
+  const SharedRoutines* routines;
 };
 
 /// Runs the tiles [begin, end) of one group.

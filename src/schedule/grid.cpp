@@ -11,13 +11,14 @@
 namespace symfuse::schedule {
 namespace {
 
-using Role = GridAxis::Role;
-using Varying = std::vector<std::vector<AxisId>>;
+using Kind = GridAxis::Kind;
+using loop::Varying;
 
 struct Choice {
   AxisId axis;
   bool tiled;
-  Role role = Role::Plain;
+  Kind kind = Kind::Plain;
+  int64_t granule = 1;
 };
 
 bool is_at_most(const loop::Axis& axis, int64_t size) {
@@ -26,31 +27,33 @@ bool is_at_most(const loop::Axis& axis, int64_t size) {
 
 /// Batch axes first, one element at a time; then rows and columns, so that what is copied for a tile is used again.
 std::vector<Choice> choose_for_products(const loop::Graph& graph, const std::vector<AxisId>& outer,
-                                        const Varying& varying, const Target& target) {
+                                        const Varying& varying, const CpuOptions& options) {
+  int64_t panel = 1;
   std::vector<AxisId> columns;
   std::vector<AxisId> batch;
   for (const loop::Node& node : graph.nodes) {
     if (!node.is<loop::Contraction>()) continue;
     const AxisId column = column_axis(node, varying, graph.sched.axis);
     columns.push_back(column);
+    panel = std::lcm(panel, options.microkernel_of(graph, node).panel_columns(options.target));
     append(batch, filtered(varying[node.inputs[1].node], [&](AxisId axis) { return axis != column; }));
   }
   std::vector<Choice> choices;
   for (const AxisId axis : outer) {
     if (!contains(columns, axis)) {
-      choices.push_back({axis, !contains(batch, axis), contains(batch, axis) ? Role::Plain : Role::Row});
-    } else if (!is_at_most(graph.axis(axis), register_block(target).columns)) {
-      choices.push_back({axis, true, Role::Column});
+      choices.push_back({axis, !contains(batch, axis), contains(batch, axis) ? Kind::Plain : Kind::Row});
+    } else if (!is_at_most(graph.axis(axis), panel)) {
+      choices.push_back({axis, true, Kind::Column, panel});
     }
   }
-  std::stable_sort(choices.begin(), choices.end(), [](const Choice& a, const Choice& b) { return a.role < b.role; });
+  std::stable_sort(choices.begin(), choices.end(), [](const Choice& a, const Choice& b) { return a.kind < b.kind; });
   return choices;
 }
 
 std::vector<Choice> choose_for_loops(const loop::Graph& graph, std::vector<AxisId> outer, const GroupStyle& style) {
   constexpr int kMostTiledAxes = 3;
   // A short fixed axis stays a plain loop, whose length the generated code knows.
-  const bool reduces = any_of(graph.nodes, [](const loop::Node& node) { return node.is<loop::Reduce>(); });
+  const bool reduces = loop::has_node<loop::Reduce>(graph);
   const bool has_rows = reduces && !outer.empty() && outer.back() != graph.sched.axis.back();
   // Beside ordered axes, it may be all that threads can share.
   const bool is_only_share = outer.size() == 1 && loop::has_ordered_store(graph);
@@ -70,7 +73,7 @@ std::vector<Choice> choose_for_loops(const loop::Graph& graph, std::vector<AxisI
 
 }  // namespace
 
-void plan_grid(Group& group, const Target& target) {
+void plan_grid(Group& group, const CpuOptions& options) {
   loop::Graph& graph = group.impl = group.hint;
   const auto varying = loop::varying_axes(graph);
   graph.sched.axis = loop::order_axes(graph);
@@ -80,7 +83,7 @@ void plan_grid(Group& group, const Target& target) {
   });
   const auto outer = filtered(loop::in_order(loop::common_axes(graph, varying), graph.sched.axis),
                               [&](AxisId axis) { return !graph.axis(axis).size.uses(sym::SymbolKind::Axis); });
-  const bool multiplies = any_of(graph.nodes, [](const loop::Node& node) { return node.is<loop::Contraction>(); });
+  const bool multiplies = loop::has_node<loop::Contraction>(graph);
   constexpr int64_t kFewestStreamed = 1 << 20;
   group.may_stream = !multiplies && any_of(graph.nodes, [&](const loop::Node& node) {
     const auto* store = node.as<loop::Store>();
@@ -90,8 +93,9 @@ void plan_grid(Group& group, const Target& target) {
                    .high >= kFewestStreamed;
   });
   for (const Choice& choice :
-       multiplies ? choose_for_products(graph, outer, varying, target) : choose_for_loops(graph, outer, group.style)) {
-    GridAxis axis{.axis = choice.axis, .extent = graph.axis(choice.axis).size, .role = choice.role};
+       multiplies ? choose_for_products(graph, outer, varying, options) : choose_for_loops(graph, outer, group.style)) {
+    GridAxis axis{
+        .axis = choice.axis, .extent = graph.axis(choice.axis).size, .kind = choice.kind, .granule = choice.granule};
     if (choice.tiled) {
       // Threads that divide the rows of a scatter all write every row, so their shares must span whole cache lines.
       constexpr int64_t kLeastShareOfRow = 32;
@@ -100,7 +104,6 @@ void plan_grid(Group& group, const Target& target) {
       const Expr tile = graph.create_size(graph.axis(choice.axis).name + "_tile_size", {1, sym::kSizeRange.high});
       std::tie(axis.axis, axis.inner) = loop::tile_axis(graph, choice.axis, tile);
     }
-    if (choice.role == Role::Column) axis.granule = register_block(target).columns;
     group.grid.push_back(axis);
   }
 }

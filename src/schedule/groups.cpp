@@ -7,6 +7,7 @@
 #include "loop/nominal.h"
 #include "loop/queries.h"
 #include "loop/rewrite.h"
+#include "schedule/packed_arrays.h"
 #include "schedule/workspace.h"
 
 namespace symfuse::schedule {
@@ -15,8 +16,8 @@ using loop::Edge;
 using loop::Graph;
 using loop::Node;
 
-Part extract_part(Graph graph, WorkspaceList& workspaces, WorkspaceList& constants) {
-  Part part;
+GroupGraph extract_group(Graph graph, WorkspaceList& workspaces, WorkspaceList& constants) {
+  GroupGraph part;
   // An Output stays one that starts as a Data, whether or not this part loads from that.
   for (NodeId id = graph.size(); id-- > 0;) {
     if (const auto initial = loop::initial_of(graph[id])) graph.add(loop::Data{*initial}, graph[id].dtype);
@@ -83,19 +84,13 @@ Graph reduce_by_chunks(Graph graph, const std::vector<AxisId>& axes, std::vector
   });
   const auto is_chunk = [&](AxisId axis) { return contains(chunks, axis); };
 
-  Graph result = loop::empty_like(graph);
-  loop::Copier copier(graph, result);
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    Node node = copier.relinked(id);
-    if (auto* reduce = node.as<loop::Reduce>(); reduce != nullptr && any_of(reduce->over, is_chunk)) {
-      const loop::Reduce partial{reduce->kind, filtered(reduce->over, [&](AxisId axis) { return !is_chunk(axis); })};
-      node.inputs = {result.add(partial, node.dtype, node.inputs)};
-      reduce->over = filtered(reduce->over, is_chunk);
-    }
-    copier.replace(id, result.add(std::move(node)));
-  }
-  copier.finish();
-  return result;
+  return loop::rewrite(graph, [&](loop::Rewrite& at) {
+    auto* reduce = at.node.as<loop::Reduce>();
+    if (reduce == nullptr || !any_of(reduce->over, is_chunk)) return;
+    const loop::Reduce partial{reduce->kind, filtered(reduce->over, [&](AxisId axis) { return !is_chunk(axis); })};
+    at.node.inputs = {at.graph.add(partial, at.node.dtype, at.node.inputs)};
+    reduce->over = filtered(reduce->over, is_chunk);
+  });
 }
 
 Graph cut_at_reductions(const Graph& graph) {

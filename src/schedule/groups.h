@@ -13,7 +13,7 @@ struct WorkspaceList {
 };
 
 /// Gives one graph of a partition arrays, axes and size variables of its own.
-Part extract_part(loop::Graph graph, WorkspaceList& workspaces, WorkspaceList& constants);
+GroupGraph extract_group(loop::Graph graph, WorkspaceList& workspaces, WorkspaceList& constants);
 
 /// The reduced axes that can be long enough to be worth dividing, one for each reduction that has any.
 std::vector<AxisId> long_reduced_axes(const loop::Graph& graph);

@@ -8,30 +8,11 @@ namespace symfuse::schedule {
 namespace {
 
 using runtime::cpu::CaseModel;
-using runtime::cpu::GridAxisModel;
 using runtime::cpu::GroupModel;
 using runtime::cpu::StageModel;
 
-StageModel::Kind kind_of(const Stage& stage) {
-  switch (stage.kind) {
-    case Stage::Kind::Transpose: return StageModel::Kind::Transpose;
-    case Stage::Kind::Matmul: return StageModel::Kind::Matmul;
-    case Stage::Kind::Loops: break;
-  }
-  return StageModel::Kind::Loops;
-}
-
-GridAxisModel::Kind kind_of(const GridAxis& axis) {
-  switch (axis.role) {
-    case GridAxis::Role::Row: return GridAxisModel::Kind::Row;
-    case GridAxis::Role::Column: return GridAxisModel::Kind::Column;
-    case GridAxis::Role::Plain: break;
-  }
-  return GridAxisModel::Kind::Plain;
-}
-
 StageModel model_of(const Stage& stage, const Group& group) {
-  StageModel model{.kind = kind_of(stage),
+  StageModel model{.kind = stage.kind,
                    .loops = stage.loops,
                    .inner_axes = stage.inner_axes,
                    .vector_axis = stage.vector_axis,
@@ -43,7 +24,7 @@ StageModel model_of(const Stage& stage, const Group& group) {
                    .bytes_written = stage.bytes_written,
                    .scratch_bytes = stage.scratch_bytes};
   const auto stored = [&](NodeId store) -> const loop::Node& { return group.impl[group.impl[store].inputs[0]]; };
-  if (stage.kind == Stage::Kind::Matmul) model.depth_axes = stored(stage.stores[0]).reduced_axes();
+  if (stage.kind == Stage::Kind::Gemm) model.depth_axes = stored(stage.stores[0]).reduced_axes();
   for (const NodeId store : stage.stores) {
     const auto* reduce = stored(store).as<loop::Reduce>();
     if (reduce != nullptr && reduce->kind == loop::Reduction::Sum && is_float(stored(store).dtype)) {
@@ -67,31 +48,33 @@ Expr count_live_stores(const loop::Graph& graph) {
   return count;
 }
 
-GroupModel model_of(const Group& group, const Target& target) {
+GroupModel model_of(const Group& group, const CpuOptions& options) {
   GroupModel model{.inputs = group.inputs,
                    .outputs = group.outputs,
                    .sizes = group.sizes,
                    .size_count = count_of(group.impl.sizes),
                    .stages = mapped(group.stages, [&](const Stage& stage) { return model_of(stage, group); }),
-                   .block_rows = register_block(target).rows,
                    .vector_across_rows = group.style.vector_across_rows,
                    .may_stream = group.may_stream};
+  for (const Stage& stage : group.stages) {
+    if (stage.kind == Stage::Kind::Gemm) model.block_rows = options.microkernels[stage.gemm.microkernel].block.rows;
+  }
   sym::ProgramWriter extents(model.extents);
   const auto insides = mapped(group.grid, [](const GridAxis& axis) { return axis.inner; });
   for (const loop::Axis& axis : group.impl.axes) {
     model.axes.push_back({extents.add(loop::capacity_of(axis)), index_of(insides, axis.id)});
   }
   for (const GridAxis& axis : group.grid) {
-    model.grid.push_back({kind_of(axis), extents.add(axis.extent), axis.tile_variable, axis.granule, axis.preferred});
+    model.grid.push_back({axis.kind, extents.add(axis.extent), axis.tile_variable, axis.granule, axis.preferred});
   }
   model.live_stores = extents.add(count_live_stores(group.hint));
   model.scratch_bytes = sym::ProgramWriter(model.scratch).add(group.scratch_bytes);
   return model;
 }
 
-CaseModel model_of(const Case& each, const Target& target) {
+CaseModel model_of(const Case& each, const CpuOptions& options) {
   CaseModel model{.name = each.name,
-                  .groups = mapped(each.groups, [&](const Group& group) { return model_of(group, target); })};
+                  .groups = mapped(each.groups, [&](const Group& group) { return model_of(group, options); })};
   sym::ProgramWriter chunks(model.chunks);
   for (const Chunking& chunking : each.chunkings) {
     model.chunkings.push_back({chunks.add(chunking.extent), chunks.add(chunking.step_elements)});
@@ -102,9 +85,9 @@ CaseModel model_of(const Case& each, const Target& target) {
 
 }  // namespace
 
-runtime::cpu::LaunchModel make_launch_model(const Schedule& schedule, const Target& target) {
-  return {target, mapped(schedule.packing, [&](const Group& group) { return model_of(group, target); }),
-          schedule.constant_bytes, mapped(schedule.cases, [&](const Case& each) { return model_of(each, target); }),
+runtime::cpu::LaunchModel make_launch_model(const Schedule& schedule, const CpuOptions& options) {
+  return {options.target, mapped(schedule.packing, [&](const Group& group) { return model_of(group, options); }),
+          schedule.constant_bytes, mapped(schedule.cases, [&](const Case& each) { return model_of(each, options); }),
           schedule.tables};
 }
 

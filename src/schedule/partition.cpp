@@ -7,6 +7,7 @@
 #include "base/algorithm.h"
 #include "base/error.h"
 #include "loop/queries.h"
+#include "schedule/packed_arrays.h"
 #include "schedule/workspace.h"
 
 namespace symfuse::schedule {
@@ -132,10 +133,6 @@ std::vector<Component> find_components(const Graph& graph) {
   return components;
 }
 
-bool has_contraction(const Graph& graph) {
-  return any_of(graph.nodes, [](const Node& node) { return node.is<loop::Contraction>(); });
-}
-
 }  // namespace
 
 Graph untangle(const Graph& graph) {
@@ -193,7 +190,7 @@ std::vector<Graph> partition(const Graph& graph) {
   for (auto& [phase, component] : find_components(untangle(graph))) {
     Bundle alone{phase,
                  loop::common_axes(component, loop::varying_axes(component)),
-                 has_contraction(component),
+                 loop::has_node<loop::Contraction>(component),
                  loop::has_ordered_store(component),
                  0,
                  {}};

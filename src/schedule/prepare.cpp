@@ -3,8 +3,10 @@
 #include <utility>
 
 #include "base/algorithm.h"
+#include "loop/python_dump.h"
 #include "loop/queries.h"
 #include "loop/rewrite.h"
+#include "loop/verify.h"
 #include "schedule/updates.h"
 #include "schedule/workspace.h"
 
@@ -70,16 +72,16 @@ bool is_narrow_arithmetic(const Graph& graph, const Node& node) {
 
 }  // namespace
 
-void push_down_sched(Graph& graph) {
+Graph push_down_sched(Graph graph) {
   loop::renumber_axes(graph);
-  if (graph.sched.axis.empty()) return;
   for (Node& node : graph.nodes) {
-    if (!node.is_array()) node.sched.axis = graph.sched.axis;
+    if (!node.is_array() && !graph.sched.axis.empty()) node.sched.axis = graph.sched.axis;
   }
+  return graph;
 }
 
 Graph lower_concats(const Graph& graph) {
-  if (!any_of(graph.nodes, [](const Node& node) { return node.is<loop::Concat>(); })) return graph;
+  if (!loop::has_node<loop::Concat>(graph)) return graph;
   std::vector<Cut> cuts;
   for (loop::NodeId id = 0; id < graph.size(); ++id) {
     for (const Edge input : graph[id].inputs) {
@@ -89,76 +91,64 @@ Graph lower_concats(const Graph& graph) {
   }
   const Graph source = cut_edges(graph, cuts);
 
-  Graph result = loop::empty_like(source);
-  loop::Copier copier(source, result);
   std::vector<std::vector<Edge>> part_stores(source.size());
-  for (loop::NodeId id = 0; id < source.size(); ++id) {
-    Node node = source[id];
-    const auto* concat = node.is<loop::Store>() ? source[node.inputs[0]].as<loop::Concat>() : nullptr;
-    if (concat != nullptr) {
-      Expr start;
-      for (size_t k = 0; k < concat->parts.size(); ++k) {
-        const loop::Axis& part = source.axis(concat->parts[k]);
-        loop::Store store = *node.as<loop::Store>();
-        store.offset = sym::substitute(store.offset, {sym::SymbolKind::Axis, concat->axis}, start + part.index());
-        std::replace(store.axes.begin(), store.axes.end(), concat->axis, part.id);
-        part_stores[id].push_back(result.add(store, node.dtype, {copier[source[node.inputs[0]].inputs[k]]}));
-        result.nodes.back().name = node.name;
-        start += part.size;
-      }
-      copier.replace(id, part_stores[id].back());
-    } else if (!node.is<loop::Concat>()) {
-      const Edge copy = copier.copy(id);
-      for (const Edge input : node.inputs) {
-        for (const Edge store : part_stores[input.node]) add_unique(result.nodes[copy.node].inputs, store);
-      }
+  return loop::rewrite(source, [&](loop::Rewrite& at) {
+    const Node& node = source[at.id];
+    // Only stores read a Concat by now, and they go to its parts.
+    if (node.is<loop::Concat>()) return at.replace(at.node.inputs.front());
+    for (const Edge input : node.inputs) {
+      for (const Edge store : part_stores[input.node]) add_unique(at.node.inputs, store);
     }
-  }
-  copier.finish();
-  return result;
+    const auto* concat = node.is<loop::Store>() ? source[node.inputs[0]].as<loop::Concat>() : nullptr;
+    if (concat == nullptr) return;
+    Expr start;
+    for (size_t k = 0; k < concat->parts.size(); ++k) {
+      const loop::Axis& part = source.axis(concat->parts[k]);
+      loop::Store store = *node.as<loop::Store>();
+      store.offset = sym::substitute(store.offset, {sym::SymbolKind::Axis, concat->axis}, start + part.index());
+      std::replace(store.axes.begin(), store.axes.end(), concat->axis, part.id);
+      part_stores[at.id].push_back(at.graph.add(store, node.dtype, {at[source[node.inputs[0]].inputs[k]]}));
+      at.graph.nodes.back().name = node.name;
+      start += part.size;
+    }
+    at.replace(part_stores[at.id].back());
+  });
 }
 
-Graph widen_narrow_arithmetic(Graph graph) {
-  if (!any_of(graph.nodes, [&](const Node& node) { return is_narrow_arithmetic(graph, node); })) return graph;
-  Graph result = loop::empty_like(graph);
-  loop::Copier copier(graph, result);
-  const auto cast = [&](Edge value, DType dtype) {
-    return result.type_of(value) == dtype ? value : result.add(loop::Compute{ScalarOp::Cast}, dtype, {value});
-  };
-  for (loop::NodeId id = 0; id < graph.size(); ++id) {
-    if (!is_narrow_arithmetic(graph, graph[id])) {
-      copier.copy(id);
-      continue;
-    }
-    Node node = copier.relinked(id);
-    for (Edge& input : node.inputs) input = cast(input, compute_type(result.type_of(input)));
-    node.dtype = compute_type(node.dtype);
-    const loop::NodeId wide = result.add(std::move(node)).node;
-    copier.replace(id, mapped(iota_range(0, graph[id].output_count()),
-                              [&](int output) { return cast({wide, output}, graph[id].output_type(output)); }));
-  }
-  copier.finish();
-  return result;
+Graph widen_narrow_arithmetic(const Graph& graph) {
+  return loop::rewrite(graph, [&](loop::Rewrite& at) {
+    const Node& narrow = graph[at.id];
+    if (!is_narrow_arithmetic(graph, narrow)) return;
+    const auto cast = [&](Edge value, DType dtype) {
+      return at.graph.type_of(value) == dtype ? value : at.graph.add(loop::Compute{ScalarOp::Cast}, dtype, {value});
+    };
+    for (Edge& input : at.node.inputs) input = cast(input, compute_type(at.graph.type_of(input)));
+    at.node.dtype = compute_type(narrow.dtype);
+    const loop::NodeId wide = at.graph.add(at.node).node;
+    at.replace(mapped(iota_range(0, narrow.output_count()),
+                      [&](int output) { return cast({wide, output}, narrow.output_type(output)); }));
+  });
 }
 
 Graph expand_paired_reductions(const Graph& graph) {
-  Graph result = loop::empty_like(graph);
-  loop::Copier copier(graph, result);
-  for (loop::NodeId id = 0; id < graph.size(); ++id) {
-    if (graph[id].output_count() == 1) {
-      copier.copy(id);
-    } else {
-      copier.replace(id, expand(result, copier.relinked(id), *graph[id].as<loop::Reduce>()));
-    }
-  }
-  copier.finish();
-  return result;
+  return loop::rewrite(graph, [](loop::Rewrite& at) {
+    if (at.node.output_count() > 1) at.replace(expand(at.graph, at.node, *at.node.as<loop::Reduce>()));
+  });
 }
 
-Graph prepare(Graph graph) {
-  push_down_sched(graph);
-  graph = loop::simplify_loops(expand_paired_reductions(lower_concats(widen_narrow_arithmetic(std::move(graph)))));
-  return protect_updated_arrays(cut_before_ordered_stores(graph));
+const Passes<Graph>& common_passes() {
+  static const Passes<Graph> kPasses = {
+      {"push_down_sched", push_down_sched},
+      {"widen_narrow_arithmetic", widen_narrow_arithmetic},
+      {"lower_concats", lower_concats},
+      {"expand_paired_reductions", expand_paired_reductions},
+      {"simplify_loops", loop::simplify_loops},
+      {"cut_before_ordered_stores", cut_before_ordered_stores},
+      {"protect_updated_arrays", protect_updated_arrays},
+  };
+  return kPasses;
 }
+
+PassRunner<Graph> make_pass_runner(const Dumper& dumper) { return {dumper, "py", loop::to_python, loop::verify_nodes}; }
 
 }  // namespace symfuse::schedule

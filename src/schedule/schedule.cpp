@@ -7,9 +7,10 @@
 #include "loop/nominal.h"
 #include "loop/queries.h"
 #include "loop/rewrite.h"
-#include "schedule/byte_products.h"
 #include "schedule/grid.h"
 #include "schedule/groups.h"
+#include "schedule/operand_words.h"
+#include "schedule/packing.h"
 #include "schedule/partition.h"
 #include "schedule/prepare.h"
 #include "schedule/products.h"
@@ -25,12 +26,6 @@ using loop::Node;
 
 /// All cases are compiled up front, so a graph with more reductions than this has only one.
 constexpr int kMostReductionsWithCases = 6;
-
-template <typename Operation>
-int count_nodes(const Graph& graph) {
-  return static_cast<int>(
-      std::count_if(graph.nodes.begin(), graph.nodes.end(), [](const Node& n) { return n.is<Operation>(); }));
-}
 
 bool writes_packed_weights(const Graph& part) {
   return any_of(part.nodes, [](const Node& node) { return holds_packed_constants(node) && !node.inputs.empty(); });
@@ -78,33 +73,40 @@ std::vector<int> find_tables(const Graph& graph) {
 
 class Scheduler {
  public:
-  explicit Scheduler(const Target& target) : target_(target) {}
+  Scheduler(const CpuOptions& options, const Dumper& dumper) : options_(options), runner_(make_pass_runner(dumper)) {}
 
   Schedule run(const Graph& hint) {
-    const Graph graph = orient_products(pack_bytes_in_words(prepare(hint)));
-    const int reductions = count_nodes<loop::Reduce>(graph);
-    if (count_nodes<loop::Contraction>(graph) > 0) {
-      add_case({.name = "matmul"}, pack_weights(use_winograd(graph), target_));
-    } else if (reductions == 0) {
-      add_case({.name = "pointwise"}, reorder_constants(graph));
-    } else {
-      add_case({.name = "resident"}, reorder_constants(graph));
-      if (reductions <= kMostReductionsWithCases) add_reduction_cases(graph);
-    }
+    const Passes<Graph> cpu_passes = {
+        {"pack_operands_in_words", [&](const Graph& graph) { return pack_operands_in_words(graph, options_); }},
+        {"orient_products", [&](const Graph& graph) { return orient_products(graph, options_); }},
+    };
+    const Graph graph = runner_.run(runner_.run(hint, common_passes()), cpu_passes);
+    loop::has_node<loop::Contraction>(graph) ? add_product_cases(graph) : add_loop_cases(graph);
     schedule_.constant_bytes = mapped(constants_.bytes, [](const Expr& bytes) { return bytes.constant_term(); });
     schedule_.tables = find_tables(graph);
     return std::move(schedule_);
   }
 
  private:
-  void add_reduction_cases(const Graph& graph) {
-    if (has_short_rows(graph, target_)) add_case({.name = "across_rows"}, graph, {.vector_across_rows = true});
+  void add_product_cases(const Graph& graph) {
+    const Pass<Graph> pack{"pack_weights", [&](const Graph& each) { return pack_weights(each, options_, arrays_); }};
+    add_case({.name = "matmul"}, runner_.run(graph, {{"use_winograd", use_winograd}, pack}));
+  }
+
+  void add_loop_cases(const Graph& graph) {
+    const Pass<Graph> reorder{"reorder_constants", [&](const Graph& each) { return reorder_constants(each, arrays_); }};
+    const auto reductions = std::ranges::count_if(graph.nodes, &Node::is<loop::Reduce>);
+    add_case({.name = reductions == 0 ? "pointwise" : "resident"}, runner_.run(graph, {reorder}));
+    if (reductions == 0 || reductions > kMostReductionsWithCases) return;
+    if (has_short_rows(graph, options_.target)) add_case({.name = "across_rows"}, graph, {.vector_across_rows = true});
     const auto axes = long_reduced_axes(graph);
     if (axes.empty()) return;
     std::vector<Chunking> chunkings;
-    const Graph chunked = reduce_by_chunks(graph, axes, chunkings);
+    const Graph chunked = runner_.run(
+        graph, {{"reduce_by_chunks", [&](const Graph& each) { return reduce_by_chunks(each, axes, chunkings); }}});
     add_case({"tiled", chunkings}, chunked, {.keep_rows = false});
-    if (!has_many_rows(graph)) add_case({"split", chunkings}, cut_at_reductions(chunked));
+    if (!has_many_rows(graph))
+      add_case({"split", chunkings}, runner_.run(chunked, {{"cut_at_reductions", cut_at_reductions}}));
   }
 
   void add_case(Case result, const Graph& graph, GroupStyle style = {}) {
@@ -112,23 +114,28 @@ class Scheduler {
     // Packing has no parallel axis in common with the product, and each packed array is kept by itself.
     for (const Graph& part : partition(graph)) {
       const bool packs = writes_packed_weights(part);
-      Group group{extract_part(packs ? loop::simplify_loops(part) : part, workspaces, constants_)};
+      Group group{extract_group(packs ? loop::simplify_loops(part) : part, workspaces, constants_)};
       group.style = style;
-      plan_grid(group, target_);
-      plan_stages(group, target_);
+      plan_grid(group, options_);
+      plan_stages(group, options_);
+      runner_.dump(packs ? "impl_packing" : "impl_" + result.name, group.impl);
       (packs ? schedule_.packing : result.groups).push_back(std::move(group));
     }
     result.workspace_bytes = std::move(workspaces.bytes);
     schedule_.cases.push_back(std::move(result));
   }
 
-  const Target& target_;
+  const CpuOptions& options_;
+  PassRunner<Graph> runner_;
   Schedule schedule_;
+  PackedArrays arrays_;
   WorkspaceList constants_;
 };
 
 }  // namespace
 
-Schedule make_schedule(const Graph& hint, const Target& target) { return Scheduler(target).run(hint); }
+Schedule make_schedule(const Graph& hint, const CpuOptions& options, const Dumper& dumper) {
+  return Scheduler(options, dumper).run(hint);
+}
 
 }  // namespace symfuse::schedule

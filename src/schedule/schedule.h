@@ -4,9 +4,10 @@
 #include <string>
 #include <vector>
 
-#include "base/target.h"
+#include "base/dumper.h"
 #include "loop/graph.h"
-#include "runtime/array_ref.h"
+#include "runtime/cpu/launch_model.h"
+#include "schedule/microkernel.h"
 
 /// A hint graph yields alternative cases. A case is a list of groups that all run, joined through workspace. A group is
 /// a parallel loop over tiles, whose sizes are chosen on each run, around ordered stages that share a thread's scratch.
@@ -20,21 +21,9 @@ using sym::Expr;
 /// Up to this stride, moving whole vectors and shuffling their lanes beats a gather or a scatter.
 constexpr int64_t kMostShuffledStride = 4;
 
-/// The register block of the matrix microkernels. Packed weights lie in panels of `columns`.
-struct RegisterBlock {
-  int rows;
-  int vectors;
-  int columns;
-};
-
-inline RegisterBlock register_block(const Target& target) {
-  const int vectors = target.vector_registers >= 32 ? 4 : 2;
-  return {6, vectors, vectors * target.float_lanes()};
-}
-
-/// C[rows, columns] = A[rows, depth] * B[depth, columns]. Rows of B and C are dense, and padded to whole
+/// C[rows, columns] = A[rows, depth] * B[depth, columns], in words. Rows of B and C are dense, and padded to whole
 /// vectors.
-struct MatmulShape {
+struct GemmShape {
   Expr rows;
   Expr columns;
   Expr depth;
@@ -43,7 +32,7 @@ struct MatmulShape {
   Expr b_depth_stride;
   Expr b_panel_stride;  // from a column to the one that is a register block further
   Expr c_row_stride;
-  bool of_bytes = false;  // see `multiplies_bytes`
+  int microkernel = 0;  // a position in `CpuOptions::microkernels`
 };
 
 /// What an input holds at this offset will be read soon. The offset is dense along the stage's vector axis.
@@ -53,11 +42,7 @@ struct Prefetch {
 };
 
 struct Stage {
-  enum class Kind : uint8_t {
-    Loops,      // vector code for its stores and the reductions that they write
-    Transpose,  // a copy whose source is dense along the first inner axis and whose target along the second
-    Matmul,     // a store of a contraction of two loads
-  };
+  using Kind = runtime::cpu::StageModel::Kind;
 
   Kind kind = Kind::Loops;
   std::vector<NodeId> stores;
@@ -70,7 +55,7 @@ struct Stage {
   int reduction_block = 0;
   /// If set, the stage runs only when one of these grid axes has moved on.
   std::optional<std::vector<AxisId>> refresh_axes;
-  MatmulShape matmul;
+  GemmShape gemm;
   std::vector<Prefetch> prefetches;
 
   // Estimates for the cost model.
@@ -82,14 +67,14 @@ struct Stage {
 };
 
 struct GridAxis {
-  enum class Role : uint8_t { Plain, Row, Column };
+  using Kind = runtime::cpu::GridAxisModel::Kind;
 
   AxisId axis = loop::kNoAxis;   // counts the tiles
   AxisId inner = loop::kNoAxis;  // none if a tile is one element
   Expr extent;
   int tile_variable = -1;  // the size variable that holds the tile size
   /// Rows of a product are tiled so that they stay one run: a tile is longer than 1 only if the later rows are whole.
-  Role role = Role::Plain;
+  Kind kind = Kind::Plain;
   int64_t granule = 1;    // a tile is a multiple of this, or the whole axis
   int64_t preferred = 1;  // and at least this long unless threads lack work
 };
@@ -102,14 +87,14 @@ struct GroupStyle {
 
 /// What one group computes, with arrays and size variables of its own: Data k is inputs[k], Output k is outputs[k], and
 /// size variable k is sizes[k] of the case. Here a constant Data is packed weights.
-struct Part {
+struct GroupGraph {
   loop::Graph hint;
   std::vector<ArrayRef> inputs;
   std::vector<ArrayRef> outputs;
   std::vector<int> sizes;
 };
 
-struct Group : Part {
+struct Group : GroupGraph {
   GroupStyle style;
 
   /// The size variables of the hint graph, then the tile sizes. Its workspaces are scratch.
@@ -144,6 +129,6 @@ struct Schedule {
 };
 
 /// The graph must have passed `loop::verify`.
-Schedule make_schedule(const loop::Graph& hint, const Target& target);
+Schedule make_schedule(const loop::Graph& hint, const CpuOptions& options, const Dumper& dumper = {});
 
 }  // namespace symfuse::schedule

@@ -34,10 +34,11 @@ struct Bundle {
 
 class StageBuilder {
  public:
-  StageBuilder(Group& group, const Target& target)
+  StageBuilder(Group& group, const CpuOptions& options)
       : group_(group),
-        target_(target),
-        plan_(group, target),
+        options_(options),
+        target_(options.target),
+        plan_(group, options),
         graph_(group.impl),
         result_(loop::empty_like(graph_)),
         scratch_(plan_.scratch()) {}
@@ -243,9 +244,9 @@ class StageBuilder {
     const int registers = target_.vector_registers;
     const auto sums = std::count_if(bundle.sinks.begin(), bundle.sinks.end(),
                                     [&](NodeId sink) { return graph_[sink].is<loop::Reduce>(); });
-    if (stage.cycles_per_vector <= 48 && sums * 8 <= registers) {
+    if (4 * stage.cycles_per_vector <= target_.cycles.unrolled_body && sums * 8 <= registers) {
       stage.unroll = 4;
-    } else if (stage.cycles_per_vector <= 96) {
+    } else if (2 * stage.cycles_per_vector <= target_.cycles.unrolled_body) {
       stage.unroll = 2;
     }
     // Packed weights are dense only within a panel.
@@ -253,7 +254,9 @@ class StageBuilder {
       const auto* array = graph_[node].as<loop::Data>();
       return array != nullptr && array->constant;
     };
-    if (any_of(bundle.nodes, is_packed)) stage.unroll = std::min(stage.unroll, register_block(target_).vectors);
+    if (any_of(bundle.nodes, is_packed)) {
+      for (const Microkernel& each : options_.microkernels) stage.unroll = std::gcd(stage.unroll, each.block.vectors);
+    }
 
     const auto varying = loop::varying_axes(result_);
     for (NodeId id = first_node; id < result_.size(); ++id) {
@@ -273,6 +276,7 @@ class StageBuilder {
   }
 
   Group& group_;
+  const CpuOptions& options_;
   const Target& target_;
   TilePlan plan_;
   const Graph& graph_;
@@ -285,6 +289,6 @@ class StageBuilder {
 
 }  // namespace
 
-void plan_stages(Group& group, const Target& target) { StageBuilder(group, target).run(); }
+void plan_stages(Group& group, const CpuOptions& options) { StageBuilder(group, options).run(); }
 
 }  // namespace symfuse::schedule

@@ -15,15 +15,18 @@ namespace symfuse::schedule {
 namespace {
 
 using loop::kNoAxis;
-using loop::Node;
 
 constexpr double kShortestTransposed = 6;
 
 }  // namespace
 
-TilePlan::TilePlan(Group& group, const Target& target)
-    : group_(group), graph_(group.impl), target_(target), varying_(loop::varying_axes(graph_)) {
-  multiplies_ = any_of(graph_.nodes, [](const Node& node) { return node.is<loop::Contraction>(); });
+TilePlan::TilePlan(Group& group, const CpuOptions& options)
+    : group_(group),
+      graph_(group.impl),
+      options_(options),
+      target_(options.target),
+      varying_(loop::varying_axes(graph_)) {
+  multiplies_ = loop::has_node<loop::Contraction>(graph_);
   if (multiplies_) copy_operands();
   for (NodeId id = 0; id < graph_.size(); ++id) {
     volume_.push_back(loop::nominal_volume(graph_, loops_of(id)));
@@ -60,7 +63,7 @@ ScratchLayout TilePlan::lay_out(std::vector<AxisId> axes, AxisId innermost) cons
 
 void TilePlan::prefer_tile(AxisId inner, int64_t size, int64_t granule) {
   for (GridAxis& axis : group_.grid) {
-    if (axis.inner != inner || inner == kNoAxis || axis.role != GridAxis::Role::Plain) continue;
+    if (axis.inner != inner || inner == kNoAxis || axis.kind != GridAxis::Kind::Plain) continue;
     axis.preferred = std::max(axis.preferred, size);
     axis.granule = std::max(axis.granule, granule);
   }
@@ -184,7 +187,7 @@ bool TilePlan::plan_transpose(NodeId id, const std::vector<AxisId>& loops) {
   scratch_.insert(std::move(own_layout));
   const auto target_stride = row ? stride_along(offset_of(id, id).value_or(0), *row) : std::nullopt;
   if (!row || !target_stride || target_stride->uses(sym::SymbolKind::Axis)) return false;
-  for (const AxisId axis : {*row, *column}) prefer_tile(axis, 64, target_.float_lanes());
+  for (const AxisId axis : {*row, *column}) prefer_tile(axis, target_.tiles.short_side, target_.float_lanes());
   sinks_.push_back({id,
                     {.kind = Stage::Kind::Transpose,
                      .loops = without(loops, {*row, *column}),
@@ -195,7 +198,9 @@ bool TilePlan::plan_transpose(NodeId id, const std::vector<AxisId>& loops) {
   return true;
 }
 
-/// Gives stages of their own to the transposed loads of a sink, and to its expensive values that an outer loop repeats.
+/// Moves two kinds of value out of a sink's loops, each into an earlier stage that leaves it in scratch: a load that is
+/// dense along another axis than the vectors, which is quicker to transpose in blocks than to gather; and an expensive
+/// value that does not change with an outer loop, which would be computed again on each of its iterations.
 void TilePlan::set_apart(NodeId sink, const std::vector<AxisId>& loops, AxisId vector_axis) {
   const std::vector outside(loops.begin(), std::find(loops.begin(), loops.end(), vector_axis));
   for (bool changed = true; changed;) {
@@ -208,7 +213,7 @@ void TilePlan::set_apart(NodeId sink, const std::vector<AxisId>& loops, AxisId v
                           cycles(cone(*node), -1, vector_axis) >= target_.cycles.worth_hoisting;
       changed = hoists || transposable_along(*node, sink, vector_axis);
       if (!changed) continue;
-      if (!repeats.empty()) prefer_tile(repeats.back(), 64);
+      if (!repeats.empty()) prefer_tile(repeats.back(), target_.tiles.short_side);
       scratch_[*node] = lay_out(loops_of(*node), vector_axis);
       plan_loops(*node, vector_axis);
     }
@@ -247,7 +252,7 @@ void TilePlan::plan_loops(NodeId id, AxisId forced_vector_axis) {
   const bool across_rows = group_.style.vector_across_rows;
   // A stage that only finishes each row is too small to shape the tiles.
   if (4 * loop::nominal_volume(graph_, stage.loops) >= largest_volume_)
-    prefer_tile(vector_axis, across_rows ? 64 : 1024, target_.float_lanes());
+    prefer_tile(vector_axis, across_rows ? target_.tiles.short_side : target_.tiles.dense_run, target_.float_lanes());
   stage.cycles_per_vector = cycles(cone(id), id, vector_axis) + (reduced.empty() ? 0 : 1);
   stage.cycles_per_row =
       contains(reduced, vector_axis) ? target_.cycles.horizontal + 2 * target_.cycles.loop : 2 * target_.cycles.loop;

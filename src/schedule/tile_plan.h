@@ -29,7 +29,7 @@ struct Sink {
 class TilePlan {
  public:
   /// Adds to the group's impl graph a Broadcast for each operand that must be copied, and sets the preferred tiles.
-  TilePlan(Group& group, const Target& target);
+  TilePlan(Group& group, const CpuOptions& options);
 
   const std::vector<Sink>& sinks() const { return sinks_; }
   const std::map<NodeId, ScratchLayout>& scratch() const { return scratch_; }
@@ -67,6 +67,7 @@ class TilePlan {
 
   Group& group_;
   loop::Graph& graph_;
+  const CpuOptions& options_;
   const Target& target_;
   std::vector<std::vector<AxisId>> varying_;
   std::map<NodeId, ScratchLayout> scratch_;

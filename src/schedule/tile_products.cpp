@@ -5,7 +5,7 @@
 
 #include "loop/nominal.h"
 #include "loop/queries.h"
-#include "schedule/byte_products.h"
+#include "loop/rewrite.h"
 #include "schedule/products.h"
 #include "schedule/strides.h"
 #include "schedule/tile_plan.h"
@@ -17,17 +17,17 @@ using loop::Node;
 
 TilePlan::ProductAxes TilePlan::classify(const Node& product, NodeId id) const {
   const auto loops = loops_of(id);
-  const auto role_of = [&](AxisId axis) -> std::optional<GridAxis::Role> {
+  const auto kind_of = [&](AxisId axis) -> std::optional<GridAxis::Kind> {
     for (const GridAxis& outer : group_.grid) {
-      if (outer.inner == axis) return outer.role;
+      if (outer.inner == axis) return outer.kind;
     }
     return std::nullopt;
   };
   ProductAxes axes{.column = column_axis(product, varying_, loops)};
   axes.rows = loop::in_order(loop::own_axes(product, 0, varying_), loops);
-  std::stable_partition(axes.rows.begin(), axes.rows.end(), [&](AxisId axis) { return role_of(axis).has_value(); });
+  std::stable_partition(axes.rows.begin(), axes.rows.end(), [&](AxisId axis) { return kind_of(axis).has_value(); });
   // Only axes that are tiled as rows make one run together.
-  if (any_of(axes.rows, [&](AxisId axis) { return role_of(axis) == GridAxis::Role::Column; }))
+  if (any_of(axes.rows, [&](AxisId axis) { return kind_of(axis) == GridAxis::Kind::Column; }))
     axes.rows = {axes.rows.back()};
   axes.batch = without(loops, joined(axes.rows, {axes.column}));
   return axes;
@@ -61,29 +61,23 @@ bool TilePlan::readable_in_place(const Node& product, const ProductAxes& axes, i
          columns <= kMostColumns;
 }
 
+/// An operand that is computed, padded or strided is first copied to scratch. For a convolution, that is im2col.
 void TilePlan::copy_operands() {
-  loop::Graph result = loop::empty_like(graph_);
-  loop::Copier copier(graph_, result);
   // By the operand, its side, and what decides the layout: the axes, and how many of them are the depth.
   std::map<std::tuple<loop::Edge, int, std::vector<AxisId>, size_t>, loop::Edge> copies;
-  for (NodeId id = 0; id < graph_.size(); ++id) {
-    Node node = copier.relinked(id);
+  graph_ = loop::rewrite(graph_, [&](loop::Rewrite& at) {
+    Node& node = at.node;
     for (int operand = 0; node.is<loop::Contraction>() && operand < 2; ++operand) {
-      const ProductAxes axes = classify(graph_[id], id);
-      if (readable_in_place(graph_[id], axes, operand)) continue;
+      const ProductAxes axes = classify(graph_[at.id], at.id);
+      if (readable_in_place(graph_[at.id], axes, operand)) continue;
       const auto walked =
           operand == 0 ? joined(axes.rows, node.reduced_axes()) : joined(node.reduced_axes(), {axes.column});
-      const auto [copy, is_new] =
-          copies.try_emplace({node.inputs[operand], operand, walked, node.reduced_axes().size()});
-      if (is_new)
-        copy->second =
-            result.add(loop::Broadcast{walked}, result.type_of(node.inputs[operand]), {node.inputs[operand]});
-      node.inputs[operand] = copy->second;
+      loop::Edge& input = node.inputs[operand];
+      const auto [copy, is_new] = copies.try_emplace({input, operand, walked, node.reduced_axes().size()});
+      if (is_new) copy->second = at.graph.add(loop::Broadcast{walked}, at.graph.type_of(input), {input});
+      input = copy->second;
     }
-    copier.replace(id, result.add(std::move(node)));
-  }
-  copier.finish();
-  graph_ = std::move(result);
+  });
   varying_ = loop::varying_axes(graph_);
 }
 
@@ -117,24 +111,25 @@ void TilePlan::plan_product(NodeId id) {
   };
   const ScratchLayout& result = scratch_[id] =
       lay_out(joined(joined(axes.batch, axes.rows), {axes.column}), axes.column);
-  const int64_t block = register_block(target_).columns;
+  const int microkernel = options_.find_microkernel(graph_, product);
+  const int64_t block = options_.microkernels.at(microkernel).panel_columns(target_);
   const bool packed = is_packed(graph_, graph_[product.inputs[1]]);
-  const MatmulShape shape{.rows = count(axes.rows),
-                          .columns = graph_.axis(axes.column).size,
-                          .depth = count(depth),
-                          .a_row_stride = last_stride(operand_offset(0), axes.rows),
-                          .a_depth_stride = last_stride(operand_offset(0), depth),
-                          .b_depth_stride = last_stride(operand_offset(1), depth),
-                          .b_panel_stride = packed ? count(depth) * block : Expr(block),
-                          .c_row_stride = last_stride(result.offset, axes.rows),
-                          .of_bytes = multiplies_bytes(graph_, product)};
+  const GemmShape shape{.rows = count(axes.rows),
+                        .columns = graph_.axis(axes.column).size,
+                        .depth = count(depth),
+                        .a_row_stride = last_stride(operand_offset(0), axes.rows),
+                        .a_depth_stride = last_stride(operand_offset(0), depth),
+                        .b_depth_stride = last_stride(operand_offset(1), depth),
+                        .b_panel_stride = packed ? count(depth) * block : Expr(block),
+                        .c_row_stride = last_stride(result.offset, axes.rows),
+                        .microkernel = microkernel};
   sinks_.push_back({id,
-                    {.kind = Stage::Kind::Matmul,
+                    {.kind = Stage::Kind::Gemm,
                      .loops = axes.batch,
                      .inner_axes = joined(joined(axes.rows, depth), {axes.column}),
                      .vector_axis = axes.column,
-                     .matmul = shape,
-                     .cycles_per_vector = target_.vector_bytes >= 64 ? 1.0 : 0.5},
+                     .gemm = shape,
+                     .cycles_per_vector = options_.microkernels[microkernel].cycles},
                     in_place});
 }
 

@@ -86,8 +86,7 @@ int choose_patch(double height, double width, int64_t channels, int64_t filters)
              : 0;
 }
 
-std::optional<Convolution> recognize(const Graph& graph, const loop::Node& product,
-                                     const std::vector<std::vector<AxisId>>& varying,
+std::optional<Convolution> recognize(const Graph& graph, const loop::Node& product, const loop::Varying& varying,
                                      const std::vector<bool>& constant) {
   const auto& depth = product.reduced_axes();
   const auto filters = loop::own_axes(product, 1, varying);
@@ -299,19 +298,11 @@ Graph use_winograd(const Graph& graph) {
   if (any_of(graph.nodes, [](const loop::Node& node) { return node.is<loop::Workspace>(); })) return graph;
   const auto varying = loop::varying_axes(graph);
   const auto constant = loop::find_constant_nodes(graph);
-  Graph result = loop::empty_like(graph);
-  loop::Copier copier(graph, result);
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    const auto convolution =
-        graph[id].is<loop::Contraction>() ? recognize(graph, graph[id], varying, constant) : std::nullopt;
-    if (convolution) {
-      copier.replace(id, Rewriter(graph, result, graph[id], *convolution).run());
-    } else {
-      copier.copy(id);
-    }
-  }
-  copier.finish();
-  return loop::deduplicate(result);
+  return loop::deduplicate(loop::rewrite(graph, [&](loop::Rewrite& at) {
+    const loop::Node& node = graph[at.id];
+    const auto convolution = node.is<loop::Contraction>() ? recognize(graph, node, varying, constant) : std::nullopt;
+    if (convolution) at.replace(Rewriter(graph, at.graph, node, *convolution).run());
+  }));
 }
 
 }  // namespace symfuse::schedule

@@ -5,6 +5,7 @@
 #include "base/algorithm.h"
 #include "loop/nominal.h"
 #include "loop/queries.h"
+#include "loop/rewrite.h"
 
 namespace symfuse::schedule {
 
@@ -35,12 +36,10 @@ Graph cut_edges(const Graph& graph, const std::vector<Cut>& cuts) {
   if (cuts.empty()) return graph;
   const auto varying = loop::varying_axes(graph);
   const auto order = loop::order_axes(graph);
-  Graph result = loop::empty_like(graph);
-  loop::Copier copier(graph, result);
   Graph buffers_in_use = graph;
   std::map<Edge, Edge> loads;
 
-  const auto through_workspace = [&](Edge output) {
+  const auto through_workspace = [&](Edge output, loop::Rewrite& at) {
     if (const auto known = loads.find(output); known != loads.end()) return known->second;
     const DType dtype = graph.type_of(output);
     const auto axes = loop::in_order(varying[output.node], order);
@@ -48,21 +47,18 @@ Graph cut_edges(const Graph& graph, const std::vector<Cut>& cuts) {
     const loop::Workspace workspace{unused_buffer_id(buffers_in_use), element_count};
     buffers_in_use.add(workspace, dtype);
     const auto add_workspace = [&](std::vector<Edge> stores) {
-      return result.add({.operation = workspace, .dtype = dtype, .inputs = std::move(stores), .name = "workspace"});
+      return at.graph.add({.operation = workspace, .dtype = dtype, .inputs = std::move(stores), .name = "workspace"});
     };
-    add_workspace({result.add(loop::Store{offset, axes}, dtype, {copier[output]})});
-    return loads[output] = result.add(loop::Load{offset, {}}, dtype, {add_workspace({})});
+    add_workspace({at.graph.add(loop::Store{offset, axes}, dtype, {at[output]})});
+    return loads[output] = at.graph.add(loop::Load{offset, {}}, dtype, {add_workspace({})});
   };
 
-  for (loop::NodeId id = 0; id < graph.size(); ++id) {
-    loop::Node node = copier.relinked(id);
-    for (size_t k = 0; k < node.inputs.size(); ++k) {
-      if (contains(cuts, Cut{graph[id].inputs[k], id})) node.inputs[k] = through_workspace(graph[id].inputs[k]);
+  return loop::rewrite(graph, [&](loop::Rewrite& at) {
+    for (size_t k = 0; k < at.node.inputs.size(); ++k) {
+      const Edge input = graph[at.id].inputs[k];
+      if (contains(cuts, Cut{input, at.id})) at.node.inputs[k] = through_workspace(input, at);
     }
-    copier.replace(id, result.add(std::move(node)));
-  }
-  copier.finish();
-  return result;
+  });
 }
 
 }  // namespace symfuse::schedule

@@ -24,13 +24,6 @@ struct DenseLayout {
 };
 DenseLayout dense_layout(const loop::Graph& graph, const std::vector<loop::AxisId>& axes);
 
-/// The scheduler numbers the workspaces of packed constants from here, apart from the ids that a user or a cut gives.
-constexpr int kFirstPackedBuffer = -(1 << 30);
-
-inline bool holds_packed_constants(const loop::Node& node) {
-  return node.is<loop::Workspace>() && node.as<loop::Workspace>()->buffer < 0;
-}
-
 /// A buffer id that no workspace of the graph has.
 int unused_buffer_id(const loop::Graph& graph);
 

@@ -145,7 +145,7 @@ class Interpreter:
             return mean, np.square(rows - mean[..., None]).sum(-1)
         return {"sum": rows.sum(-1), "product": rows.prod(-1), "min": least, "max": most}[reduction]
 
-    def contraction(self, node, a, b, over):
+    def contraction(self, node, a, b, over, **_elements):
         return self.reduce(node, a * b, "sum", over)
 
     def concat(self, node, *values, axis, parts):

@@ -280,9 +280,22 @@ class HintGraph:
         """
         return self._add("reduce", name, None, [value], reduction=text(reduction), over=self._axes(over))
 
-    def contract(self, a: Value, b: Value, over: Iterable[AxisLike], *, name: str = "") -> Node:
-        """The sum of `a * b` over some axes."""
-        return self._add("contraction", name, None, [a, b], over=self._axes(over))
+    def contract(
+        self,
+        a: Value,
+        b: Value,
+        over: Iterable[AxisLike],
+        *,
+        name: str = "",
+        elements: tuple[str, str] | None = None,
+        dtype: str | None = None,
+    ) -> Node:
+        """The sum of `a * b` over some axes.
+
+        Only scheduled graphs have `elements`: the types that the words `a` and `b` hold, whose sum has `dtype`.
+        """
+        first, second = (None, None) if elements is None else map(text, elements)
+        return self._add("contraction", name, dtype, [a, b], over=self._axes(over), a_elements=first, b_elements=second)
 
     def concat(self, values: Iterable[Value], axis: AxisLike, parts: Iterable[AxisLike], *, name: str = "") -> Node:
         """Lays `values[k]`, along its axis `parts[k]`, after those before it, along `axis`."""

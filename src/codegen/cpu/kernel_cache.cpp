@@ -5,8 +5,9 @@
 
 #include "base/algorithm.h"
 #include "base/format.h"
+#include "codegen/cpu/gemm_block.h"
 #include "codegen/cpu/kernel_emitter.h"
-#include "codegen/cpu/microkernels.h"
+#include "codegen/cpu/transpose.h"
 #include "codegen/in_parallel.h"
 #include "loop/serialize.h"
 #include "schedule/launch_model.h"
@@ -22,14 +23,32 @@ void for_each_group(const schedule::Schedule& schedule, const std::function<void
   for (const schedule::Case& each : schedule.cases) std::for_each(each.groups.begin(), each.groups.end(), visit);
 }
 
-bool has_stage(const schedule::Schedule& schedule, Stage::Kind kind, bool of_bytes = false) {
+bool transposes(const schedule::Schedule& schedule) {
   bool found = false;
   for_each_group(schedule, [&](const Group& group) {
-    found = found || any_of(group.stages, [&](const Stage& stage) {
-              return stage.kind == kind && stage.matmul.of_bytes == of_bytes;
-            });
+    found = found || any_of(group.stages, [](const Stage& stage) { return stage.kind == Stage::Kind::Transpose; });
   });
   return found;
+}
+
+std::vector<int> microkernels_used(const schedule::Schedule& schedule) {
+  std::vector<int> used;
+  for_each_group(schedule, [&](const Group& group) {
+    for (const Stage& stage : group.stages) {
+      if (stage.kind == Stage::Kind::Gemm) add_unique(used, stage.gemm.microkernel);
+    }
+  });
+  return used;
+}
+
+/// What the code of a group depends on besides its graph. Only the microkernels' own objects depend on a processor's
+/// features, so the rest of a cache serves every processor of the instruction set.
+std::string signature_of(const schedule::CpuOptions& options) {
+  return format("{} {} {}", compiler_build_id(), to_string(options.target.instruction_set),
+                join(options.microkernels, " ", [](const schedule::Microkernel& each) {
+                  return format("{}*{}:{}", to_string(each.operands[0]), to_string(each.operands[1]),
+                                each.block.vectors);
+                }));
 }
 
 }  // namespace
@@ -37,30 +56,24 @@ bool has_stage(const schedule::Schedule& schedule, Stage::Kind kind, bool of_byt
 /// The objects that one call of `get` needs.
 class KernelCache::Batch {
  public:
-  explicit Batch(KernelCache& cache) : cache_(cache), target_(cache.target_) {}
+  explicit Batch(KernelCache& cache)
+      : cache_(cache), options_(cache.options_), target_(options_.target), signature_(signature_of(options_)) {}
 
-  std::string key_of(std::string_view contents) const {
-    return content_hash(format("{} {} {}", compiler_build_id(), to_string(target_.instruction_set), contents));
-  }
+  std::string key_of(std::string_view contents) const { return content_hash(format("{} {}", signature_, contents)); }
 
   /// Returns a function that gives the code once `build` has run.
   std::function<runtime::cpu::Kernel::Code()> request(const schedule::Schedule& schedule) {
     std::vector<BlockObject> blocks;
-    for (const bool of_bytes : {false, true}) {
-      if (!has_stage(schedule, Stage::Kind::Matmul, of_bytes)) continue;
-      for (int width = schedule::register_block(target_).vectors; width >= 1; --width) {
-        const auto emit = [this, width, of_bytes](llvm::Module& module) {
-          emit_matmul_blocks(module, target_, width, of_bytes);
-        };
-        blocks.push_back(
-            {of_bytes, width,
-             want(format("blocks {} {} {}", width, of_bytes, of_bytes ? to_string(target_.features) : ""), emit)});
+    for (const int microkernel : microkernels_used(schedule)) {
+      const MicrokernelRow& row = microkernel_named(options_.microkernels[microkernel].name);
+      for (int width = row.microkernel.block.vectors; width >= 1; --width) {
+        const auto emit = [this, &row, width](llvm::Module& module) { emit_gemm_blocks(module, target_, row, width); };
+        blocks.push_back({microkernel, width, want(format("{} {}", row.microkernel.name, width), emit)});
       }
     }
-    const Object* transpose =
-        !has_stage(schedule, Stage::Kind::Transpose)
-            ? nullptr
-            : want("transpose", [this](llvm::Module& module) { emit_transpose(module, target_); });
+    const Object* transpose = transposes(schedule)
+                                  ? want("transpose", [this](llvm::Module& module) { emit_transpose(module, target_); })
+                                  : nullptr;
     std::vector<const Object*> groups;
     for_each_group(schedule, [&](const Group& group) {
       const std::string contents =
@@ -90,7 +103,7 @@ class KernelCache::Batch {
   };
 
   struct BlockObject {
-    bool of_bytes;
+    int microkernel;
     int width;
     const Object* object;
   };
@@ -109,16 +122,21 @@ class KernelCache::Batch {
       if (code.owners.empty() || code.owners.back() != object->loaded) code.owners.push_back(object->loaded);
       function = reinterpret_cast<Function>(object->loaded->address_of(name));
     };
-    const schedule::RegisterBlock block = schedule::register_block(target_);
-    // A block of weights and the one being fetched share the second cache with the rows.
-    const int64_t depth_block = std::clamp<int64_t>(target_.l2_bytes / 8 / (block.columns * 4LL), 128, 512);
-    code.microkernels = {runtime::multiply_tile, nullptr, target_.float_lanes(), block.vectors, depth_block};
-    for (const auto& [of_bytes, width, object] : blocks) {
-      auto& table = code.microkernels.blocks[of_bytes ? 1 : 0];
-      for (int rows = 1; rows <= block.rows; ++rows)
-        find(object, block_function(rows, width), table[rows - 1][width - 1]);
+    code.routines.multiply = runtime::multiply_tile;
+    for (const auto& [microkernel, width, object] : blocks) {
+      const schedule::Microkernel& row = options_.microkernels[microkernel];
+      code.routines.gemms.resize(options_.microkernels.size());
+      runtime::GemmRoutines& gemm = code.routines.gemms[microkernel];
+      gemm.lanes = target_.float_lanes();
+      gemm.rows = row.block.rows;
+      gemm.vectors = row.block.vectors;
+      // A block of weights and the one being fetched share the second cache with the rows.
+      gemm.depth_block = std::clamp(target_.l2_bytes / 8 / row.panel_columns(target_) / schedule::kWordBytes,
+                                    target_.tiles.gemm_depth.first, target_.tiles.gemm_depth.second);
+      for (int rows = 1; rows <= gemm.rows; ++rows)
+        find(object, block_function(rows, width), gemm.blocks.at(rows - 1).at(width - 1));
     }
-    if (transpose != nullptr) find(transpose, kTransposeFunction, code.microkernels.transpose);
+    if (transpose != nullptr) find(transpose, kTransposeFunction, code.routines.transpose);
     auto next = groups.begin();
     code.packing.resize(schedule.packing.size());
     for (auto& function : code.packing) find(*next++, kKernelFunction, function);
@@ -129,28 +147,35 @@ class KernelCache::Batch {
   }
 
   KernelCache& cache_;
+  const schedule::CpuOptions& options_;
   const Target& target_;
+  std::string signature_;
   std::map<std::string, Object> objects_;
   std::vector<Object*> missing_;
 };
 
-KernelCache::KernelCache(const Target& target, DiskCache disk, int thread_count)
-    : target_(target), disk_(std::move(disk)), thread_count_(thread_count) {}
+KernelCache::KernelCache(schedule::CpuOptions options, DiskCache disk, int thread_count)
+    : options_(std::move(options)), disk_(std::move(disk)), thread_count_(thread_count) {}
 
-std::vector<std::shared_ptr<const runtime::cpu::Kernel>> KernelCache::get(std::span<const loop::Graph> graphs) {
+std::vector<std::shared_ptr<const runtime::cpu::Kernel>> KernelCache::get(std::span<const loop::Graph> graphs,
+                                                                          std::span<const Dumper> dumpers) {
   const std::lock_guard lock(mutex_);
   std::erase_if(kernels_, [](const auto& entry) { return entry.second.expired(); });
   std::erase_if(objects_, [](const auto& entry) { return entry.second.expired(); });
   Batch batch(*this);
-  const auto keys = mapped(graphs, [&](const loop::Graph& graph) { return batch.key_of(loop::serialize(graph)); });
+  const auto keys = mapped(graphs, [&](const loop::Graph& graph) {
+    return batch.key_of(
+        format("{} {} {}", options_.winograd, to_string(options_.target.features), loop::serialize(graph)));
+  });
   auto kernels = mapped(keys, [&](const std::string& key) { return kernels_[key].lock(); });
   const auto missing = filtered(iota_range(0, count_of(graphs)), [&](int k) { return !kernels[k]; });
 
   std::vector<schedule::Schedule> schedules(missing.size());
   std::vector<runtime::cpu::LaunchModel> models(missing.size());
   in_parallel(missing.size(), thread_count_, [&](size_t k) {
-    schedules[k] = schedule::make_schedule(graphs[missing[k]], target_);
-    models[k] = schedule::make_launch_model(schedules[k], target_);
+    schedules[k] =
+        schedule::make_schedule(graphs[missing[k]], options_, dumpers.empty() ? Dumper() : dumpers[missing[k]]);
+    models[k] = schedule::make_launch_model(schedules[k], options_);
   });
   const auto links = mapped(schedules, [&](const schedule::Schedule& schedule) { return batch.request(schedule); });
   batch.build();
@@ -162,7 +187,8 @@ std::vector<std::shared_ptr<const runtime::cpu::Kernel>> KernelCache::get(std::s
   return kernels;
 }
 
-std::string assembly_of(const schedule::Schedule& schedule, const Target& target) {
+std::string assembly_of(const schedule::Schedule& schedule, const schedule::CpuOptions& options) {
+  const Target& target = options.target;
   std::string text;
   const auto add = [&](const std::vector<Group>& groups, std::string_view name) {
     for (size_t k = 0; k < groups.size(); ++k) {
@@ -172,15 +198,14 @@ std::string assembly_of(const schedule::Schedule& schedule, const Target& target
   };
   add(schedule.packing, "packing");
   for (const schedule::Case& each : schedule.cases) add(each.groups, "case " + each.name);
-  for (const bool of_bytes : {false, true}) {
-    if (!has_stage(schedule, Stage::Kind::Matmul, of_bytes)) continue;
-    text += "# microkernels\n" + compile_assembly(target, [&](llvm::Module& module) {
-              emit_matmul_blocks(module, target, schedule::register_block(target).vectors, of_bytes);
+  for (const int microkernel : microkernels_used(schedule)) {
+    const MicrokernelRow& row = microkernel_named(options.microkernels[microkernel].name);
+    text += format("# microkernel {}\n", row.microkernel.name) + compile_assembly(target, [&](llvm::Module& module) {
+              emit_gemm_blocks(module, target, row, row.microkernel.block.vectors);
             });
   }
-  if (has_stage(schedule, Stage::Kind::Transpose)) {
-    text +=
-        "# microkernels\n" + compile_assembly(target, [&](llvm::Module& module) { emit_transpose(module, target); });
+  if (transposes(schedule)) {
+    text += "# transpose\n" + compile_assembly(target, [&](llvm::Module& module) { emit_transpose(module, target); });
   }
   return text;
 }

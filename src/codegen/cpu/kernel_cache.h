@@ -18,16 +18,18 @@ namespace symfuse::codegen::cpu {
 /// are compiled in parallel, and are kept on disk. In memory, one lives as long as something uses it. Thread-safe.
 class KernelCache {
  public:
-  KernelCache(const Target& target, DiskCache disk, int thread_count);
+  KernelCache(schedule::CpuOptions options, DiskCache disk, int thread_count);
 
-  std::vector<std::shared_ptr<const runtime::cpu::Kernel>> get(std::span<const loop::Graph> graphs);
+  /// There is a dumper for each graph, or none.
+  std::vector<std::shared_ptr<const runtime::cpu::Kernel>> get(std::span<const loop::Graph> graphs,
+                                                               std::span<const Dumper> dumpers = {});
   int built() const { return built_; }
   int from_disk() const { return from_disk_; }
 
  private:
   class Batch;
 
-  Target target_;
+  schedule::CpuOptions options_;
   DiskCache disk_;
   int thread_count_;
   std::mutex mutex_;
@@ -38,6 +40,6 @@ class KernelCache {
 };
 
 /// The assembly of every group of every case, and of the widest microkernels that they call.
-std::string assembly_of(const schedule::Schedule& schedule, const Target& target);
+std::string assembly_of(const schedule::Schedule& schedule, const schedule::CpuOptions& options);
 
 }  // namespace symfuse::codegen::cpu

@@ -27,31 +27,31 @@ Value* address_of(KernelScope& scope, NodeId access) {
                        scope.evaluate(offset_of(node)));
 }
 
-void call_microkernel(KernelScope& scope, size_t function, std::vector<Value*> arguments, bool with_table) {
+void call_routine(KernelScope& scope, size_t function, std::vector<Value*> arguments, bool with_table) {
   FunctionBuilder& f = scope.f;
-  Value* table = scope.call_field(offsetof(runtime::KernelCall, microkernels), f.getPtrTy());
+  Value* table = scope.call_field(offsetof(runtime::KernelCall, routines), f.getPtrTy());
   if (with_table) arguments.insert(arguments.begin(), table);
   auto* type =
       llvm::FunctionType::get(f.getVoidTy(), mapped(arguments, [](Value* value) { return value->getType(); }), false);
   f.CreateCall(type, f.field(table, function, f.getPtrTy()), arguments);
 }
 
-void emit_matmul(KernelScope& scope, const Stage& stage) {
+void emit_gemm(KernelScope& scope, const Stage& stage) {
   FunctionBuilder& f = scope.f;
   const NodeId store = stage.stores.front();
   const loop::Node& product = scope.graph[scope.graph[store].inputs[0]];
-  const schedule::MatmulShape& shape = stage.matmul;
-  // In the order of runtime::MatmulCall.
+  const schedule::GemmShape& shape = stage.gemm;
+  // In the order of runtime::GemmTile.
   std::vector fields{address_of(scope, product.inputs[0].node), address_of(scope, product.inputs[1].node),
                      address_of(scope, store)};
   for (const sym::Expr& size : {shape.rows, shape.columns, shape.depth, shape.a_row_stride, shape.a_depth_stride,
                                 shape.b_depth_stride, shape.b_panel_stride, shape.c_row_stride}) {
     fields.push_back(scope.evaluate(size));
   }
-  fields.push_back(f.integer(shape.of_bytes ? 1 : 0));
+  fields.push_back(f.integer(shape.microkernel));
   Value* call = f.slot(llvm::ArrayType::get(f.getInt64Ty(), fields.size()));
   for (size_t k = 0; k < fields.size(); ++k) f.CreateStore(fields[k], f.field_address(call, k * sizeof(int64_t)));
-  call_microkernel(scope, offsetof(runtime::Microkernels, multiply), {call}, true);
+  call_routine(scope, offsetof(runtime::SharedRoutines, multiply), {call}, true);
 }
 
 void emit_transposed_copy(KernelScope& scope, const Stage& stage) {
@@ -63,13 +63,13 @@ void emit_transposed_copy(KernelScope& scope, const Stage& stage) {
     return scope.evaluate(
         sym::coefficient_of(offset_of(scope.graph[access]), {sym::SymbolKind::Axis, axis}).value_or(0));
   };
-  call_microkernel(scope, offsetof(runtime::Microkernels, transpose),
-                   {address_of(scope, load), stride(load, column), address_of(scope, store), stride(store, row),
-                    scope.extent(row), scope.extent(column)},
-                   false);
+  call_routine(scope, offsetof(runtime::SharedRoutines, transpose),
+               {address_of(scope, load), stride(load, column), address_of(scope, store), stride(store, row),
+                scope.extent(row), scope.extent(column)},
+               false);
 }
 
-/// Loops around a call of a microkernel, which starts at the beginning of the inner axes.
+/// Loops around a call of a shared routine, which starts at the beginning of the inner axes.
 void emit_around_call(KernelScope& scope, const Stage& stage, int level) {
   if (level < count_of(stage.loops)) {
     scope.f.for_range(scope.f.integer(0), scope.extent(stage.loops[level]), 1, [&](Value* index) {
@@ -79,7 +79,7 @@ void emit_around_call(KernelScope& scope, const Stage& stage, int level) {
     return;
   }
   for (const loop::AxisId axis : stage.inner_axes) scope.bind(axis, scope.f.integer(0), 0);
-  stage.kind == Stage::Kind::Matmul ? emit_matmul(scope, stage) : emit_transposed_copy(scope, stage);
+  stage.kind == Stage::Kind::Gemm ? emit_gemm(scope, stage) : emit_transposed_copy(scope, stage);
 }
 
 void emit_stage(KernelScope& scope, const Stage& stage) {

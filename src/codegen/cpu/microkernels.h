@@ -1,21 +1,39 @@
 #pragma once
 
-#include <string>
+#include <string_view>
 
-#include "base/target.h"
+#include "base/settings.h"
+#include "schedule/microkernel.h"
 
 namespace llvm {
-class Module;
+class Value;
 }
 
-/// The routines of runtime::Microkernels.
 namespace symfuse::codegen::cpu {
 
-constexpr const char* kTransposeFunction = "transpose";
+class FunctionBuilder;
 
-std::string block_function(int rows, int vectors);
-/// The register blocks of a product that are this many vectors wide.
-void emit_matmul_blocks(llvm::Module& module, const Target& target, int vectors, bool of_bytes);
-void emit_transpose(llvm::Module& module, const Target& target);
+/// The arithmetic of a microkernel for one word of the depth. The loops, loads and prefetches around it are shared.
+struct Multiplier {
+  /// Adds to a vector of sums the products of `a`, which holds one word in all lanes, and `b`, a word for each column.
+  llvm::Value* (*multiply_add)(FunctionBuilder& f, const Target& target, llvm::Value* a, llvm::Value* b,
+                               llvm::Value* sums) = nullptr;
+  /// If set, each vector of words passes through this once, however many sums it reaches.
+  llvm::Value* (*unpack)(FunctionBuilder& f, llvm::Value* words, DType elements, int pass) = nullptr;
+  /// How often the two are applied to one word.
+  int passes = 1;
+};
+
+struct MicrokernelRow {
+  schedule::Microkernel microkernel;
+  InstructionSet instruction_set;
+  Features features;  // that it needs besides
+  Multiplier multiplier;
+};
+
+const MicrokernelRow& microkernel_named(std::string_view name);
+
+/// With the best microkernel that the target has for each pair of operand types.
+schedule::CpuOptions cpu_options(const CompileSettings& settings);
 
 }  // namespace symfuse::codegen::cpu

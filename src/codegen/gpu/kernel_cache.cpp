@@ -5,6 +5,7 @@
 #include "codegen/gpu/dialect.h"
 #include "codegen/gpu/kernel_source.h"
 #include "codegen/in_parallel.h"
+#include "loop/queries.h"
 #include "loop/serialize.h"
 
 namespace symfuse::codegen::gpu {
@@ -14,11 +15,11 @@ class KernelCache::Batch {
   explicit Batch(KernelCache& cache) : cache_(cache), device_(cache.device_.properties()) {}
 
   /// Its functions are filled in by `build`.
-  std::shared_ptr<BuiltKernel> request(const loop::Graph& graph) {
+  std::shared_ptr<BuiltKernel> request(const loop::Graph& graph, const Dumper& dumper) {
     constexpr size_t kFixedParameters = 3;
-    const bool multiplies = any_of(graph.nodes, [](const loop::Node& node) { return node.is<loop::Contraction>(); });
+    const bool multiplies = loop::has_node<loop::Contraction>(graph);
     const schedule::gpu::Capabilities capabilities{multiplies && cache_.device_.has_library(), device_.cluster_blocks};
-    const schedule::gpu::Schedule scheduled = schedule::gpu::make_schedule(graph, capabilities);
+    const schedule::gpu::Schedule scheduled = schedule::gpu::make_schedule(graph, capabilities, dumper);
     auto kernel = std::make_shared<BuiltKernel>();
     kernel->model = schedule::gpu::make_launch_model(scheduled);
     for (const schedule::gpu::Case& each : scheduled.cases) {
@@ -86,16 +87,16 @@ class KernelCache::Batch {
   std::map<std::string, size_t> unit_of_;
 };
 
-BuiltKernels KernelCache::get(std::span<const loop::Graph> graphs) {
+BuiltKernels KernelCache::get(std::span<const loop::Graph> graphs, std::span<const Dumper> dumpers) {
   device_.check_process();
   const std::lock_guard lock(mutex_);
   std::erase_if(kernels_, [](const auto& entry) { return entry.second.expired(); });
   Batch batch(*this);
   // If building fails, the new kernels expire with this list.
-  auto kernels = mapped(graphs, [&](const loop::Graph& graph) {
-    auto& known = kernels_[content_hash(loop::serialize(graph))];
+  auto kernels = mapped(iota_range(0, count_of(graphs)), [&](int k) {
+    auto& known = kernels_[content_hash(loop::serialize(graphs[k]))];
     std::shared_ptr<const BuiltKernel> kernel = known.lock();
-    if (!kernel) known = kernel = batch.request(graph);
+    if (!kernel) known = kernel = batch.request(graphs[k], dumpers[k]);
     return kernel;
   });
   batch.build();

@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 
+#include "base/dumper.h"
 #include "codegen/disk_cache.h"
 #include "loop/graph.h"
 #include "runtime/gpu/kernel.h"
@@ -22,7 +23,7 @@ class KernelCache {
   KernelCache(runtime::gpu::Device& device, DiskCache disk, int thread_count)
       : device_(device), disk_(std::move(disk)), thread_count_(thread_count) {}
 
-  BuiltKernels get(std::span<const loop::Graph> graphs);
+  BuiltKernels get(std::span<const loop::Graph> graphs, std::span<const Dumper> dumpers);
   int built() const { return built_; }
   int from_disk() const { return from_disk_; }
 

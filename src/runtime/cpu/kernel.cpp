@@ -44,7 +44,7 @@ void launch_group(const Kernel& kernel, const GroupModel& group, KernelFunction 
       }
     }
   }
-  const KernelCall call{pointers, launch.sizes.data(), launch.streams ? 1 : 0, &fault, &kernel.code.microkernels};
+  const KernelCall call{pointers, launch.sizes.data(), launch.streams ? 1 : 0, &fault, &kernel.code.routines};
   if (launch.threads == 1) {
     function(&call, 0, launch.tasks, temporaries.scratch);
     return;

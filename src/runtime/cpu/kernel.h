@@ -17,7 +17,7 @@ struct Kernel {
   struct Code {
     std::vector<KernelFunction> packing;
     std::vector<std::vector<KernelFunction>> cases;
-    Microkernels microkernels;
+    SharedRoutines routines;
     std::vector<std::shared_ptr<const void>> owners;  // of the memory that they lie in
   };
 

@@ -30,7 +30,11 @@ struct GridAxisModel {
 };
 
 struct StageModel {
-  enum class Kind : uint8_t { Loops, Transpose, Matmul };
+  enum class Kind : uint8_t {
+    Loops,      // vector code for its stores and the reductions that they write
+    Transpose,  // a copy whose source is dense along the first inner axis and whose target along the second
+    Gemm,       // a store of a contraction of two loads
+  };
 
   Kind kind = Kind::Loops;
   std::vector<int> loops;       // outermost first

@@ -3,6 +3,7 @@
 
 #include "base/algorithm.h"
 #include "runtime/cpu/cost_model.h"
+#include "runtime/kernel_abi.h"
 
 namespace symfuse::runtime::cpu {
 namespace {
@@ -29,7 +30,7 @@ class TileSearch {
     const bool empty =
         registers_[group_.live_stores] == 0 || any_of(extents_, [](int64_t extent) { return extent <= 0; });
     if (!empty) {
-      const bool multiplies = any_of(stages_, [](const Stage& stage) { return stage.kind == Stage::Kind::Matmul; });
+      const bool multiplies = any_of(stages_, [](const Stage& stage) { return stage.kind == Stage::Kind::Gemm; });
       const double scale = std::ldexp(1, tile_shift);
       multiplies ? size_product_tiles(scale) : size_loop_tiles(scale);
       launch.threads = static_cast<int>(
@@ -138,7 +139,7 @@ class TileSearch {
     const int k = stage.vector_axis < 0 ? -1 : group_.axes[stage.vector_axis].grid_position;
     if (k < 0 || tile_count(k) == 1 || group_.vector_across_rows) return 1;
     const double run = length(stage.vector_axis);
-    return volume(stage) > 16 * run ? 1.1 + 256 / run : 1;
+    return volume(stage) > 16 * run ? 1.1 + target_.tiles.scattered_run / run : 1;
   }
 
   double serial_cycles() const {
@@ -153,7 +154,7 @@ class TileSearch {
     bool has_read = false;
     for (const Stage& stage : stages_) {
       const double arrays = stage.bytes_read / (has_read ? again : first_touch) + stage.bytes_written / first_touch;
-      const double memory = stage.kind == Stage::Kind::Matmul
+      const double memory = stage.kind == Stage::Kind::Gemm
                                 ? weight_cycles(stage)
                                 : volume(stage) * (arrays * scatter_factor(stage) + stage.scratch_bytes / again);
       has_read = has_read || stage.bytes_read > 0;
@@ -170,7 +171,7 @@ class TileSearch {
   }
 
   double weight_cycles(const Stage& product) const {
-    return depth_of(product) * length(product.vector_axis) * 4 / target_.bytes_per_cycle.packed_weights;
+    return depth_of(product) * length(product.vector_axis) * sizeof(Word) / target_.bytes_per_cycle.packed_weights;
   }
 
   double parallel_cycles(int threads) const {
@@ -244,20 +245,27 @@ class TileSearch {
   void size_product_tiles(double scale) {
     double depth = 1;
     for (const Stage& stage : stages_) {
-      if (stage.kind == Stage::Kind::Matmul) depth = std::max(depth, depth_of(stage));
+      if (stage.kind == Stage::Kind::Gemm) depth = std::max(depth, depth_of(stage));
     }
+    const Tiles& tiles = target_.tiles;
+    const auto clamped = [](double size, std::pair<double, double> bounds) {
+      return std::clamp(size, bounds.first, bounds.second);
+    };
     double columns = 0;
     for (size_t k = 0; k < grid_.size(); ++k) {
       if (grid_[k].kind != GridKind::Column) continue;
       // Short products take more columns, so that a tile is worth its epilogue and writes long runs.
-      set_tile(k, std::clamp(32768 / depth, 64.0, 256.0));
+      set_tile(k, clamped(tiles.gemm_weights / depth, tiles.gemm_columns));
       columns = static_cast<double>(tiles_[k]);
     }
     // Rows of the first operand stay in the second cache while the columns pass by. Without column tiles the product
     // feeds further stages, whose scratch should stay closer.
-    const double bytes = static_cast<double>(columns > 0 ? target_.l2_bytes / 2 : target_.l1_bytes);
-    const double rows = columns > 0 ? std::clamp(std::min(bytes / (4 * depth), 12288 / columns), 48.0, 192.0)
-                                    : std::clamp(bytes / (4 * depth), 24.0, 96.0);
+    const double row_bytes = depth * sizeof(Word);
+    const double rows =
+        columns > 0
+            ? clamped(std::min(static_cast<double>(target_.l2_bytes) / 2 / row_bytes, tiles.gemm_sums / columns),
+                      tiles.gemm_rows)
+            : clamped(2 * static_cast<double>(target_.l1_bytes) / row_bytes, tiles.gemm_rows) / 2;
     set_rows(std::max(rows * scale, 1.0));
   }
 

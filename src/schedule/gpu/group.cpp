@@ -262,7 +262,7 @@ class GroupAnalysis {
 
 }  // namespace
 
-Group make_group(Part part, const Capabilities& device) {
+Group make_group(GroupGraph part, const Capabilities& device) {
   Group group{std::move(part)};
   GroupAnalysis(group, device).run();
   return group;

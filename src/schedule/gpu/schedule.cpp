@@ -19,7 +19,7 @@ namespace {
 using loop::Edge;
 using loop::Graph;
 using loop::Node;
-using Varying = std::vector<std::vector<AxisId>>;
+using loop::Varying;
 
 bool reduces(const Node& node) { return node.is<loop::Reduce, loop::Contraction>(); }
 bool multiplies(const Node& node) { return node.is<loop::Contraction>(); }
@@ -27,16 +27,10 @@ bool multiplies(const Node& node) { return node.is<loop::Contraction>(); }
 /// A contraction without rows or without columns reads nothing twice, so tiles would gain it nothing.
 Graph lower_thin_products(const Graph& graph) {
   const Varying varying = loop::varying_axes(graph);
-  Graph result = loop::empty_like(graph);
-  loop::Copier copier(graph, result);
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    Node node = copier.relinked(id);
-    const auto is_flat = [&](int operand) { return loop::own_axes(graph[id], operand, varying).empty(); };
-    if (multiplies(node) && (is_flat(0) || is_flat(1))) write_as_sum(node, result);
-    copier.replace(id, result.add(std::move(node)));
-  }
-  copier.finish();
-  return result;
+  return loop::rewrite(graph, [&](loop::Rewrite& at) {
+    const auto is_flat = [&](int operand) { return loop::own_axes(graph[at.id], operand, varying).empty(); };
+    if (multiplies(at.node) && (is_flat(0) || is_flat(1))) write_as_sum(at.node, at.graph);
+  });
 }
 
 /// An operand is computed again for each tile, so one that comes from a reduction is stored first.
@@ -150,7 +144,7 @@ Case make_case(const Graph& graph, std::vector<Chunking> chunkings, const Capabi
   for (const Graph& whole : regular_parts(graph)) {
     for (Graph& part : device.has_library ? split_off_gemms(whole) : std::vector{whole}) {
       result.groups.push_back(
-          make_group(extract_part(align_row_loops(std::move(part)), workspaces, workspaces), device));
+          make_group(extract_group(align_row_loops(std::move(part)), workspaces, workspaces), device));
     }
   }
   result.workspace_bytes = std::move(workspaces.bytes);
@@ -159,16 +153,25 @@ Case make_case(const Graph& graph, std::vector<Chunking> chunkings, const Capabi
 
 }  // namespace
 
-Schedule make_schedule(const Graph& hint, const Capabilities& device) {
-  Graph graph = cut_after_products(cut_before_products(lower_thin_products(prepare(hint))));
-  if (device.has_library) graph = isolate_gemms(graph);
+Schedule make_schedule(const Graph& hint, const Capabilities& device, const Dumper& dumper) {
+  const Passes<Graph> gpu_passes = {
+      {"lower_thin_products", lower_thin_products},
+      {"cut_before_products", cut_before_products},
+      {"cut_after_products", cut_after_products},
+      {"isolate_gemms", [&](const Graph& graph) { return device.has_library ? isolate_gemms(graph) : graph; }},
+  };
+  PassRunner<Graph> runner = make_pass_runner(dumper);
+  const Graph prepared = runner.run(hint, common_passes());
+  const Graph graph = runner.run(prepared, gpu_passes);
   Schedule schedule{{make_case(graph, {}, device)}};
   const auto& groups = schedule.cases.front().groups;
   const auto holds_rows = [](const Group& group) { return group.inner.empty() || group.variants.back().lanes > 0; };
   if (any_of(graph.nodes, multiplies) || all_of(groups, holds_rows)) return schedule;
   if (const auto axes = long_reduced_axes(graph); !axes.empty()) {
     std::vector<Chunking> chunkings;
-    const Graph chunked = cut_at_reductions(reduce_by_chunks(graph, axes, chunkings));
+    const Graph chunked = runner.run(
+        graph, {{"reduce_by_chunks", [&](const Graph& each) { return reduce_by_chunks(each, axes, chunkings); }},
+                {"cut_at_reductions", cut_at_reductions}});
     schedule.cases.push_back(make_case(chunked, std::move(chunkings), device));
   }
   return schedule;

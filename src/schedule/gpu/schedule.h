@@ -27,7 +27,7 @@ struct Capabilities {
   int cluster_blocks = 1;    // how many blocks can write to each other's shared memory
 };
 
-struct Group : Part {
+struct Group : GroupGraph {
   std::vector<Variant> variants;
   std::vector<AxisId> order;               // of all axes, outermost first
   std::vector<AxisId> outer;               // what all stores and reductions vary along, outermost first
@@ -63,10 +63,10 @@ struct Schedule {
 };
 
 /// The graph must have passed `loop::verify`.
-Schedule make_schedule(const loop::Graph& hint, const Capabilities& device);
+Schedule make_schedule(const loop::Graph& hint, const Capabilities& device, const Dumper& dumper = {});
 
 /// Works out the loops of a part, and the variants that its sizes may call for.
-Group make_group(Part part, const Capabilities& device);
+Group make_group(GroupGraph part, const Capabilities& device);
 
 /// Boils a schedule down to the numbers from which a run chooses its case, variants and grids.
 runtime::gpu::LaunchModel make_launch_model(const Schedule& schedule);

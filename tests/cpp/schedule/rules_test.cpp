@@ -183,12 +183,12 @@ TEST(PushDown, RenumbersAxesAndLeavesLoopAxesAndConditionsAlone) {
   b.graph.nodes[x.node].sched = {{b.i}, b.j, ExecCondition::Hoisted};
 
   Graph without_graph_axes = b.verified();
-  push_down_sched(without_graph_axes);
+  without_graph_axes = push_down_sched(without_graph_axes);
   EXPECT_TRUE((without_graph_axes[x].sched == NodeSched{{0}, 1, ExecCondition::Hoisted}));
   EXPECT_TRUE(without_graph_axes[total].sched == NodeSched{});
 
   b.graph.sched = {{b.j, b.i}, b.i};
-  push_down_sched(b.graph);
+  b.graph = push_down_sched(b.graph);
   EXPECT_TRUE((b.graph.sched == GraphSched{{1, 0}, 0}));
   EXPECT_TRUE((b.verified()[x].sched == NodeSched{{1, 0}, 1, ExecCondition::Hoisted}));
   EXPECT_TRUE((b.graph[total].sched == NodeSched{{1, 0}, kNoAxis, ExecCondition::Always}));

@@ -1,42 +1,41 @@
 #include <algorithm>
 
 #include "base/algorithm.h"
+#include "base/target.h"
 #include "runtime/kernel_abi.h"
 
 namespace symfuse::runtime {
 
-void multiply_tile(const Microkernels* microkernels, const MatmulCall* call) {
+void multiply_tile(const SharedRoutines* routines, const GemmTile* tile) {
   const auto [a, b, c, rows, columns, depth, a_row_stride, a_depth_stride, b_depth_stride, b_panel_stride, c_row_stride,
-              of_bytes] = *call;
+              microkernel] = *tile;
   if (rows <= 0) return;
-  const int64_t lanes = microkernels->lanes;
-  const int64_t panel_columns = lanes * microkernels->vectors;
+  const GemmRoutines& gemm = routines->gemms[microkernel];
+  const int64_t panel_columns = gemm.lanes * gemm.vectors;
   // Blocks of nearly equal size keep the last one from being too thin to fill the pipelines.
-  const int64_t row_blocks = ceil_div(rows, Microkernels::kMostRows);
+  const int64_t row_blocks = ceil_div(rows, gemm.rows);
   const int64_t block_rows = rows / row_blocks;
   const int64_t taller_blocks = rows % row_blocks;
-  const int64_t depth_block =
-      depth <= microkernels->depth_block ? depth : ceil_div(depth, ceil_div(depth, microkernels->depth_block));
+  const int64_t depth_block = depth <= gemm.depth_block ? depth : ceil_div(depth, ceil_div(depth, gemm.depth_block));
   // Packed panels follow each other in memory. The row blocks share the work of fetching what comes next.
-  const int64_t step_bytes = b_depth_stride * static_cast<int64_t>(sizeof(float));
+  const int64_t step_bytes = b_depth_stride * static_cast<int64_t>(sizeof(Word));
   const bool packed = b_panel_stride == depth * b_depth_stride;
   const int64_t ahead_step =
-      packed ? std::min(ceil_div(step_bytes, row_blocks), std::max<int64_t>(step_bytes / 2, 64)) : 0;
+      packed ? std::min(ceil_div(step_bytes, row_blocks), std::max(step_bytes / 2, Target::kCacheLineBytes)) : 0;
 
-  const float* panel = b;
+  const Word* panel = b;
   for (int64_t column = 0; column < columns; column += panel_columns, panel += b_panel_stride) {
-    const int64_t vectors = std::min(ceil_div(columns - column, lanes), microkernels->vectors);
+    const int64_t vectors = std::min(ceil_div(columns - column, gemm.lanes), gemm.vectors);
     int64_t done = 0;
     do {
       const int64_t steps = std::min(depth_block, depth - done);
-      const float* weights = panel + done * b_depth_stride;
+      const Word* weights = panel + done * b_depth_stride;
       const char* ahead = reinterpret_cast<const char*>(weights) + (packed && row_blocks > 1 ? steps * step_bytes : 0);
       for (int64_t block = 0, row = 0; block < row_blocks; ++block, ahead += steps * ahead_step) {
         const int64_t count = block_rows + (block < taller_blocks ? 1 : 0);
-        microkernels->blocks[of_bytes][count - 1][vectors - 1](steps, a + row * a_row_stride + done * a_depth_stride,
-                                                               a_row_stride, weights, b_depth_stride,
-                                                               c + row * c_row_stride + column, c_row_stride, done,
-                                                               ahead, row_blocks > 1 ? ahead_step : 0, a_depth_stride);
+        gemm.blocks[count - 1][vectors - 1](steps, a + row * a_row_stride + done * a_depth_stride, a_row_stride,
+                                            weights, b_depth_stride, c + row * c_row_stride + column, c_row_stride,
+                                            done, ahead, row_blocks > 1 ? ahead_step : 0, a_depth_stride);
         row += count;
       }
       done += steps;

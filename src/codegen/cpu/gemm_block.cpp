@@ -1,0 +1,121 @@
+#include "codegen/cpu/gemm_block.h"
+
+#include <llvm/IR/InlineAsm.h>
+#include <llvm/IR/Module.h>
+
+#include <vector>
+
+#include "base/algorithm.h"
+#include "base/format.h"
+#include "codegen/cpu/function_builder.h"
+
+namespace symfuse::codegen::cpu {
+namespace {
+
+using llvm::Value;
+
+void emit_block(llvm::Module& module, const Target& target, const MicrokernelRow& entry, int rows, int vectors) {
+  llvm::Type* count = llvm::Type::getInt64Ty(module.getContext());
+  llvm::Type* pointer = llvm::PointerType::get(module.getContext(), 0);
+  FunctionBuilder f(module, block_function(rows, vectors),
+                    {count, pointer, count, pointer, count, pointer, count, count, pointer, count, count});
+  Value* depth = f.argument(0);
+  Value* a = f.argument(1);
+  Value* a_row_stride = f.argument(2);
+  llvm::AllocaInst* b = f.variable(f.argument(3));
+  Value* b_depth_stride = f.argument(4);
+  Value* c = f.argument(5);
+  Value* c_row_stride = f.argument(6);
+  Value* accumulate = f.argument(7);
+  llvm::AllocaInst* ahead = f.variable(f.argument(8));
+  Value* ahead_step = f.argument(9);
+  Value* a_depth_stride = f.argument(10);
+
+  const int lanes = target.float_lanes();
+  const Multiplier& multiplier = entry.multiplier;
+  if (entry.features != Features())
+    f.GetInsertBlock()->getParent()->addFnAttr("target-features", to_string(entry.features));
+  const bool sums_floats = is_float(entry.microkernel.accumulator);
+  llvm::Type* word = sums_floats ? f.getFloatTy() : f.getInt32Ty();
+  const auto unpacked = [&](Value* words, int operand, int pass) {
+    return multiplier.unpack == nullptr ? words
+                                        : multiplier.unpack(f, words, entry.microkernel.operands[operand], pass);
+  };
+  llvm::Type* vector = llvm::FixedVectorType::get(word, lanes);
+  const auto at = [&](Value* base, Value* offset) { return f.CreateGEP(word, base, offset); };
+  const auto row_of = [&](Value* base, Value* stride, int row) {
+    return at(base, f.CreateMul(stride, f.integer(row)));
+  };
+  std::vector<llvm::AllocaInst*> sums(static_cast<size_t>(rows) * vectors);
+  for (auto& sum : sums) sum = f.variable(llvm::Constant::getNullValue(vector));
+  const auto for_each_sum = [&](const auto& visit) {
+    for (int k = 0; k < rows * vectors; ++k)
+      visit(sums[k], at(row_of(c, c_row_stride, k / vectors), f.integer(int64_t{k % vectors} * lanes)));
+  };
+
+  // x86 can address three rows of A from one pointer: p, p + stride and p + 2 * stride. LLVM would rather compute each
+  // pointer from the first on every step, so they pass through an empty piece of assembly, which it cannot see into.
+  constexpr int kRowsPerPointer = 3;
+  auto* opaque = llvm::InlineAsm::get(llvm::FunctionType::get(pointer, {pointer}, false), "", "=r,0", false);
+  std::vector<llvm::AllocaInst*> row_pointers;
+  for (int row = 0; row < rows; row += kRowsPerPointer)
+    row_pointers.push_back(f.variable(f.CreateCall(opaque, {row_of(a, a_row_stride, row)})));
+  const auto run_pass = [&](int pass) {
+    // A later pass hides its pointers too. LLVM then loads the operands again, and does not spill them in between.
+    const auto current = [&](llvm::AllocaInst* at_step) {
+      return pass == 0 ? f.get(at_step) : f.CreateCall(opaque, {f.get(at_step)});
+    };
+    Value* panel = current(b);
+    std::vector<Value*> weights(vectors);
+    for (int v = 0; v < vectors; ++v) {
+      weights[v] = unpacked(f.load_lanes(vector, at(panel, f.integer(int64_t{v} * lanes))), 1, pass);
+    }
+    const auto rows_at = mapped(row_pointers, current);
+    for (int row = 0; row < rows; ++row) {
+      Value* address = row_of(rows_at[row / kRowsPerPointer], a_row_stride, row % kRowsPerPointer);
+      Value* x = unpacked(f.spread(f.load_lanes(word, address), lanes), 0, pass);
+      for (int v = 0; v < vectors; ++v) {
+        llvm::AllocaInst* sum = sums[row * vectors + v];
+        f.CreateStore(multiplier.multiply_add(f, target, x, weights[v], f.get(sum)), sum);
+      }
+    }
+  };
+  const auto step = [&] {
+    for (int line = 0; line == 0 || line < vectors * target.vector_bytes / 2; line += kCacheLine) {
+      f.prefetch(f.field_address(f.get(ahead), line), 2);
+    }
+    f.CreateStore(f.CreateGEP(f.getInt8Ty(), f.get(ahead), ahead_step), ahead);
+    for (int pass = 0; pass < multiplier.passes; ++pass) run_pass(pass);
+    f.CreateStore(at(f.get(b), b_depth_stride), b);
+    for (llvm::AllocaInst* rows_at : row_pointers) f.CreateStore(at(f.get(rows_at), a_depth_stride), rows_at);
+  };
+  // Unrolled, LLVM would move the loads of later steps up and run out of registers.
+  llvm::AllocaInst* left = f.variable(depth);
+  f.when(f.CreateIsNotNull(depth), [&] {
+    f.repeat([&] {
+      step();
+      f.CreateStore(f.CreateSub(f.get(left), f.integer(1)), left);
+      return f.CreateIsNotNull(f.get(left));
+    });
+  });
+  // Adding at the end hides the wait for C, and sums long products in blocks, which is more accurate.
+  f.when(f.CreateIsNotNull(accumulate), [&] {
+    for_each_sum([&](llvm::AllocaInst* sum, Value* address) {
+      Value* added = f.get(sum);
+      Value* earlier = f.load_lanes(vector, address);
+      f.CreateStore(sums_floats ? f.CreateFAdd(added, earlier) : f.CreateAdd(added, earlier), sum);
+    });
+  });
+  for_each_sum([&](llvm::AllocaInst* sum, Value* address) { f.store_lanes(f.get(sum), address); });
+  f.CreateRetVoid();
+}
+
+}  // namespace
+
+std::string block_function(int rows, int vectors) { return format("block_{}x{}", rows, vectors); }
+
+void emit_gemm_blocks(llvm::Module& module, const Target& target, const MicrokernelRow& row, int vectors) {
+  for (int rows = 1; rows <= row.microkernel.block.rows; ++rows) emit_block(module, target, row, rows, vectors);
+}
+
+}  // namespace symfuse::codegen::cpu

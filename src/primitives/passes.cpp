@@ -1,0 +1,80 @@
+#include "primitives/passes.h"
+
+#include <utility>
+
+#include "base/algorithm.h"
+#include "base/passes.h"
+#include "primitives/evaluator.h"
+
+namespace symfuse::prim {
+namespace {
+
+/// Turns lists of known numbers into constants, which kernels read from memory and so do not depend on.
+Graph store_known_tensors(const Graph& graph) {
+  return rewrite(graph, [](Node node, Graph& result) {
+    const auto* symbolic = node.type.form == Form::Tensor ? node.as<Symbolic>() : nullptr;
+    const auto shape = symbolic != nullptr ? sym::static_shape(node.shape()) : std::nullopt;
+    if (shape && symbolic->elements.size() != 1 &&
+        all_of(symbolic->elements, [](const Expr& element) { return element.is_constant(); })) {
+      node.operation = Constant{to_tensor(node.type.dtype, *shape, symbolic->elements)};
+    }
+    return add_node(std::move(node), result);
+  });
+}
+
+const char* find_fault(const Graph& graph, Id id) {
+  const Node& node = graph[id];
+  if (any_of(node.inputs, [&](Id input) { return input < 0 || input >= id; })) return "it comes before an input";
+  const auto rank_of = [&](size_t input) { return graph[node.inputs.at(input)].shape().size(); };
+  const auto has_own_rank = [&](Id input) { return graph[input].shape().size() == node.shape().size(); };
+  if (node.is<Map, Concat>() && !all_of(node.inputs, has_own_rank)) return "an input has another rank";
+  if (node.is<View>() && node.as<View>()->index.size() != rank_of(0)) return "its index does not fit its input";
+  if (node.is<Gather>() && node.as<Gather>()->index.size() != rank_of(0)) return "its index does not fit its input";
+  if (node.is<Update>() && node.as<Update>()->index.size() != rank_of(0)) return "its index does not fit its input";
+  if (node.is<Contraction>() && rank_of(0) != rank_of(1)) return "its operands differ in rank";
+  if (node.is<Result>() && !graph[node.inputs.at(0)].is<Call>()) return "it is the result of no call";
+  return nullptr;
+}
+
+}  // namespace
+
+Id add_node(Node node, Graph& graph) {
+  graph.nodes.push_back(std::move(node));
+  return graph.size() - 1;
+}
+
+Graph rewrite(const Graph& graph, const std::function<Id(Node, Graph&)>& add) {
+  std::vector<bool> needed(graph.size());
+  for (const Id output : graph.outputs) needed[output] = true;
+  for (Id id = graph.size(); id-- > 0;) {
+    for (const Id input : graph[id].inputs) needed[input] = needed[input] || needed[id];
+  }
+  Graph result{.origins = graph.origins};
+  std::vector<Id> copies(graph.size());
+  for (Id id = 0; id < graph.size(); ++id) {
+    if (!needed[id]) continue;
+    Node node = graph[id];
+    for (Id& input : node.inputs) input = copies[input];
+    copies[id] = add(std::move(node), result);
+  }
+  result.outputs = mapped(graph.outputs, [&](Id output) { return copies[output]; });
+  return result;
+}
+
+void verify(const Graph& graph) {
+  for (Id id = 0; id < graph.size(); ++id) {
+    if (const char* fault = find_fault(graph, id)) fail(ErrorCode::InvalidGraph, "primitive %{}: {}", id, fault);
+  }
+}
+
+Graph run_passes(const Graph& graph, const Dumper& dumper, const sym::SymbolNames& names) {
+  const Passes<Graph> passes = {
+      {"store_known_tensors", store_known_tensors},
+  };
+  const auto print = [&](const Graph& each) { return to_string(each, names); };
+  PassRunner<Graph> runner(dumper.for_passes("primitives_"), "txt", print, verify);
+  runner.dump("operators", graph);
+  return runner.run(graph, passes);
+}
+
+}  // namespace symfuse::prim

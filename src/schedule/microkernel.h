@@ -1,0 +1,54 @@
+#pragma once
+
+#include <array>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "base/dtype.h"
+#include "base/target.h"
+#include "loop/graph.h"
+
+namespace symfuse::schedule {
+
+/// Every microkernel reads its operands in words of this size, and keeps one sum in each such lane of a vector.
+constexpr int kWordBytes = 4;
+
+/// The sums that a microkernel holds in registers.
+struct RegisterBlock {
+  int rows;
+  int vectors;
+};
+
+/// What the scheduler knows of the innermost routine of a GEMM. The table of them is in codegen/cpu/microkernels.cpp.
+///
+/// The packed layout follows from these fields. A word holds `depth_granule` neighbouring steps of the depth. The
+/// second operand lies in panels that are as wide as the register block, as [panel][depth / granule][column in the
+/// panel].
+struct Microkernel {
+  std::string_view name;
+  std::array<DType, 2> operands;  // of one size
+  DType accumulator;
+  RegisterBlock block;
+  double cycles;  // to add the products of one word to one vector of sums
+
+  int depth_granule() const { return kWordBytes / static_cast<int>(element_size(operands[0])); }
+  int panel_columns(const Target& target) const { return block.vectors * target.float_lanes(); }
+};
+
+/// All that decides how a hint graph is scheduled for a CPU.
+struct CpuOptions {
+  Target target;
+  std::vector<Microkernel> microkernels;  // one for each pair of operand types
+  bool winograd = true;
+
+  /// The position of the microkernel for a contraction's operand and accumulator types, or -1. An operand has the type
+  /// that it is packed from, or else widened from.
+  int find_microkernel(const loop::Graph& graph, const loop::Node& contraction) const;
+  /// For a contraction that has one.
+  const Microkernel& microkernel_of(const loop::Graph& graph, const loop::Node& contraction) const {
+    return microkernels.at(find_microkernel(graph, contraction));
+  }
+};
+
+}  // namespace symfuse::schedule
