@@ -95,6 +95,7 @@ constexpr std::array kOptions = {
     Option{kHintValueOption, [](auto& s, auto text) { s.hint_values = parse_hints(text); }},
     Option{kCacheOption, [](auto& s, auto text) { s.compile.cache_directory = parse_folder_option(text); }},
     Option{kDumpOption, [](auto& s, auto text) { s.dump_directory = parse_folder_option(text); }},
+    Option{"winograd", [](auto& s, auto text) { s.compile.winograd = parse_switch(text); }},
     Option{"allow_tf32", [](auto& s, auto text) { s.compile.allow_tf32 = parse_switch(text); }},
     Option{"instruction_set", [](auto& s, auto text) { s.compile.target = parse_target(text); }},
     Option{kThreadsOption, [](auto& s, auto text) { s.thread_count = std::max(parse_count(text, -1, 1024), 0); }},

@@ -22,6 +22,18 @@ Graph store_known_tensors(const Graph& graph) {
   });
 }
 
+/// A lone zero is no weight but what a mask leaves, and schedules can make use of knowing that.
+Graph inline_zeros(const Graph& graph) {
+  return rewrite(graph, [](Node node, Graph& result) {
+    const auto* constant = node.type.dtype == DType::Float32 ? node.as<Constant>() : nullptr;
+    if (constant != nullptr && constant->tensor.element_count() == 1 &&
+        load_scalar(constant->tensor.data(), 0, DType::Float32) == 0) {
+      node.operation = Symbolic{{0}};
+    }
+    return add_node(std::move(node), result);
+  });
+}
+
 const char* find_fault(const Graph& graph, Id id) {
   const Node& node = graph[id];
   if (any_of(node.inputs, [&](Id input) { return input < 0 || input >= id; })) return "it comes before an input";
@@ -70,6 +82,7 @@ void verify(const Graph& graph) {
 Graph run_passes(const Graph& graph, const Dumper& dumper, const sym::SymbolNames& names) {
   const Passes<Graph> passes = {
       {"store_known_tensors", store_known_tensors},
+      {"inline_zeros", inline_zeros},
   };
   const auto print = [&](const Graph& each) { return to_string(each, names); };
   PassRunner<Graph> runner(dumper.for_passes("primitives_"), "txt", print, verify);

@@ -9,6 +9,9 @@ namespace symfuse::runtime {
 
 /// An index that was out of range. Threads may race to fill it; any of their reports will do.
 struct IndexFault {
+  /// The label of a check that is no error: the case has found the data unfit for it.
+  static constexpr int kDeclined = INT32_MAX;
+
   int64_t label = -1;  // of the Index node; negative while all is well
   int64_t index = 0;
   int64_t bound = 0;

@@ -74,6 +74,8 @@ GroupModel model_of(const Group& group, const CpuOptions& options) {
 
 CaseModel model_of(const Case& each, const CpuOptions& options) {
   CaseModel model{.name = each.name,
+                  .chunk_loop = each.chunk_loop,
+                  .may_decline = each.may_decline,
                   .groups = mapped(each.groups, [&](const Group& group) { return model_of(group, options); })};
   sym::ProgramWriter chunks(model.chunks);
   for (const Chunking& chunking : each.chunkings) {

@@ -7,8 +7,10 @@
 #include "loop/nominal.h"
 #include "loop/queries.h"
 #include "loop/rewrite.h"
+#include "schedule/few_rows.h"
 #include "schedule/grid.h"
 #include "schedule/groups.h"
+#include "schedule/online_softmax.h"
 #include "schedule/operand_words.h"
 #include "schedule/packing.h"
 #include "schedule/partition.h"
@@ -29,6 +31,15 @@ constexpr int kMostReductionsWithCases = 6;
 
 bool writes_packed_weights(const Graph& part) {
   return any_of(part.nodes, [](const Node& node) { return holds_packed_constants(node) && !node.inputs.empty(); });
+}
+
+/// Columns that do not fill their last panel cannot be split into panels and lanes.
+bool has_linear_packed_loads(const Graph& graph) {
+  return all_of(graph.nodes, [&](const Node& node) {
+    const auto* load = node.as<loop::Load>();
+    return load == nullptr || !holds_packed_constants(graph[node.inputs[0]]) ||
+           loop::count_nonlinear_factors(load->offset) == 0;
+  });
 }
 
 /// Whether the innermost axis is reduced, and can be so short that most lanes of a vector along it would be idle.
@@ -90,7 +101,25 @@ class Scheduler {
  private:
   void add_product_cases(const Graph& graph) {
     const Pass<Graph> pack{"pack_weights", [&](const Graph& each) { return pack_weights(each, options_, arrays_); }};
-    add_case({.name = "matmul"}, runner_.run(graph, {{"use_winograd", use_winograd}, pack}));
+    std::optional<ChunkLoop> over_keys;
+    const Pass<Graph> online{"make_softmax_online", [&](const Graph& each) {
+                               return make_softmax_online(each, {.keys = options_.target.tiles.softmax_chunk},
+                                                          over_keys);
+                             }};
+    const Graph blocked = runner_.run(graph, {online, pack});
+    add_case({.name = "matmul"}, blocked, {}, over_keys);
+
+    if (!over_keys && suits_few_rows(blocked)) {
+      const Graph sums = runner_.run(graph, {pack, {"sum_over_panels", sum_over_panels}});
+      if (has_linear_packed_loads(sums)) add_case({.name = "few_rows"}, sums, {.vector_along_panels = true});
+    }
+    if (options_.winograd && suits_winograd(graph)) {
+      std::optional<ChunkLoop> over_bands;
+      const Pass<Graph> winograd{
+          "use_winograd", [&](const Graph& each) { return use_winograd(each, options_.target, arrays_, over_bands); }};
+      const Graph transformed = runner_.run(graph, {winograd, pack});
+      add_case({.name = "winograd", .may_decline = true}, transformed, {}, over_bands);
+    }
   }
 
   void add_loop_cases(const Graph& graph) {
@@ -109,7 +138,8 @@ class Scheduler {
       add_case({"split", chunkings}, runner_.run(chunked, {{"cut_at_reductions", cut_at_reductions}}));
   }
 
-  void add_case(Case result, const Graph& graph, GroupStyle style = {}) {
+  void add_case(Case result, const Graph& graph, GroupStyle style = {},
+                const std::optional<ChunkLoop>& chunk_loop = {}) {
     WorkspaceList workspaces;
     // Packing has no parallel axis in common with the product, and each packed array is kept by itself.
     for (const Graph& part : partition(graph)) {
@@ -121,6 +151,7 @@ class Scheduler {
       runner_.dump(packs ? "impl_packing" : "impl_" + result.name, group.impl);
       (packs ? schedule_.packing : result.groups).push_back(std::move(group));
     }
+    if (chunk_loop) result.chunk_loop = chunk_loop->model(workspaces.buffers);
     result.workspace_bytes = std::move(workspaces.bytes);
     schedule_.cases.push_back(std::move(result));
   }

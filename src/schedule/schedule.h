@@ -82,7 +82,8 @@ struct GridAxis {
 /// How a group differs from the others with the same hint graph.
 struct GroupStyle {
   bool vector_across_rows = false;
-  bool keep_rows = true;  // store an expensive value for later stages rather than compute it again
+  bool vector_along_panels = false;  // and compute nothing ahead, so that weights are expanded where they are used
+  bool keep_rows = true;             // store an expensive value for later stages rather than compute it again
 };
 
 /// What one group computes, with arrays and size variables of its own: Data k is inputs[k], Output k is outputs[k], and
@@ -115,6 +116,8 @@ struct Chunking {
 struct Case {
   std::string name;
   std::vector<Chunking> chunkings;
+  std::optional<runtime::ChunkLoopModel> chunk_loop;
+  bool may_decline = false;  // after a look at the data; the first case then runs instead
   std::vector<Expr> workspace_bytes;
   std::vector<Group> groups;
 };

@@ -128,12 +128,13 @@ double TilePlan::node_cycles(NodeId node, NodeId sink, AxisId vector_axis) const
 }
 
 double TilePlan::cycles(const std::vector<NodeId>& nodes, NodeId sink, AxisId vector_axis) const {
-  // What has fewer loops than the rest will be computed outside the others.
+  // What has fewer loops than the rest will be computed outside the others, unless the style forbids that.
   double total = 0;
   double largest = 1;
   for (const NodeId node : nodes) {
-    largest = std::max(largest, volume_[node]);
-    if (contains(varying_[node], vector_axis)) total += node_cycles(node, sink, vector_axis) * volume_[node];
+    const double volume = group_.style.vector_along_panels ? 1 : volume_[node];
+    largest = std::max(largest, volume);
+    if (contains(varying_[node], vector_axis)) total += node_cycles(node, sink, vector_axis) * volume;
   }
   return total / largest;
 }
@@ -142,6 +143,7 @@ AxisId TilePlan::choose_vector_axis(NodeId sink, const std::vector<AxisId>& loop
   if (group_.style.vector_across_rows && !group_.grid.empty() && contains(loops, group_.grid.back().inner)) {
     return group_.grid.back().inner;
   }
+  if (group_.style.vector_along_panels && contains(loops, graph_.sched.axis.back())) return graph_.sched.axis.back();
   const auto nodes = cone(sink);
   const double volume = loop::nominal_volume(graph_, loops);
   const auto& ordered = loop::ordered_axes(graph_[sink]);
@@ -243,7 +245,7 @@ void TilePlan::plan_loops(NodeId id, AxisId forced_vector_axis) {
   if (!reduces_inside) append(stage.loops, without(reduced, {vector_axis}));
   if (vector_axis != kNoAxis) stage.loops.push_back(vector_axis);
   if (reduces_inside) append(stage.loops, reduced);
-  if (vector_axis != kNoAxis) set_apart(id, stage.loops, vector_axis);
+  if (vector_axis != kNoAxis && !group_.style.vector_along_panels) set_apart(id, stage.loops, vector_axis);
 
   if (reduces_inside && !group_.style.vector_across_rows) {
     const bool wide = whole_size(graph_, vector_axis).range().high > 256;

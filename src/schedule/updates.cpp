@@ -40,14 +40,10 @@ std::vector<NodeId> reductions_before(const Graph& graph, const std::vector<Node
   return found;
 }
 
-/// A store that writes nothing, and so only makes a group compute an index at all its positions. `needed` is 0 where
-/// what uses the index has no elements: its operands need then have none either.
+/// `needed` is 0 where what uses the index has no elements: its operands need then have none either.
 NodeId add_check(Graph& graph, NodeId index, std::vector<AxisId> axes, const Expr& needed) {
   if (needed != 1) axes.push_back(graph.create_axis("needed", needed));
-  const Edge store =
-      graph.add(loop::Store{.offset = 0, .axes = std::move(axes), .conditions = {-1}}, DType::Int64, {{index, 0}});
-  graph.add(loop::Workspace{unused_buffer_id(graph), 1}, DType::Int64, {store});
-  return store.node;
+  return add_idle_store(graph, {index, 0}, std::move(axes));
 }
 
 /// Returns the stores that make the checks.

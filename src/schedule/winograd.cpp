@@ -2,12 +2,16 @@
 
 #include <array>
 #include <cmath>
+#include <map>
 #include <optional>
 
 #include "base/algorithm.h"
 #include "loop/nominal.h"
 #include "loop/queries.h"
 #include "loop/rewrite.h"
+#include "schedule/formulas.h"
+#include "schedule/winograd_patches.h"
+#include "schedule/winograd_screen.h"
 #include "schedule/workspace.h"
 
 namespace symfuse::schedule {
@@ -21,7 +25,7 @@ using sym::Expr;
 using Row = std::vector<double>;
 using Matrix = std::vector<Row>;
 
-constexpr int kTaps = 3;
+constexpr int kTaps = kWinogradTaps;
 
 /// Polynomial multiplication by evaluation at these points and at infinity (Toom and Cook), transposed into a filter.
 struct Transforms {
@@ -51,15 +55,6 @@ struct Transforms {
       for (int position = 0; position < outputs; ++position) output[position].push_back(power(position, outputs - 1));
     }
   }
-};
-
-struct Convolution {
-  std::array<AxisId, 2> taps{};
-  std::array<AxisId, 2> positions{};
-  std::vector<AxisId> images;
-  AxisId channel = loop::kNoAxis;
-  AxisId filter = loop::kNoAxis;
-  int outputs = 0;  // along each side of a patch
 };
 
 /// Whether the value depends on the two axes only through their sum.
@@ -93,8 +88,13 @@ std::optional<Convolution> recognize(const Graph& graph, const loop::Node& produ
   const NodeId weights = product.inputs[1].node;
   // Weights that vary along any other axis are those of a grouped convolution.
   const auto is_plain = [&](AxisId axis) { return contains(depth, axis) || contains(filters, axis); };
-  if (depth.size() != 3 || filters.size() != 1 || !all_of(varying[weights], is_plain) || !constant[weights])
+  if (product.dtype != DType::Float32 || product.as<loop::Contraction>()->has_words() || depth.size() != 3 ||
+      filters.size() != 1 || !all_of(varying[weights], is_plain) || !constant[weights])
     return std::nullopt;
+  if (any_of(loop::cone_of(graph, weights),
+             [&](NodeId id) { return graph[id].is<loop::Index, loop::Reduce, loop::Contraction>(); })) {
+    return std::nullopt;
+  }
   Convolution found{.images = loop::in_order(loop::own_axes(product, 0, varying), loop::order_axes(graph)),
                     .channel = depth[2],
                     .filter = filters[0]};
@@ -113,23 +113,60 @@ std::optional<Convolution> recognize(const Graph& graph, const loop::Node& produ
   return found.outputs > 0 ? std::optional(found) : std::nullopt;
 }
 
-class Rewriter {
- public:
-  Rewriter(const Graph& source, Graph& result, const loop::Node& product, const Convolution& convolution)
-      : source_(source),
-        graph_(result),
-        product_(product),
-        convolution_(convolution),
-        transforms_(convolution.outputs),
-        points_(convolution.outputs + kTaps - 1),
-        patch_axes_(convolution.images) {
-    for (const int k : {0, 1}) {
-      patch_[k] =
-          graph_.create_axis("patch", sym::ceil_div(graph_.axis(convolution.positions[k]).size, convolution.outputs));
-      patch_axes_.push_back(patch_[k]);
-    }
-    patches_ = dense_layout(graph_, patch_axes_);
+std::map<NodeId, Convolution> find_convolutions(const Graph& graph) {
+  std::map<NodeId, Convolution> found;
+  // A graph built by hand may have workspaces, whose ids ours must not meet. An update could not be done over again.
+  if (loop::has_node<loop::Workspace>(graph) ||
+      !all_of(graph.nodes,
+              [](const loop::Node& node) { return !node.is<loop::Store>() || loop::is_plain_store(node); }) ||
+      loop::updates_an_array(graph)) {
+    return found;
   }
+  const auto is_window = [](const loop::Node& node) {
+    return node.is<loop::Contraction>() && node.reduced_axes().size() == 3;
+  };
+  if (!any_of(graph.nodes, is_window)) return found;
+  const auto varying = loop::varying_axes(graph);
+  const auto constant = loop::find_constant_nodes(graph);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const auto convolution = is_window(graph[id]) ? recognize(graph, graph[id], varying, constant) : std::nullopt;
+    if (convolution) found.emplace(id, *convolution);
+  }
+  return found;
+}
+
+/// Narrows the graph to a band of rows whose transformed patches stay in the last cache, unless the image is one
+/// anyway.
+std::optional<ChunkLoop> divide_into_bands(Graph& graph, const Convolution& convolution, const Target& target) {
+  constexpr int64_t kLargestPatch = 4;
+  const AxisId down = convolution.positions[0];
+  const auto size = [&](AxisId axis) { return graph.axis(axis).size; };
+  if (size(down).range().high <= 8 * kLargestPatch ||
+      !contains(loop::common_axes(graph, loop::varying_axes(graph)), down) ||
+      any_of(graph.nodes, [&](const loop::Node& node) { return contains(node.reduced_axes(), down); })) {
+    return std::nullopt;
+  }
+  const int64_t points = convolution.outputs + kTaps - 1;
+  const int64_t patch_bytes = points * points * (size(convolution.channel) + size(convolution.filter)).constant_term() *
+                              static_cast<int64_t>(sizeof(float));
+  // Each band reads all the weights, as each tile of rows does.
+  const int64_t patches =
+      std::max(target.l3_bytes / 4 / patch_bytes, static_cast<int64_t>(target.tiles.gemm_rows.second));
+  const Expr across = sym::product(mapped(convolution.images, size)) *
+                      sym::ceil_div(size(convolution.positions[1]), convolution.outputs);
+  return ChunkLoop(graph, down, sym::ceil_div(patches, sym::max(across, 1)) * convolution.outputs, kLargestPatch);
+}
+
+class Transformer {
+ public:
+  explicit Transformer(const Patches& patches)
+      : patches_(patches),
+        convolution_(patches.convolution),
+        graph_(patches.graph),
+        f_(graph_, DType::Float32),
+        transforms_(convolution_.outputs),
+        points_(patches.points),
+        layout_(dense_layout(graph_, patches.axes)) {}
 
   Edge run() { return transform_output(multiply(transform_input())); }
 
@@ -137,12 +174,6 @@ class Rewriter {
   using Square = std::vector<std::vector<Edge>>;
 
   Expr index(AxisId axis) const { return graph_.axis(axis).index(); }
-  Edge literal(double value) {
-    return graph_.add(loop::ScalarValue{scalar_from_double(value, DType::Float32)}, DType::Float32);
-  }
-  Edge compute(ScalarOp op, std::vector<Edge> inputs) {
-    return graph_.add(loop::Compute{op}, DType::Float32, std::move(inputs));
-  }
   Edge load(const loop::Workspace& array, const Expr& offset) {
     return graph_.add(loop::Load{offset, {}}, DType::Float32, {graph_.add(array, DType::Float32)});
   }
@@ -169,12 +200,12 @@ class Rewriter {
         if (std::abs(coefficients[k]) < 1e-12) continue;
         if (!part && total) sign = std::copysign(1, coefficients[k]);
         const double factor = sign * coefficients[k];
-        const Edge term = factor == 1 ? values[k] : compute(ScalarOp::Mul, {values[k], literal(factor)});
-        part = part ? compute(ScalarOp::Add, {*part, term}) : term;
+        const Edge term = factor == 1 ? values[k] : f_.multiply(values[k], f_.literal(factor));
+        part = part ? f_.add(*part, term) : term;
       }
-      if (part) total = total ? compute(sign < 0 ? ScalarOp::Sub : ScalarOp::Add, {*total, *part}) : *part;
+      if (part) total = total ? f_.apply(sign < 0 ? ScalarOp::Sub : ScalarOp::Add, *total, *part) : *part;
     }
-    return total ? *total : literal(0);
+    return total ? *total : f_.literal(0);
   }
 
   /// Applies the matrix along both sides of the square whose elements `element` gives.
@@ -190,7 +221,7 @@ class Rewriter {
   }
 
   std::vector<Edge> store_square(const Square& square, AxisId innermost, const std::function<Expr(int, int)>& offset) {
-    std::vector<AxisId> axes = patch_axes_;
+    std::vector<AxisId> axes = patches_.axes;
     axes.push_back(innermost);
     std::vector<Edge> stores;
     for (int row = 0; row < count_of(square); ++row) {
@@ -202,34 +233,21 @@ class Rewriter {
   }
 
   loop::Workspace transform_input() {
-    const Square points = transform(transforms_.input, [&](int row, int column) {
-      loop::Instance at;
-      for (const int k : {0, 1}) {
-        const Expr position = index(patch_[k]) * convolution_.outputs + (k == 0 ? row : column);
-        at.axes.emplace_back(convolution_.positions[k], position);
-        at.axes.emplace_back(convolution_.taps[k], 0);
-        // The last patch may reach past what the convolution reads.
-        const Expr inside = graph_.axis(convolution_.positions[k]).size + kTaps - 2 - position;
-        if (!sym::provably_nonnegative(inside)) at.conditions.push_back(inside);
-      }
-      const Edge value = loop::instantiate(source_, product_.inputs[0], at, graph_);
-      if (at.conditions.empty() || graph_[value].is<loop::Load>()) return value;
-      // Loads give 0 there, but a function of them may give anything, and it would be mixed into the whole patch.
-      return compute(ScalarOp::Select, {graph_.add(loop::Predicate{at.conditions}, DType::Bool), value, literal(0)});
-    });
+    const Square points =
+        transform(transforms_.input, [&](int row, int column) { return patches_.input(row, column); });
     const AxisId channel = convolution_.channel;
-    return finish_workspace(patches_.element_count * patch_stride(channel),
+    return finish_workspace(layout_.element_count * patch_stride(channel),
                             store_square(points, channel, [&](int row, int column) {
-                              return point_offset(patches_.offset, row * points_ + column, channel);
+                              return point_offset(layout_.offset, row * points_ + column, channel);
                             }));
   }
 
   /// The coefficient of a tap at the point that the axis counts.
   Edge weight_coefficient(AxisId point, int tap) {
-    Edge value = literal(transforms_.weights[0][tap]);
+    Edge value = f_.literal(transforms_.weights[0][tap]);
     for (int k = 1; k < points_; ++k) {
-      const Edge reached = graph_.add(loop::Predicate{{index(point) - k}}, DType::Bool);
-      value = compute(ScalarOp::Select, {reached, literal(transforms_.weights[k][tap]), value});
+      const Edge reached = f_.holds({index(point) - k});
+      value = f_.select(reached, f_.literal(transforms_.weights[k][tap]), value);
     }
     return value;
   }
@@ -237,25 +255,24 @@ class Rewriter {
   loop::Workspace multiply(const loop::Workspace& input) {
     const AxisId row = graph_.create_axis("point_row", points_);
     const AxisId column = graph_.create_axis("point_column", points_);
-    const AxisId patch = graph_.create_axis("patches", patches_.element_count);
+    const AxisId patch = graph_.create_axis("patches", layout_.element_count);
     const auto over_taps = [&](AxisId point, const std::function<Edge(int)>& weight) {
-      const auto term = [&](int tap) { return compute(ScalarOp::Mul, {weight_coefficient(point, tap), weight(tap)}); };
+      const auto term = [&](int tap) {
+        const Edge coefficient = weight_coefficient(point, tap);
+        return f_.multiply(coefficient, weight(tap));
+      };
       Edge sum = term(0);
-      for (int tap = 1; tap < kTaps; ++tap) sum = compute(ScalarOp::Add, {sum, term(tap)});
+      for (int tap = 1; tap < kTaps; ++tap) sum = f_.add(sum, term(tap));
       return sum;
     };
-    const Edge weights = over_taps(row, [&](int y) {
-      return over_taps(column, [&](int x) {
-        return loop::instantiate(source_, product_.inputs[1],
-                                 {{{convolution_.taps[0], y}, {convolution_.taps[1], x}}, {}}, graph_);
-      });
-    });
+    const Edge weights =
+        over_taps(row, [&](int y) { return over_taps(column, [&](int x) { return patches_.weight(y, x); }); });
     const Expr point = index(row) * points_ + index(column);
     const Edge values = load(input, point_offset(index(patch), point, convolution_.channel));
     const Edge sums = graph_.add(loop::Contraction{{convolution_.channel}}, DType::Float32, {values, weights});
     const loop::Store store{point_offset(index(patch), point, convolution_.filter),
                             {row, column, patch, convolution_.filter}};
-    return finish_workspace(patches_.element_count * patch_stride(convolution_.filter),
+    return finish_workspace(layout_.element_count * patch_stride(convolution_.filter),
                             {graph_.add(store, DType::Float32, {sums})});
   }
 
@@ -263,45 +280,48 @@ class Rewriter {
     const AxisId filter = convolution_.filter;
     const int outputs = convolution_.outputs;
     const Square pixels = transform(transforms_.output, [&](int row, int column) {
-      return load(products, point_offset(patches_.offset, row * points_ + column, filter));
+      return load(products, point_offset(layout_.offset, row * points_ + column, filter));
     });
     // The images are padded to whole patches.
     const auto pixel_offset = [&](const Expr& y, const Expr& x) {
       const Expr image = dense_layout(graph_, convolution_.images).offset;
-      return ((image * graph_.axis(patch_[0]).size * outputs + y) * graph_.axis(patch_[1]).size * outputs + x) *
+      return ((image * graph_.axis(patches_.patch[0]).size * outputs + y) * graph_.axis(patches_.patch[1]).size *
+                  outputs +
+              x) *
                  graph_.axis(filter).size +
              index(filter);
     };
-    const loop::Workspace images =
-        finish_workspace(patches_.element_count * outputs * outputs * graph_.axis(filter).size,
-                         store_square(pixels, filter, [&](int row, int column) {
-                           return pixel_offset(index(patch_[0]) * outputs + row, index(patch_[1]) * outputs + column);
-                         }));
+    const loop::Workspace images = finish_workspace(
+        layout_.element_count * outputs * outputs * graph_.axis(filter).size,
+        store_square(pixels, filter, [&](int row, int column) {
+          return pixel_offset(index(patches_.patch[0]) * outputs + row, index(patches_.patch[1]) * outputs + column);
+        }));
     return load(images, pixel_offset(index(convolution_.positions[0]), index(convolution_.positions[1])));
   }
 
-  const Graph& source_;
-  Graph& graph_;
-  const loop::Node& product_;
+  const Patches& patches_;
   const Convolution& convolution_;
+  Graph& graph_;
+  Formulas f_;
   Transforms transforms_;
-  int points_;  // along each side of a transformed patch
-  std::array<AxisId, 2> patch_{};
-  std::vector<AxisId> patch_axes_;
-  DenseLayout patches_;
+  int points_;          // along each side of a transformed patch
+  DenseLayout layout_;  // of the patches
 };
 
 }  // namespace
 
-Graph use_winograd(const Graph& graph) {
-  // A graph built by hand may have workspaces, whose ids these must not meet.
-  if (any_of(graph.nodes, [](const loop::Node& node) { return node.is<loop::Workspace>(); })) return graph;
-  const auto varying = loop::varying_axes(graph);
-  const auto constant = loop::find_constant_nodes(graph);
-  return loop::deduplicate(loop::rewrite(graph, [&](loop::Rewrite& at) {
-    const loop::Node& node = graph[at.id];
-    const auto convolution = node.is<loop::Contraction>() ? recognize(graph, node, varying, constant) : std::nullopt;
-    if (convolution) at.replace(Rewriter(graph, at.graph, node, *convolution).run());
+bool suits_winograd(const Graph& graph) { return !find_convolutions(graph).empty(); }
+
+Graph use_winograd(const Graph& graph, const Target& target, PackedArrays& arrays,
+                   std::optional<ChunkLoop>& chunk_loop) {
+  const auto convolutions = find_convolutions(graph);
+  Graph banded = graph;
+  chunk_loop = divide_into_bands(banded, convolutions.begin()->second, target);
+  return loop::deduplicate(loop::rewrite(banded, [&](loop::Rewrite& at) {
+    if (!convolutions.contains(at.id)) return;
+    const Patches patches(banded, banded[at.id], convolutions.at(at.id), at.graph);
+    add_winograd_screen(patches, arrays);
+    at.replace(Transformer(patches).run());
   }));
 }
 

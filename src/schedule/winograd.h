@@ -1,12 +1,20 @@
 #pragma once
 
-#include "loop/graph.h"
+#include <optional>
+
+#include "base/target.h"
+#include "schedule/chunk_loop.h"
+#include "schedule/packed_arrays.h"
 
 namespace symfuse::schedule {
 
-/// Rewrites each product that is a 3x3 convolution with stride 1 and constant weights by Winograd's minimal filtering,
-/// where that is faster: a transform of the input, a batch of products with up to four times fewer multiplications, and
-/// a transform back, joined through workspace. Follows `orient_products`.
-loop::Graph use_winograd(const loop::Graph& graph);
+/// Whether the graph has a convolution that `use_winograd` would rewrite.
+bool suits_winograd(const loop::Graph& graph);
+
+/// Rewrites wide 3x3 convolutions with stride 1 and constant weights in Winograd's form: a transform of the input's
+/// patches, one product for each point of a patch, and a transform back. A large image is walked in bands of rows, by
+/// `chunk_loop`. The case declines data that the transforms would spoil; see winograd_screen.h.
+loop::Graph use_winograd(const loop::Graph& graph, const Target& target, PackedArrays& arrays,
+                         std::optional<ChunkLoop>& chunk_loop);
 
 }  // namespace symfuse::schedule

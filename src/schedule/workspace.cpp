@@ -32,6 +32,13 @@ int unused_buffer_id(const Graph& graph) {
   return id;
 }
 
+loop::NodeId add_idle_store(Graph& graph, Edge index, std::vector<loop::AxisId> axes) {
+  const Edge store =
+      graph.add(loop::Store{.offset = 0, .axes = std::move(axes), .conditions = {-1}}, DType::Int64, {index});
+  graph.add(loop::Workspace{unused_buffer_id(graph), 1}, DType::Int64, {store});
+  return store.node;
+}
+
 Graph cut_edges(const Graph& graph, const std::vector<Cut>& cuts) {
   if (cuts.empty()) return graph;
   const auto varying = loop::varying_axes(graph);

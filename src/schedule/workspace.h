@@ -24,6 +24,9 @@ struct DenseLayout {
 };
 DenseLayout dense_layout(const loop::Graph& graph, const std::vector<loop::AxisId>& axes);
 
+/// A store that writes nothing, and so only makes a group check an index at all positions of the axes.
+loop::NodeId add_idle_store(loop::Graph& graph, loop::Edge index, std::vector<loop::AxisId> axes);
+
 /// A buffer id that no workspace of the graph has.
 int unused_buffer_id(const loop::Graph& graph);
 

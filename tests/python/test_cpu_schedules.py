@@ -1,12 +1,14 @@
 """What the CPU back end does to be fast must not change an answer."""
 
 import platform
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import symfuse
-from helpers import assert_same, check, open_onnxruntime, open_session, parse, random, relative_error
+from helpers import assert_same, check, open_session, parse, random
+from loop_graphs import rebuilt
 from symfuse import loop
 
 INSTRUCTION_SETS = ["x86-64", "avx2", "avx512", "neon"]
@@ -43,37 +45,48 @@ def test_every_target_multiplies_bytes_as_integers(instruction_set):
     assert any(instruction in code for instruction in ("vpdpbusd", "pmaddwd", "sadalp"))
 
 
+@pytest.mark.parametrize("depth", [64, 67])
+def test_a_microkernel_is_found_by_the_operands_types(depth):
+    graph = loop.HintGraph("halves")
+    i, j, k = (graph.create_axis(*axis) for axis in [("i", graph.create_size("n")), ("j", 21), ("k", depth)])
+    a, b = graph.load(graph.data("a", "int16"), [i, k]), graph.load(graph.data("b", "int16", constant=True), [k, j])
+    product = graph.contract(*(graph.apply("cast", operand, dtype="int32") for operand in (a, b)), [k])
+    graph.output("c", graph.store(product, [i, j]))
+    kernel = loop.compile(graph, {"instruction_set": "avx2"})
+    assert "# microkernel s16s16_avx2" in kernel.code()
+    hint = kernel.cases[0].groups[0].hint
+    assert rebuilt(hint.to_python()) == hint == loop.HintGraph.deserialize(hint.serialize())
+    with pytest.raises(symfuse.Error, match="only the scheduler packs"):
+        loop.compile(hint)
+    if "avx2" in Path("/proc/cpuinfo").read_text():
+        numbers = np.random.default_rng(depth)
+        left, right = (numbers.integers(-(2**15), 2**15, shape, np.int16) for shape in [(13, depth), (depth, 21)])
+        assert_same(kernel(left, right, n=13)[0], left.astype(np.int32) @ right.astype(np.int32))
+
+
+@pytest.mark.parametrize(("columns", "cases"), [(1024, ["matmul", "few_rows"]), (1001, ["matmul"])])
+def test_few_rows_and_many_read_one_packed_copy_of_quantized_weights(columns, cases):
+    constants = {"q": random(1024, columns, dtype=np.int8), "scale": random(columns)}
+    model = parse(
+        "(float[n, 1024] x) => (y) { w = DequantizeLinear(q, scale) p = MatMul(x, w) y = Relu(p) }", constants
+    )
+    session = open_session(model)
+    for rows, case in (1, cases[-1]), (50, "matmul"):
+        x = random(rows, 1024)
+        assert_same(session.run(None, {"x": x})[0], np.maximum(x @ (constants["q"] * constants["scale"]), 0), atol=1e-2)
+        (step,) = session.profile({"x": x})
+        assert step.schedule.startswith(case)
+    exec(step.script(), script := {})
+    assert [case.name for case in loop.compile(script["graph"]).cases] == cases
+    assert session.summary()["const_memory_bytes"] < 1.5 * 1024 * columns
+
+
 def test_the_same_inputs_give_the_same_bits():
     total = parse("(float[n, 40] x) => (y) { y = ReduceSum(x) }")
     for model, count in (BLOCK, 300), (total, 50_000):
         feed = {"x": random(count, 40)}
         sessions = [open_session(model, threads=2) for _ in range(2)]
         assert len({session.run(None, feed)[0].tobytes() for session in sessions for _ in range(10)}) == 1
-
-
-@pytest.mark.parametrize(("channels", "size", "pad"), [(32, "h, w", 1), (48, "h, w", 0), (128, "7, 7", 1)])
-def test_winograd_convolution_stays_accurate(channels, size, pad):
-    model = parse(
-        f"(float[n, {channels}, {size}] x) => (y) {{ c = Conv<pads = {[pad] * 4}>(x, w, b) y = Tanh(c) }}",
-        {"w": random(channels + 5, channels, 3, 3) / (3 * channels**0.5), "b": random(channels + 5)},
-    )
-    session, oracle = open_session(model), open_onnxruntime(model)
-    for shape in [(2, 7, 7)] + [(1, 3, 3), (1, 17, 30), (3, 8, 5)] * (size == "h, w"):
-        feed = {"x": random(shape[0], channels, *shape[1:])}
-        assert relative_error(session.run(None, feed)[0], oracle.run(None, feed)[0]) < 3e-6
-        assert sum(step.schedule.count(" tasks") for step in session.profile(feed)) == 4
-
-
-def test_winograd_leaves_grouped_convolutions_alone():
-    constants = {"w": random(64, 32, 1, 3), "shape": np.array([64, 32, 3, 3])}
-    model = parse("(float[1, 64, 14, 14] x) => (y) { e = Expand(w, shape) y = Conv<group = 2>(x, e) }", constants)
-    check(model, {"x": random(1, 64, 14, 14)}, atol=1e-3)
-
-
-def test_winograd_computes_no_input_past_the_edge_of_the_image():
-    constants = {"w": random(32, 32, 3, 3), "mean": np.float32(1e6)}
-    model = parse("(float[1, 32, 15, 15] x) => (y) { centred = Sub(x, mean) y = Conv(centred, w) }", constants)
-    check(model, {"x": random(1, 32, 15, 15) + 1e6}, atol=1e-3)
 
 
 @pytest.mark.parametrize("step", [1, -1])

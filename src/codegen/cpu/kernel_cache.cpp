@@ -77,7 +77,8 @@ class KernelCache::Batch {
     std::vector<const Object*> groups;
     for_each_group(schedule, [&](const Group& group) {
       const std::string contents =
-          format("{} {} {}", group.style.vector_across_rows, group.style.keep_rows, loop::serialize(group.hint));
+          format("{} {} {} {}", group.style.vector_across_rows, group.style.vector_along_panels, group.style.keep_rows,
+                 loop::serialize(group.hint));
       groups.push_back(want(contents, [this, &group](llvm::Module& module) { emit_kernel(module, group, target_); }));
     });
     return [this, &schedule, blocks, transpose, groups] { return link(schedule, blocks, transpose, groups); };

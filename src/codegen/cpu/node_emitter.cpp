@@ -122,15 +122,20 @@ Value* NodeEmitter::load(NodeId id) {
   const Node& array = graph_[node.inputs[0]];
   const auto indirect = indirect_values(node, 1);
   Value* wanted = all_hold(load.conditions, indirect);
-  if (is_vector(id)) {
-    Value* mask = both(wanted, lanes_.mask);
-    return load_vector(array, load.offset, indirect, mask == nullptr ? nullptr : f_.spread(mask, lanes_.count));
-  }
   llvm::Type* element = scope_.memory_type(node.dtype);
-  Value* address = scope_.address(array, scope_.evaluate(load.offset, indirect));
-  if (wanted == nullptr) return f_.load_lanes(element, address);
-  llvm::AllocaInst* value = f_.variable(llvm::Constant::getNullValue(element));
-  f_.when(wanted, [&] { f_.CreateStore(f_.load_lanes(element, address), value); });
+  // What the sizes alone decide is a branch that always goes one way. A mask might touch memory that is not there.
+  const bool branches = !is_vector(id) || all_of(load.conditions, [](const Expr& condition) {
+    return !condition.uses(sym::SymbolKind::Axis) && !condition.uses(sym::SymbolKind::Indirect);
+  });
+  const auto read = [&] {
+    if (!is_vector(id)) return f_.load_lanes(element, scope_.address(array, scope_.evaluate(load.offset, indirect)));
+    Value* mask = both(branches ? nullptr : wanted, lanes_.mask);
+    return load_vector(array, load.offset, indirect, mask == nullptr ? nullptr : f_.spread(mask, lanes_.count));
+  };
+  if (wanted == nullptr || !branches) return read();
+  Value* zero = llvm::Constant::getNullValue(element);
+  llvm::AllocaInst* value = f_.variable(is_vector(id) ? f_.spread(zero, lanes_.count) : zero);
+  f_.when(wanted, [&] { f_.CreateStore(read(), value); });
   return f_.get(value);
 }
 
@@ -241,17 +246,24 @@ void NodeEmitter::store(NodeId id, Value* value) {
   const auto& store = *node.as<loop::Store>();
   if (any_of(store.conditions, [](const Expr& condition) { return condition.range().high < 0; })) return;
   const auto indirect = indirect_values(node, 1);
-  const auto first_address = [&] { return scope_.address(array, scope_.evaluate(store.offset, indirect)); };
   Value* wanted = all_hold(store.conditions, indirect);
   value = to_memory(value, array.dtype);
-  if (!is_vector(id)) {
-    const auto write = [&] { store_element(node, value, first_address()); };
-    return wanted == nullptr ? write() : f_.when(wanted, write);
-  }
-  value = f_.spread(value, lanes_.count);
-  Value* mask = wanted == nullptr ? lanes_.mask : f_.spread(both(wanted, lanes_.mask), lanes_.count);
+  const bool by_lane = wanted != nullptr && is_vector_value(wanted);
+  const auto write = [&] {
+    if (!is_vector(id))
+      return store_element(node, value, scope_.address(array, scope_.evaluate(store.offset, indirect)));
+    store_vector(id, f_.spread(value, lanes_.count), indirect, by_lane ? both(wanted, lanes_.mask) : lanes_.mask);
+  };
+  wanted == nullptr || by_lane ? write() : f_.when(wanted, write);
+}
+
+void NodeEmitter::store_vector(NodeId id, Value* value, llvm::ArrayRef<Value*> indirect, Value* mask) {
+  const Node& node = graph_[id];
+  const Node& array = scope_.target_of(id);
+  const auto& store = *node.as<loop::Store>();
+  const auto first_address = [&] { return scope_.address(array, scope_.evaluate(store.offset, indirect)); };
   const int64_t stride = lane_stride(store.offset, indirect).value_or(0);
-  if (stride == 1 && wanted == nullptr && mask != nullptr && !indirect.empty() && !scope_.target.has_cheap_masks) {
+  if (stride == 1 && mask == lanes_.mask && mask != nullptr && !indirect.empty() && !scope_.target.has_cheap_masks) {
     // The short rows of a scatter are all tail, and a masked store costs more than its few elements do.
     llvm::AllocaInst* slot = f_.variable(value);
     llvm::Type* element = value->getType()->getScalarType();

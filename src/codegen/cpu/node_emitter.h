@@ -48,6 +48,7 @@ class NodeEmitter {
   llvm::Value* combined(const loop::Node& store, llvm::Value* old, llvm::Value* value);
   void store_element(const loop::Node& store, llvm::Value* value, llvm::Value* address);
   void store_lane_by_lane(const loop::Node& store, llvm::Value* value, llvm::Value* addresses, llvm::Value* mask);
+  void store_vector(loop::NodeId id, llvm::Value* value, llvm::ArrayRef<llvm::Value*> indirect, llvm::Value* mask);
   void store_dense(loop::NodeId id, llvm::Value* value, llvm::Value* address, llvm::Value* mask);
   llvm::Value* scalar_value(loop::NodeId id);
   llvm::Value* checked_index(loop::NodeId id);

@@ -1,6 +1,7 @@
 #include "runtime/cpu/cost_model.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "base/algorithm.h"
@@ -24,6 +25,9 @@ Plan plan_case(const LaunchModel& kernel, int index, std::span<const int64_t> si
   for (const auto& [extent, step] : model.chunkings)
     case_sizes.push_back(chunk_size(chunked[extent], chunked[step], tile_shift));
 
+  const auto chunks = model.chunk_loop ? divide_into_chunks(*model.chunk_loop, sizes) : std::vector<Chunk>();
+  if (!chunks.empty()) append(case_sizes, std::array{chunks[0].start, chunks[0].length});
+
   Plan plan{.case_index = index};
   const auto workspaces = model.workspaces.evaluate(case_sizes);
   for (const int bytes : model.workspace_bytes) {
@@ -33,9 +37,11 @@ Plan plan_case(const LaunchModel& kernel, int index, std::span<const int64_t> si
     }
     plan.workspace_bytes += round_up(workspaces[bytes], kBufferAlignment);
   }
-  plan.launches = mapped(model.groups, [&](const GroupModel& group) {
-    return plan_launch(group, kernel.target, case_sizes, threads, tile_shift);
-  });
+  for (size_t k = 0; k == 0 || k < chunks.size(); ++k) {
+    if (k > 0) std::ranges::copy(std::array{chunks[k].start, chunks[k].length}, case_sizes.end() - 2);
+    for (const GroupModel& group : model.groups)
+      plan.launches.push_back(plan_launch(group, kernel.target, case_sizes, threads, tile_shift));
+  }
   for (const Launch& launch : plan.launches) plan.cycles += launch.cycles;
   return plan;
 }
@@ -49,12 +55,16 @@ Plan make_plan(const LaunchModel& model, std::span<const int64_t> sizes, int thr
     // The first case is the simplest, so another has to promise a clear gain.
     if (other.cycles * (best.case_index == 0 ? 1.03 : 1) < best.cycles) best = std::move(other);
   }
+  if (model.cases[best.case_index].may_decline)
+    best.fallback = std::make_shared<Plan>(plan_case(model, 0, sizes, threads, 0));
   return best;
 }
 
 std::string describe(const LaunchModel& model, const Plan& plan) {
   const CaseModel& chosen = model.cases[plan.case_index];
-  return chosen.name + ": " + join(iota_range(0, count_of(plan.launches)), "; ", [&](int k) {
+  const size_t chunks = plan.launches.size() / std::max<size_t>(chosen.groups.size(), 1);
+  return chosen.name + (chunks > 1 ? format(" in {} chunks: ", chunks) : ": ") +
+         join(iota_range(0, count_of(chosen.groups)), "; ", [&](int k) {
            const Launch& launch = plan.launches[k];
            return format("{} tasks on {} threads, tiles {}{}", launch.tasks, launch.threads,
                          shape_text(std::span(launch.sizes).subspan(chosen.groups[k].sizes.size())),

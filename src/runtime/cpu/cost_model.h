@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -28,10 +29,11 @@ struct Candidate {
 /// How a kernel runs at given sizes.
 struct Plan {
   int case_index = 0;
-  std::vector<Launch> launches;            // by group
+  std::vector<Launch> launches;            // by chunk of the case's chunk loop, and then by group
   std::vector<int64_t> workspace_offsets;  // in bytes
   int64_t workspace_bytes = 0;
   double cycles = 0;
+  std::shared_ptr<const Plan> fallback;  // if the case may decline
 };
 
 /// Chooses the tiles and threads of one group from its sizes and the caches. `case_sizes` are the size variables of the

@@ -5,6 +5,7 @@
 
 #include "base/algorithm.h"
 #include "base/error.h"
+#include "base/log.h"
 #include "base/memory.h"
 
 namespace symfuse::runtime::cpu {
@@ -23,6 +24,12 @@ struct Temporaries {
   std::byte* workspace;
   std::span<const int64_t> offsets;
   std::byte* scratch;
+  const ChunkLoopModel* chunk_loop = nullptr;
+  size_t chunk = 0;
+
+  std::byte* address_of(int index) const {
+    return workspace + offsets[chunk_loop == nullptr ? index : workspace_in_chunk(*chunk_loop, index, chunk)];
+  }
 };
 
 void launch_group(const Kernel& kernel, const GroupModel& group, KernelFunction function, const Launch& launch,
@@ -40,7 +47,7 @@ void launch_group(const Kernel& kernel, const GroupModel& group, KernelFunction 
         case ArrayRef::Kind::Data: *next++ = arrays.data[array.index]; break;
         case ArrayRef::Kind::Output: *next++ = arrays.outputs[array.index]; break;
         case ArrayRef::Kind::Constant: *next++ = arrays.constants[array.index]; break;
-        case ArrayRef::Kind::Workspace: *next++ = temporaries.workspace + temporaries.offsets[array.index]; break;
+        case ArrayRef::Kind::Workspace: *next++ = temporaries.address_of(array.index); break;
       }
     }
   }
@@ -60,7 +67,7 @@ void launch_group(const Kernel& kernel, const GroupModel& group, KernelFunction 
 size_t temporary_bytes(const Plan& plan) {
   int64_t scratch = 0;
   for (const Launch& launch : plan.launches) scratch = std::max(scratch, scratch_stride(launch) * launch.threads);
-  return plan.workspace_bytes + scratch;
+  return std::max<size_t>(plan.workspace_bytes + scratch, plan.fallback ? temporary_bytes(*plan.fallback) : 0);
 }
 
 void pack(const Kernel& kernel, const KernelArrays& arrays, ThreadPool& threads) {
@@ -75,12 +82,18 @@ void pack(const Kernel& kernel, const KernelArrays& arrays, ThreadPool& threads)
 
 IndexFault run(const Kernel& kernel, const Plan& plan, const KernelArrays& arrays, std::byte* temporary,
                ThreadPool& threads) {
-  const auto& groups = kernel.model.cases[plan.case_index].groups;
-  const Temporaries temporaries{temporary, plan.workspace_offsets, temporary + plan.workspace_bytes};
+  const CaseModel& chosen = kernel.model.cases[plan.case_index];
+  Temporaries temporaries{temporary, plan.workspace_offsets, temporary + plan.workspace_bytes,
+                          chosen.chunk_loop ? &*chosen.chunk_loop : nullptr};
   IndexFault fault;
-  for (size_t k = 0; k < groups.size(); ++k) {
-    launch_group(kernel, groups[k], kernel.code.cases[plan.case_index][k], plan.launches[k], arrays, temporaries,
-                 threads, fault);
+  for (auto launch = plan.launches.begin(); launch != plan.launches.end(); ++temporaries.chunk) {
+    for (size_t k = 0; k < chosen.groups.size(); ++k) {
+      launch_group(kernel, chosen.groups[k], kernel.code.cases[plan.case_index][k], *launch++, arrays, temporaries,
+                   threads, fault);
+      if (fault.label != IndexFault::kDeclined) continue;
+      log_verbose("the case {} declined its data", chosen.name);
+      return run(kernel, *plan.fallback, arrays, temporary, threads);
+    }
   }
   return fault;
 }

@@ -6,6 +6,7 @@
 
 #include "base/size_program.h"
 #include "runtime/array_ref.h"
+#include "runtime/chunk_loop.h"
 #include "runtime/gpu/gemm.h"
 
 /// All that a run needs to know of a kernel's schedule to launch it. As on the CPU, a kernel has cases, and a case is a
@@ -73,6 +74,7 @@ struct CaseModel {
     int step_elements = 0;  // what one step along the axis covers
   };
 
+  std::optional<ChunkLoopModel> chunk_loop;
   SizeProgram chunks;
   std::vector<Chunking> chunkings;
   SizeProgram workspaces;
@@ -80,7 +82,7 @@ struct CaseModel {
   std::vector<GroupModel> groups;
 };
 
-/// One case, or two where reductions can be so long that they are better done in two phases.
+/// One case, and a second for long rows: reductions in two phases, or attention by chunks of keys.
 struct LaunchModel {
   std::vector<CaseModel> cases;
 };

@@ -133,11 +133,18 @@ Plan plan_case(const LaunchModel& model, int index, std::vector<int64_t> sizes) 
                                     ceil_div(extent, kMostChunks), int64_t{has_columns ? kBlock : 1}});
     sizes.push_back(std::min(extent, round_up(steps, kVector)));
   }
+  const auto chunks = chosen.chunk_loop ? divide_into_chunks(*chosen.chunk_loop, sizes) : std::vector<Chunk>();
+  if (!chunks.empty()) append(sizes, std::array{chunks[0].start, chunks[0].length});
   const auto registers = chosen.workspaces.evaluate(sizes);
-  const auto launch = [&](const GroupModel& group) {
-    return plan_launch(group, mapped(group.sizes, [&](int size) { return sizes[size]; }));
-  };
-  return {index, mapped(chosen.workspace_bytes, [&](int at) { return registers[at]; }), mapped(chosen.groups, launch)};
+  Plan plan{.case_index = index,
+            .workspace_bytes = mapped(chosen.workspace_bytes, [&](int at) { return registers[at]; }),
+            .chunks = std::max(count_of(chunks), 1)};
+  for (int k = 0; k < plan.chunks; ++k) {
+    if (k > 0) std::ranges::copy(std::array{chunks[k].start, chunks[k].length}, sizes.end() - 2);
+    for (const GroupModel& group : chosen.groups)
+      plan.launches.push_back(plan_launch(group, mapped(group.sizes, [&](int size) { return sizes[size]; })));
+  }
+  return plan;
 }
 
 bool wants_two_phases(const GroupModel& group, const Launch& launch) {
@@ -172,6 +179,9 @@ Launch plan_launch(const GroupModel& group, std::vector<int64_t> sizes) {
 }
 
 Plan make_plan(const LaunchModel& model, std::span<const int64_t> sizes) {
+  if (const auto& chunk_loop = model.cases.back().chunk_loop) {
+    return plan_case(model, divide_into_chunks(*chunk_loop, sizes).size() > 1 ? 1 : 0, {sizes.begin(), sizes.end()});
+  }
   Plan plan = plan_case(model, 0, {sizes.begin(), sizes.end()});
   for (size_t k = 0; k < plan.launches.size() && model.cases.size() > 1; ++k) {
     if (wants_two_phases(model.cases[0].groups[k], plan.launches[k])) {
@@ -182,7 +192,11 @@ Plan make_plan(const LaunchModel& model, std::span<const int64_t> sizes) {
 }
 
 std::string describe(const Plan& plan) {
-  return (plan.case_index == 0 ? "" : "split: ") + join(plan.launches, ", ", [](const Launch& launch) {
+  const std::string prefix = plan.chunks > 1        ? format("in {} chunks: ", plan.chunks)
+                             : plan.case_index == 0 ? ""
+                                                    : "split: ";
+  return prefix +
+         join(std::span(plan.launches).first(plan.launches.size() / plan.chunks), ", ", [](const Launch& launch) {
            if (const auto& gemm = launch.gemm)
              return format("library of {}x{}x{}x{}", gemm->batch, gemm->m, gemm->n, gemm->k);
            return format("{}{} in {} blocks", name_of(launch.variant),

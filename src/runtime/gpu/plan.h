@@ -22,7 +22,8 @@ struct Launch {
 struct Plan {
   int case_index = 0;
   std::vector<int64_t> workspace_bytes;
-  std::vector<Launch> launches;  // by group
+  std::vector<Launch> launches;  // by chunk of the case's chunk loop, and then by group
+  int chunks = 1;
 };
 
 /// The team that holds a row with so many elements in each thread: a power of two, or whole blocks.

@@ -23,7 +23,7 @@ GemmModel model_of(const GemmPattern& pattern, sym::ProgramWriter& sizes) {
 }
 
 CaseModel case_model(const Case& each) {
-  CaseModel model{.groups = mapped(each.groups, make_group_model)};
+  CaseModel model{.chunk_loop = each.chunk_loop, .groups = mapped(each.groups, make_group_model)};
   sym::ProgramWriter chunks(model.chunks);
   for (const Chunking& chunking : each.chunkings) {
     model.chunkings.push_back({chunks.add(chunking.extent), chunks.add(chunking.step_elements)});

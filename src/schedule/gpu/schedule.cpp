@@ -8,6 +8,7 @@
 #include "loop/queries.h"
 #include "loop/rewrite.h"
 #include "schedule/groups.h"
+#include "schedule/online_softmax.h"
 #include "schedule/partition.h"
 #include "schedule/prepare.h"
 #include "schedule/products.h"
@@ -138,7 +139,8 @@ Graph align_row_loops(Graph part) {
   return part;
 }
 
-Case make_case(const Graph& graph, std::vector<Chunking> chunkings, const Capabilities& device) {
+Case make_case(const Graph& graph, std::vector<Chunking> chunkings, const Capabilities& device,
+               const std::optional<ChunkLoop>& chunk_loop = {}) {
   Case result{std::move(chunkings)};
   WorkspaceList workspaces;
   for (const Graph& whole : regular_parts(graph)) {
@@ -147,6 +149,7 @@ Case make_case(const Graph& graph, std::vector<Chunking> chunkings, const Capabi
           make_group(extract_group(align_row_loops(std::move(part)), workspaces, workspaces), device));
     }
   }
+  if (chunk_loop) result.chunk_loop = chunk_loop->model(workspaces.buffers);
   result.workspace_bytes = std::move(workspaces.bytes);
   return result;
 }
@@ -164,9 +167,19 @@ Schedule make_schedule(const Graph& hint, const Capabilities& device, const Dump
   const Graph prepared = runner.run(hint, common_passes());
   const Graph graph = runner.run(prepared, gpu_passes);
   Schedule schedule{{make_case(graph, {}, device)}};
+  if (any_of(graph.nodes, multiplies)) {
+    // The scores pass between launches in workspace. Chunks cost launches too, so only long rows get them.
+    constexpr SoftmaxChunk kChunk{.keys = 2048, .scores = 1 << 24};
+    std::optional<ChunkLoop> over_keys;
+    const Graph online = runner.run(
+        prepared,
+        {{"make_softmax_online", [&](const Graph& each) { return make_softmax_online(each, kChunk, over_keys); }}});
+    if (over_keys) schedule.cases.push_back(make_case(runner.run(online, gpu_passes), {}, device, over_keys));
+    return schedule;
+  }
   const auto& groups = schedule.cases.front().groups;
   const auto holds_rows = [](const Group& group) { return group.inner.empty() || group.variants.back().lanes > 0; };
-  if (any_of(graph.nodes, multiplies) || all_of(groups, holds_rows)) return schedule;
+  if (all_of(groups, holds_rows)) return schedule;
   if (const auto axes = long_reduced_axes(graph); !axes.empty()) {
     std::vector<Chunking> chunkings;
     const Graph chunked = runner.run(

@@ -53,11 +53,12 @@ struct Group : GroupGraph {
 
 struct Case {
   std::vector<Chunking> chunkings;
+  std::optional<runtime::ChunkLoopModel> chunk_loop;
   std::vector<Group> groups;
   std::vector<Expr> workspace_bytes;
 };
 
-/// One case, or two where reductions can be so long that they are better done in two phases.
+/// One case, and a second for long rows: reductions in two phases, or attention by chunks of keys.
 struct Schedule {
   std::vector<Case> cases;
 };

@@ -1,0 +1,226 @@
+#include "schedule/online_softmax.h"
+
+#include <cmath>
+#include <map>
+#include <utility>
+
+#include "base/algorithm.h"
+#include "loop/nominal.h"
+#include "loop/queries.h"
+#include "loop/rewrite.h"
+#include "schedule/formulas.h"
+
+namespace symfuse::schedule {
+namespace {
+
+using loop::AxisId;
+using loop::Edge;
+using loop::Graph;
+using loop::Node;
+using loop::NodeId;
+using loop::Reduction;
+
+constexpr int64_t kGranule = 64;  // keeps vectors whole and aligned
+
+bool computes(const Node& node, ScalarOp op) { return node.is<loop::Compute>() && node.as<loop::Compute>()->op == op; }
+bool reduces_by(const Node& node, Reduction kind) {
+  return node.is<loop::Reduce>() && node.as<loop::Reduce>()->kind == kind;
+}
+
+/// The first maximum of the results of a product, along one axis.
+std::optional<NodeId> find_peak(const Graph& graph) {
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    if (reduces_by(node, Reduction::Max) && is_float(node.dtype) && node.reduced_axes().size() == 1 &&
+        any_of(loop::cone_of(graph, id), [&](NodeId source) { return graph[source].is<loop::Contraction>(); })) {
+      return id;
+    }
+  }
+  return std::nullopt;
+}
+
+/// A value is *keyed* if it varies along the keys, and *late* if it is known only once all keys have been seen. One
+/// that is both is a *weight*. It cannot be computed chunk by chunk, but a sum of weights can be if they factor.
+class OnlineRewriter {
+ public:
+  OnlineRewriter(const Graph& graph, NodeId peak, ChunkLoop& chunk_loop)
+      : graph_(graph),
+        peak_(peak),
+        keys_(graph[peak].reduced_axes().front()),
+        loop_(chunk_loop),
+        varying_(loop::varying_axes(graph)),
+        order_(loop::order_axes(graph)),
+        late_(graph.size()) {
+    for (NodeId id = 0; id < graph.size(); ++id)
+      late_[id] = sums_keys(id) || any_of(graph[id].inputs, [&](Edge input) { return late_[input.node]; });
+  }
+
+  std::optional<Graph> run() {
+    if (!all_of(iota_range(0, graph_.size()), [&](NodeId id) { return can_repeat(id); })) return std::nullopt;
+    const Graph result = loop::rewrite(graph_, [&](loop::Rewrite& at) {
+      if (sums_keys(at.id) && factors_) at.replace(has_late_input(at.id) ? sum_weights(at) : fold(at));
+    });
+    return factors_ && multiplies_weights_ ? std::optional(loop::deduplicate(result)) : std::nullopt;
+  }
+
+ private:
+  /// A weight as finish(term), where the term is not late, and `finish` is linear and the same for all keys.
+  struct Factors {
+    Edge term;
+    std::function<Edge(Edge)> finish;
+    bool is_exponential = true;  // whether the term is exp(score - largest) and no more
+  };
+
+  bool sums_keys(NodeId id) const { return contains(graph_[id].reduced_axes(), keys_); }
+  bool is_keyed(Edge edge) const { return contains(varying_[edge.node], keys_); }
+  bool is_late(Edge edge) const { return late_[edge.node]; }
+  bool is_weight(Edge edge) const { return is_keyed(edge) && is_late(edge); }
+  bool has_late_input(NodeId id) const {
+    return any_of(graph_[id].inputs, [&](Edge input) { return is_late(input); });
+  }
+
+  /// Every chunk computes the late values from the keys so far, and stores them over those of the chunk before.
+  bool can_repeat(NodeId id) const {
+    const Node& node = graph_[id];
+    if (node.is<loop::Workspace>() || !node.control_inputs.empty() || loop::initial_of(node)) return false;
+    if (node.is<loop::Store>() && !loop::is_plain_store(node)) return false;
+    if (node.is<loop::Index>() && late_[id]) return false;
+    if (node.is<loop::Contraction>() && !sums_keys(id) && !is_keyed({id, 0})) return false;
+    return !is_weight({id, 0}) || node.is<loop::Compute>();
+  }
+
+  Edge carry(loop::Rewrite& at, const std::function<Edge(Edge)>& next) {
+    return loop_.carry(at.graph, at.node.dtype, loop::in_order(varying_[at.id], order_), next);
+  }
+
+  /// A reduction that does not wait for another.
+  Edge fold(loop::Rewrite& at) {
+    const Formulas f(at.graph, at.node.dtype);
+    const ScalarOp combiner =
+        at.node.is<loop::Reduce>() ? loop::combiner_of(at.node.as<loop::Reduce>()->kind) : ScalarOp::Add;
+    Edge earlier;
+    const Edge part = at.graph.add(at.node);
+    const Edge total = carry(at, [&](Edge before) {
+      const Edge identity = at.graph.add(loop::ScalarValue{reduction_identity(combiner, at.node.dtype)}, at.node.dtype);
+      earlier = f.select(loop_.is_first(at.graph), identity, before);
+      return f.apply(combiner, earlier, part);
+    });
+    if (at.id == peak_) {
+      // While all scores are hidden, their weights are 0.
+      shift_ = f.select(f.equal(total, f.literal(-HUGE_VAL)), f.literal(0), total);
+      shrink_ = f.apply(ScalarOp::Exp, f.subtract(earlier, shift_));
+    }
+    return total;
+  }
+
+  Edge sum_weights(loop::Rewrite& at) {
+    const Node& node = graph_[at.id];
+    const auto late = filtered(iota_range(0, count_of(node.inputs)), [&](int k) { return is_late(node.inputs[k]); });
+    const bool is_sum = node.is<loop::Contraction>() || reduces_by(node, Reduction::Sum);
+    const auto factors =
+        is_sum && late.size() == 1 && node.reduced_axes().size() == 1 ? factor(node.inputs[late[0]], at) : std::nullopt;
+    factors_ = factors.has_value();
+    if (!factors) return at.graph.add(at.node);
+    multiplies_weights_ = multiplies_weights_ || node.is<loop::Contraction>();
+    const Formulas f(at.graph, node.dtype);
+    at.node.inputs[late[0]] = factors->term;
+    const Edge part = at.graph.add(at.node);
+    const Edge sum = factors->finish(carry(at, [&](Edge before) { return f.add(f.multiply(before, shrink_), part); }));
+    // Without keys there is nothing to divide by the total.
+    const Edge has_keys = f.holds({graph_.axis(keys_).size - 1});
+    return f.select(has_keys, sum, f.literal(0));
+  }
+
+  std::optional<Factors> factor(Edge weight, loop::Rewrite& at) const {
+    const Node& node = graph_[weight];
+    if (!is_weight(weight)) return std::nullopt;
+    if (computes(node, ScalarOp::Exp)) return factor_exponential(graph_[node.inputs[0]], at);
+    if (computes(node, ScalarOp::Select)) return factor_choice(weight, at);
+    const bool divides = computes(node, ScalarOp::Div);
+    if (!divides && !computes(node, ScalarOp::Mul)) return std::nullopt;
+    const int side = divides || is_weight(node.inputs[0]) ? 0 : 1;
+    const Edge other = node.inputs[1 - side];
+    auto inner = is_weight(other) ? std::nullopt : factor(node.inputs[side], at);
+    if (!inner) return std::nullopt;
+    const auto scale = [f = Formulas(at.graph, node.dtype), op = node.as<loop::Compute>()->op, by = at[other]](Edge x) {
+      return f.apply(op, x, by);
+    };
+    if (is_keyed(other)) return Factors{scale(inner->term), inner->finish, false};
+    if (!keeps_axes(weight, node.inputs[side])) return std::nullopt;
+    inner->finish = [scale, first = inner->finish](Edge x) { return scale(first(x)); };
+    return inner;
+  }
+
+  /// An operand that lost an axis would no longer be the side of its product that the scheduler took it for.
+  bool keeps_axes(Edge outer, Edge inner) const { return varying_[outer.node] == varying_[inner.node]; }
+
+  /// exp(score - t) = exp(score - largest) * exp(largest - t)
+  std::optional<Factors> factor_exponential(const Node& exponent, loop::Rewrite& at) const {
+    if (!computes(exponent, ScalarOp::Sub) || exponent.inputs[0] != graph_[peak_].inputs[0] || at.id < peak_ ||
+        is_keyed(exponent.inputs[1]) || varying_[exponent.inputs[1].node] != varying_[peak_]) {
+      return std::nullopt;
+    }
+    const Formulas f(at.graph, exponent.dtype);
+    const Edge gap = f.subtract(at[{peak_, 0}], at[exponent.inputs[1]]);
+    // From the largest score itself the gap is 0, or NaN where that is not finite.
+    const Edge rest = exponent.inputs[1].node == peak_ ? f.add(gap, f.literal(1)) : f.apply(ScalarOp::Exp, gap);
+    return Factors{f.apply(ScalarOp::Exp, f.subtract(at[exponent.inputs[0]], shift_)),
+                   [f, rest](Edge x) { return f.multiply(x, rest); }};
+  }
+
+  /// Zeros in place of all weights of a query: under a condition on the query, or where they are NaN, which is how
+  /// PyTorch exports attention.
+  std::optional<Factors> factor_choice(Edge weight, loop::Rewrite& at) const {
+    const Node& node = graph_[weight];
+    const auto* zero = graph_[node.inputs[1]].as<loop::ScalarValue>();
+    auto inner = zero != nullptr && zero->value == 0 && keeps_axes(weight, node.inputs[2]) ? factor(node.inputs[2], at)
+                                                                                           : std::nullopt;
+    if (!inner) return std::nullopt;
+    const Formulas f(at.graph, node.dtype);
+    Edge hides = at[node.inputs[0]];
+    if (is_keyed(node.inputs[0])) {
+      const Node& test = graph_[node.inputs[0]];
+      const bool finds_nan = computes(test, ScalarOp::Not) && computes(graph_[test.inputs[0]], ScalarOp::Equal) &&
+                             graph_[test.inputs[0]].inputs == std::vector{node.inputs[2], node.inputs[2]};
+      if (!finds_nan || !inner->is_exponential) return std::nullopt;
+      // One NaN among the scores reaches the largest, and through it every weight.
+      const Edge heaviest = inner->finish(f.literal(1));
+      hides = f.negation(f.equal(heaviest, heaviest));
+    }
+    inner->finish = [f, hides, first = inner->finish](Edge x) { return f.select(hides, f.literal(0), first(x)); };
+    return inner;
+  }
+
+  const Graph& graph_;
+  NodeId peak_;
+  AxisId keys_;
+  ChunkLoop& loop_;
+  loop::Varying varying_;
+  std::vector<AxisId> order_;
+  std::vector<bool> late_;
+  Edge shift_;   // what is subtracted from the scores of this chunk
+  Edge shrink_;  // what the sums of the earlier chunks are multiplied by
+  bool factors_ = true;
+  bool multiplies_weights_ = false;
+};
+
+}  // namespace
+
+Graph make_softmax_online(const Graph& graph, SoftmaxChunk chunk, std::optional<ChunkLoop>& chunk_loop) {
+  const auto peak = find_peak(graph);
+  if (!peak) return graph;
+  const AxisId keys = graph[*peak].reduced_axes().front();
+  if (graph.axis(keys).size.range().high <= chunk.keys) return graph;
+  const sym::Expr queries =
+      sym::product(mapped(loop::varying_axes(graph)[*peak], [&](AxisId axis) { return graph.axis(axis).size; }));
+
+  Graph chunked = graph;
+  ChunkLoop over_keys(chunked, keys, sym::max(sym::floor_div(chunk.scores, sym::max(queries, 1)), chunk.keys),
+                      kGranule);
+  auto online = OnlineRewriter(chunked, *peak, over_keys).run();
+  if (!online) return graph;
+  chunk_loop = std::move(over_keys);
+  return *std::move(online);
+}
+
+}  // namespace symfuse::schedule

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+
+#include "schedule/chunk_loop.h"
+
+namespace symfuse::schedule {
+
+/// A chunk takes at least `keys` keys, and more while the scores of all queries come to fewer than `scores`.
+struct SoftmaxChunk {
+  int64_t keys = 0;
+  int64_t scores = 0;
+};
+
+/// Online softmax, as in FlashAttention. Where scores from a product pass through a softmax into sums over the same
+/// axis, the keys, it walks those in chunks. Each query carries its largest score so far, and its sums relative to that
+/// one, which shrink whenever it grows. The division by the total comes last, so no weight has to be kept.
+///
+/// It leaves the graph as it is, and `chunk_loop` empty, if the keys are few or something needs the weights themselves.
+loop::Graph make_softmax_online(const loop::Graph& graph, SoftmaxChunk chunk, std::optional<ChunkLoop>& chunk_loop);
+
+}  // namespace symfuse::schedule

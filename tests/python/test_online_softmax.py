@@ -1,0 +1,57 @@
+"""Attention that walks its keys in chunks gives what the whole rows give."""
+
+import numpy as np
+import pytest
+
+from helpers import assert_same, open_session, parse, random
+
+INPUTS = "float[b, 2, n, 8] q, float[b, 2, m, 8] k, float[b, 2, m, 12] v, float[b, 1, n, m] mask"
+SCORES = "t = Transpose<perm = [0, 1, 3, 2]>(k) p = MatMul(q, t) s = Add(p, mask) a = Softmax(s)"
+CONSTANTS = {"zero": np.float32(0), "half": np.float32(0.5), "last": np.array([-1])}
+FORMS = {
+    "plain": f"=> (y) {{ {SCORES} y = MatMul(a, v) }}",
+    "without NaN": f"=> (y) {{ {SCORES} bad = IsNaN(a) w = Where(bad, zero, a) y = MatMul(w, v) }}",
+    "scaled": f"=> (y) {{ {SCORES} g = Sigmoid(p) h = Mul(a, half) w = Mul(g, h) y = MatMul(w, v) }}",
+    "with a sink": f"""=> (y) {{ {SCORES} top = ReduceMax(s, last) peak = Max(top, half) d = Sub(s, peak) e = Exp(d)
+        total = ReduceSum(e, last) more = Add(total, half) w = Div(e, more) y = MatMul(w, v) }}""",
+    "operator": "=> (y) { y = Attention(q, k, v, mask) }",
+}
+WHOLE_ROWS = {
+    "weights as an output": f"=> (y, a) {{ {SCORES} y = MatMul(a, v) }}",
+    "a function of the weights": f"=> (y) {{ {SCORES} w = Sqrt(a) y = MatMul(w, v) }}",
+}
+
+
+def feed_of(queries, keys, batch=2):
+    """The scores grow along the keys, and some queries see no key of a whole chunk, or none at all."""
+    mask = random(batch, 1, queries, keys) + np.linspace(0, 30, keys, dtype=np.float32)
+    mask[:, :, 1::4, : keys * 3 // 4] = -np.inf
+    mask[:, :, 2::4, keys // 4 :] = -np.inf
+    mask[:1, :, 3::4] = -np.inf
+    mask[1:, :, 3::4, -1:] = np.nan
+    q, k, v = random(batch, 2, queries, 8), random(batch, 2, keys, 8), random(batch, 2, keys, 12)
+    return {"q": q, "k": k, "v": v, "mask": mask}
+
+
+@pytest.mark.parametrize("form", FORMS | WHOLE_ROWS)
+def test_chunks_agree_with_unfused_operators(form):
+    model = parse(f"({INPUTS}) {(FORMS | WHOLE_ROWS)[form]}", CONSTANTS, opset=23)
+    session = open_session(model)
+    for sizes in (5, 0), (1, 1), (9, 512), (1, 513), (0, 600), (2, 1100), (7, 1601):
+        feed = feed_of(*sizes)
+        assert_same(session.run(None, feed), session._run_reference(feed))
+    assert any(" chunks" in step.schedule for step in session.profile(feed)) == (form in FORMS)
+
+
+@pytest.mark.parametrize("provider", ["CPUExecutionProvider", "OpenCLExecutionProvider"])
+def test_memory_is_linear_in_the_length(provider):
+    inputs = ", ".join(f"float[1, 1, n, 4] {name}" for name in "qkv")
+    model = parse(f"({inputs}) => (y) {{ y = Attention<is_causal = 1>(q, k, v) }}", opset=23)
+    session = open_session(model, provider=provider)
+    length = 16_384 if provider == "CPUExecutionProvider" else 6000
+    q, k, v = (random(length, 4, seed=seed) for seed in range(3))
+    (y,) = session.run(None, {"q": q[None, None], "k": k[None, None], "v": v[None, None]})
+    for row in 0, 511, 512, 4000, length - 1:
+        weights = np.exp(k[: row + 1] @ q[row] / 2)
+        assert_same(y[0, 0, row], weights @ v[: row + 1] / weights.sum())
+    assert session.summary()["feature_memory_bytes"] < (200 if provider == "CPUExecutionProvider" else 20_000) * length
