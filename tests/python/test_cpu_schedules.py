@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import symfuse
-from helpers import assert_same, check, open_session, parse, random
+from helpers import assert_same, check, node_model, open_session, parse, random
 from loop_graphs import rebuilt
 from symfuse import loop
 
@@ -79,6 +79,17 @@ def test_few_rows_and_many_read_one_packed_copy_of_quantized_weights(columns, ca
     exec(step.script(), script := {})
     assert [case.name for case in loop.compile(script["graph"]).cases] == cases
     assert session.summary()["const_memory_bytes"] < 1.5 * 1024 * columns
+
+
+@pytest.mark.parametrize("constant", [True, False])
+@pytest.mark.parametrize(("op_type", "left", "right"), [("MatMul", "f", "f"), ("MatMulInteger", "u1", "i1")])
+def test_a_row_has_the_same_product_alone_and_among_many(op_type, left, right, constant):
+    x, w = random(7, 1100, dtype=left), random(1100, 200, dtype=right)
+    model, feed = node_model(op_type, x, w, constant=[1] * constant)
+    session = check(model, feed, atol=1e-3)
+    (many,) = session.run(None, feed)
+    for rows in 1, 2:
+        assert_same(session.run(None, feed | {"x0": x[:rows]}), [many[:rows]], 0, 0)
 
 
 def test_the_same_inputs_give_the_same_bits():

@@ -8,6 +8,7 @@
 #include "base/algorithm.h"
 #include "base/format.h"
 #include "codegen/cpu/function_builder.h"
+#include "runtime/kernel_abi.h"
 
 namespace symfuse::codegen::cpu {
 namespace {
@@ -18,7 +19,7 @@ void emit_block(llvm::Module& module, const Target& target, const MicrokernelRow
   llvm::Type* count = llvm::Type::getInt64Ty(module.getContext());
   llvm::Type* pointer = llvm::PointerType::get(module.getContext(), 0);
   FunctionBuilder f(module, block_function(rows, vectors),
-                    {count, pointer, count, pointer, count, pointer, count, count, pointer, count, count});
+                    {count, pointer, count, pointer, count, pointer, count, count, pointer, count, count, count});
   Value* depth = f.argument(0);
   Value* a = f.argument(1);
   Value* a_row_stride = f.argument(2);
@@ -30,6 +31,8 @@ void emit_block(llvm::Module& module, const Target& target, const MicrokernelRow
   llvm::AllocaInst* ahead = f.variable(f.argument(8));
   Value* ahead_step = f.argument(9);
   Value* a_depth_stride = f.argument(10);
+  Value* b_panel_stride = f.argument(11);
+  const int panel_vectors = entry.microkernel.block.vectors;
 
   const int lanes = target.float_lanes();
   const Multiplier& multiplier = entry.multiplier;
@@ -68,7 +71,9 @@ void emit_block(llvm::Module& module, const Target& target, const MicrokernelRow
     Value* panel = current(b);
     std::vector<Value*> weights(vectors);
     for (int v = 0; v < vectors; ++v) {
-      weights[v] = unpacked(f.load_lanes(vector, at(panel, f.integer(int64_t{v} * lanes))), 1, pass);
+      Value* address =
+          at(row_of(panel, b_panel_stride, v / panel_vectors), f.integer(int64_t{v % panel_vectors} * lanes));
+      weights[v] = unpacked(f.load_lanes(vector, address), 1, pass);
     }
     const auto rows_at = mapped(row_pointers, current);
     for (int row = 0; row < rows; ++row) {
@@ -81,7 +86,9 @@ void emit_block(llvm::Module& module, const Target& target, const MicrokernelRow
     }
   };
   const auto step = [&] {
-    for (int line = 0; line == 0 || line < vectors * target.vector_bytes / 2; line += kCacheLine) {
+    // A block of several panels is alone in its tile, with nobody to fetch for.
+    for (int line = 0; vectors <= panel_vectors && (line == 0 || line < vectors * target.vector_bytes / 2);
+         line += kCacheLine) {
       f.prefetch(f.field_address(f.get(ahead), line), 2);
     }
     f.CreateStore(f.CreateGEP(f.getInt8Ty(), f.get(ahead), ahead_step), ahead);
@@ -115,7 +122,11 @@ void emit_block(llvm::Module& module, const Target& target, const MicrokernelRow
 std::string block_function(int rows, int vectors) { return format("block_{}x{}", rows, vectors); }
 
 void emit_gemm_blocks(llvm::Module& module, const Target& target, const MicrokernelRow& row, int vectors) {
-  for (int rows = 1; rows <= row.microkernel.block.rows; ++rows) emit_block(module, target, row, rows, vectors);
+  for (int rows = 1; rows <= row.microkernel.block.rows; ++rows) {
+    emit_block(module, target, row, rows, vectors);
+    const auto panels = static_cast<int>(runtime::GemmRoutines::panels_at_once(rows, vectors));
+    if (vectors == row.microkernel.block.vectors && panels > 1) emit_block(module, target, row, rows, panels * vectors);
+  }
 }
 
 }  // namespace symfuse::codegen::cpu

@@ -134,8 +134,12 @@ class KernelCache::Batch {
       // A block of weights and the one being fetched share the second cache with the rows.
       gemm.depth_block = std::clamp(target_.l2_bytes / 8 / row.panel_columns(target_) / schedule::kWordBytes,
                                     target_.tiles.gemm_depth.first, target_.tiles.gemm_depth.second);
-      for (int rows = 1; rows <= gemm.rows; ++rows)
+      for (int rows = 1; rows <= gemm.rows; ++rows) {
         find(object, block_function(rows, width), gemm.blocks.at(rows - 1).at(width - 1));
+        const auto panels = static_cast<int>(runtime::GemmRoutines::panels_at_once(rows, width));
+        if (width == gemm.vectors && panels > 1)
+          find(object, block_function(rows, panels * width), gemm.wide_blocks.at(rows - 1));
+      }
     }
     if (transpose != nullptr) find(transpose, kTransposeFunction, code.routines.transpose);
     auto next = groups.begin();

@@ -23,8 +23,10 @@ void multiply_tile(const SharedRoutines* routines, const GemmTile* tile) {
   const int64_t ahead_step =
       packed ? std::min(ceil_div(step_bytes, row_blocks), std::max(step_bytes / 2, Target::kCacheLineBytes)) : 0;
 
+  const int64_t wide_panels = GemmRoutines::panels_at_once(rows, gemm.vectors);
   const Word* panel = b;
-  for (int64_t column = 0; column < columns; column += panel_columns, panel += b_panel_stride) {
+  for (int64_t column = 0, panels = 1; column < columns; column += panels * panel_columns) {
+    panels = wide_panels > 1 && columns - column >= wide_panels * panel_columns ? wide_panels : 1;
     const int64_t vectors = std::min(ceil_div(columns - column, gemm.lanes), gemm.vectors);
     int64_t done = 0;
     do {
@@ -33,13 +35,15 @@ void multiply_tile(const SharedRoutines* routines, const GemmTile* tile) {
       const char* ahead = reinterpret_cast<const char*>(weights) + (packed && row_blocks > 1 ? steps * step_bytes : 0);
       for (int64_t block = 0, row = 0; block < row_blocks; ++block, ahead += steps * ahead_step) {
         const int64_t count = block_rows + (block < taller_blocks ? 1 : 0);
-        gemm.blocks[count - 1][vectors - 1](steps, a + row * a_row_stride + done * a_depth_stride, a_row_stride,
-                                            weights, b_depth_stride, c + row * c_row_stride + column, c_row_stride,
-                                            done, ahead, row_blocks > 1 ? ahead_step : 0, a_depth_stride);
+        const auto multiply = panels > 1 ? gemm.wide_blocks[count - 1] : gemm.blocks[count - 1][vectors - 1];
+        multiply(steps, a + row * a_row_stride + done * a_depth_stride, a_row_stride, weights, b_depth_stride,
+                 c + row * c_row_stride + column, c_row_stride, done, ahead, row_blocks > 1 ? ahead_step : 0,
+                 a_depth_stride, b_panel_stride);
         row += count;
       }
       done += steps;
     } while (done < depth);
+    panel += panels * b_panel_stride;
   }
 }
 
