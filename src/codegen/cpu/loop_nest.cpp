@@ -23,6 +23,12 @@ constexpr int64_t kMostUnrolledVectors = 16;
 
 ScalarOp combiner_of(const Node& reduction) { return loop::combiner_of(reduction.as<loop::Reduce>()->kind); }
 
+bool tests_axis(const Node& node, AxisId axis) {
+  const auto uses_axis = [&](const sym::Expr& condition) { return condition.uses({sym::SymbolKind::Axis, axis}); };
+  if (const auto* load = node.as<loop::Load>()) return any_of(load->conditions, uses_axis);
+  return node.is<loop::Predicate>() && any_of(node.as<loop::Predicate>()->conditions, uses_axis);
+}
+
 class LoopNest {
  public:
   LoopNest(KernelScope& scope, const schedule::Stage& stage)
@@ -47,9 +53,7 @@ class LoopNest {
       int level = 0;
       for (const AxisId axis : scope.varying[id]) level = std::max(level, index_of(loops_, axis) + 1);
       at_level_[level].push_back(id);
-      const bool tests =
-          node.is<loop::Predicate>() || (node.is<loop::Load>() && !node.as<loop::Load>()->conditions.empty());
-      has_lane_conditions_ = has_lane_conditions_ || (tests && nodes_.is_vector(id));
+      has_lane_conditions_ = has_lane_conditions_ || tests_axis(node, stage.vector_axis);
     }
     if (stage.vector_axis != loop::kNoAxis) fixed_length_ = graph_.axis(stage.vector_axis).size.constant();
     unroll_ = stage.unroll;
