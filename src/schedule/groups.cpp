@@ -70,12 +70,16 @@ std::vector<AxisId> long_reduced_axes(const Graph& graph) {
 Graph reduce_by_chunks(Graph graph, const std::vector<AxisId>& axes, std::vector<Chunking>& chunkings) {
   const auto order = loop::order_axes(graph);
   for (const AxisId axis : axes) {
-    Chunking& chunking = chunkings.emplace_back(Chunking{graph.axis(axis).size, 1});
+    Chunking& chunking = chunkings.emplace_back(Chunking{graph.axis(axis).size});
     // The inner axes may belong to unrelated stores, and then be so many that their product overflows.
     constexpr int64_t kMostCounted = 1 << 24;
-    for (auto inner = order.rbegin(); *inner != axis; ++inner) {
-      chunking.step_elements =
-          sym::min(chunking.step_elements * sym::min(graph.axis(*inner).size, kMostCounted), kMostCounted);
+    const auto multiply = [&](Expr& count, AxisId by) {
+      count = sym::min(count * sym::min(graph.axis(by).size, kMostCounted), kMostCounted);
+    };
+    for (auto inner = order.rbegin(); *inner != axis; ++inner) multiply(chunking.step_elements, *inner);
+    const auto reduction = std::ranges::find_if(graph.nodes, [&](const Node& node) { return contains(node.reduced_axes(), axis); });
+    for (const AxisId other : reduction->reduced_axes()) {
+      if (other != axis) multiply(chunking.step_terms, other);
     }
   }
   const auto chunks = mapped(axes, [&](AxisId axis) {

@@ -110,7 +110,8 @@ struct Group : GroupGraph {
 /// A reduced axis that a case divides into chunks. The chunk's size is one more size variable.
 struct Chunking {
   Expr extent;
-  Expr step_elements;  // what one step along the axis covers
+  Expr step_elements = 1;  // what one step along the axis covers
+  Expr step_terms = 1;  // and what it adds to each result
 };
 
 struct Case {

@@ -147,7 +147,7 @@ Expr with_operands(const Atom& atom, std::span<const Expr> operands);
 /// Visits each distinct atom, outermost first.
 void for_each_atom(const Expr& expr, const std::function<void(const Atom&)>& visit);
 
-/// Arithmetic wraps here; a Program detects overflow.
+/// Arithmetic wraps here; a SizeProgram detects overflow.
 int64_t evaluate(const Expr& expr, const std::function<int64_t(Symbol)>& value_of);
 int64_t evaluate(AtomKind kind, int64_t a, int64_t b);
 

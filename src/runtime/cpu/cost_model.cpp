@@ -12,18 +12,20 @@ namespace symfuse::runtime::cpu {
 namespace {
 
 /// Chunks hold enough work to be tasks, and stay short enough for accurate sums.
-int64_t chunk_size(int64_t extent, int64_t step_elements, int tile_shift) {
+int64_t chunk_size(int64_t extent, int64_t step_elements, int64_t step_terms, int tile_shift) {
+  constexpr int64_t kMostTerms = 1 << 16;
   const auto elements = static_cast<int64_t>(std::ldexp(8192, tile_shift));
   const int64_t steps = std::clamp<int64_t>(elements / std::max<int64_t>(step_elements, 1), 128, elements);
-  return std::clamp<int64_t>(extent, 1, round_up(steps, 64));
+  const int64_t accurate = kMostTerms / std::max<int64_t>(step_terms, 1);
+  return std::max<int64_t>(std::min({extent, round_up(steps, 64), accurate}), 1);
 }
 
 Plan plan_case(const LaunchModel& kernel, int index, std::span<const int64_t> sizes, int threads, int tile_shift) {
   const CaseModel& model = kernel.cases[index];
   std::vector<int64_t> case_sizes(sizes.begin(), sizes.end());
   const auto chunked = model.chunks.evaluate(sizes);
-  for (const auto& [extent, step] : model.chunkings)
-    case_sizes.push_back(chunk_size(chunked[extent], chunked[step], tile_shift));
+  for (const auto& [extent, elements, terms] : model.chunkings)
+    case_sizes.push_back(chunk_size(chunked[extent], chunked[elements], chunked[terms], tile_shift));
 
   const auto chunks = model.chunk_loop ? divide_into_chunks(*model.chunk_loop, sizes) : std::vector<Chunk>();
   if (!chunks.empty()) append(case_sizes, std::array{chunks[0].start, chunks[0].length});
