@@ -108,7 +108,7 @@ struct Call {
   std::string name;
   std::shared_ptr<const Attributes> attributes;
   int result_count = 0;
-  /// For a recurrence, what one iteration computes. Its sizes are over the symbols of the graph around it.
+  /// For a recurrence, what one iteration computes; see primitives/cell.h.
   std::shared_ptr<const Graph> cell;
   /// No two calls are one: a step may draw random numbers.
   bool operator==(const Call& /*other*/) const { return false; }

@@ -77,7 +77,8 @@ Graph reduce_by_chunks(Graph graph, const std::vector<AxisId>& axes, std::vector
       count = sym::min(count * sym::min(graph.axis(by).size, kMostCounted), kMostCounted);
     };
     for (auto inner = order.rbegin(); *inner != axis; ++inner) multiply(chunking.step_elements, *inner);
-    const auto reduction = std::ranges::find_if(graph.nodes, [&](const Node& node) { return contains(node.reduced_axes(), axis); });
+    const auto reduction =
+        std::ranges::find_if(graph.nodes, [&](const Node& node) { return contains(node.reduced_axes(), axis); });
     for (const AxisId other : reduction->reduced_axes()) {
       if (other != axis) multiply(chunking.step_terms, other);
     }

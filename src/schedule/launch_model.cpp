@@ -79,7 +79,8 @@ CaseModel model_of(const Case& each, const CpuOptions& options) {
                   .groups = mapped(each.groups, [&](const Group& group) { return model_of(group, options); })};
   sym::ProgramWriter chunks(model.chunks);
   for (const Chunking& chunking : each.chunkings) {
-    model.chunkings.push_back({chunks.add(chunking.extent), chunks.add(chunking.step_elements), chunks.add(chunking.step_terms)});
+    model.chunkings.push_back(
+        {chunks.add(chunking.extent), chunks.add(chunking.step_elements), chunks.add(chunking.step_terms)});
   }
   model.workspace_bytes = sym::ProgramWriter(model.workspaces).add(each.workspace_bytes);
   return model;

@@ -111,7 +111,7 @@ struct Group : GroupGraph {
 struct Chunking {
   Expr extent;
   Expr step_elements = 1;  // what one step along the axis covers
-  Expr step_terms = 1;  // and what it adds to each result
+  Expr step_terms = 1;     // and what it adds to each result
 };
 
 struct Case {

@@ -81,7 +81,7 @@ struct CaseModel {
   struct Chunking {
     int extent = 0;         // registers of `chunks`
     int step_elements = 0;  // what one step along the axis covers
-    int step_terms = 0;  // and what it adds to each result
+    int step_terms = 0;     // and what it adds to each result
   };
 
   std::string name;
