@@ -34,6 +34,16 @@ bool bounds_a_size(const sym::Guard& guard) {
   return is_expected(guard) && guard.condition.relation == sym::Relation::LessEqual;
 }
 
+using Dimensions = std::vector<graph::Dimension>;
+
+/// What is certain of the shape of a result that only a run can size, given the rank of the node's first input.
+std::optional<Dimensions> data_dependent_shape(const graph::Node& node, int result, int rank) {
+  if (node.op_type == "NonZero") return Dimensions{{rank}, {}};
+  if (node.op_type == "NonMaxSuppression") return Dimensions{{}, {3}};
+  if (node.op_type != "Compress" && node.op_type != "Unique") return std::nullopt;
+  return Dimensions(result == 0 && node.attributes.has("axis") ? rank : 1);
+}
+
 class FitCheck {
  public:
   FitCheck(const graph::Model& model, int64_t made_up_size)
@@ -44,6 +54,7 @@ class FitCheck {
     for (const PartNode& item : part.nodes) {
       if (auto misfit = take(model_.nodes[item.node])) return misfit;
     }
+    if (auto misfit = find_element_types(part)) return misfit;
     for (const ValueId id : part.outputs) {
       const graph::Value& output = model_.values[id];
       const Value found = value_of(id);
@@ -58,6 +69,7 @@ class FitCheck {
   std::vector<graph::DeclaredType> output_types(const Part& part) {
     declare_inputs(part);
     const auto shapes = find_shapes(part);
+    trusts_declarations_ = true;
     find_element_types(part);
     return mapped(part.outputs, [&](ValueId id) {
       graph::DeclaredType type = model_.values[id].type;
@@ -71,8 +83,6 @@ class FitCheck {
   }
 
  private:
-  using Dimensions = std::vector<graph::Dimension>;
-
   void declare_inputs(const Part& part) {
     for (const PartInput& input : part.inputs) known_[input.value] = declared_input(input.type);
   }
@@ -99,32 +109,58 @@ class FitCheck {
     };
     for (const ValueId id : part.outputs) note(id);
     for (const PartNode& item : part.nodes) {
-      take(model_.nodes[item.node]);
-      for (const ValueId id : model_.nodes[item.node].outputs) note(id);
+      const graph::Node& node = model_.nodes[item.node];
+      take(node);
+      for (int k = 0; k < count_of(node.outputs); ++k) {
+        note(node.outputs[k]);
+        if (auto shape = pending_shape(node, k); shape && !is_guessing_) shapes.emplace(node.outputs[k], *shape);
+      }
     }
     return shapes;
   }
 
-  /// Goes on past what only a run can tell, with made-up tensors in its place.
-  void find_element_types(const Part& part) {
+  std::optional<Dimensions> pending_shape(const graph::Node& node, int result) {
+    if (value_of(node.outputs[result]).form() != prim::Form::Pending || node.inputs.empty()) return std::nullopt;
+    const Value first = value_of(node.inputs[0]);
+    return first.form() == prim::Form::Tensor ? data_dependent_shape(node, result, first.rank()) : std::nullopt;
+  }
+
+  /// Goes into subgraphs and past what only a run can tell, with made-up tensors in its place.
+  std::optional<Error> find_element_types(const Part& part) {
+    is_guessing_ = true;
     const auto is_open = [&](ValueId id) {
       return id != graph::kNoValue && (!value_of(id) || value_of(id).form() == prim::Form::Pending);
     };
     for (const PartNode& item : part.nodes) {
       const graph::Node& node = model_.nodes[item.node];
       const auto is_unknown = [&](ValueId id) { return id != graph::kNoValue && !value_of(id); };
-      if (any_of(node.outputs, is_unknown)) take(node);
+      auto misfit = any_of(node.outputs, is_unknown) ? take(node) : std::nullopt;
       for (const int64_t first : {1, -1}) {  // a Reshape needs the second
-        if (any_of(node.outputs, is_unknown)) take_with_made_up_values(node, first);
+        if (!misfit && any_of(node.outputs, is_unknown)) misfit = take_with_made_up_values(node, first);
       }
+      for (const graph::GraphId subgraph : subgraphs_of(node.attributes)) {
+        if (!misfit) misfit = take_subgraph(node, subgraph);
+      }
+      if (misfit && !trusts_declarations_) return misfit;
       for (int k = 0; k < count_of(node.outputs); ++k) {
-        if (is_open(node.outputs[k])) known_[node.outputs[k]] = declared_input({open_element_type(node, k)});
+        if (!is_open(node.outputs[k])) continue;
+        known_[node.outputs[k]] =
+            declared_input({.element = open_element_type(node, k), .shape = pending_shape(node, k)});
       }
     }
+    return std::nullopt;
+  }
+
+  std::optional<Error> take_subgraph(const graph::Node& node, graph::GraphId subgraph) {
+    const Part body = nested_part(model_, subgraph);
+    for (const PartInput& input : body.inputs) known_[input.value] = declared_input(model_.values[input.value].type);
+    const auto misfit = find_element_types(body);
+    if (!misfit) return std::nullopt;
+    return Error(misfit->code(), format("{}: {}", describe(node), misfit->what()));
   }
 
   /// The inputs whose contents decide shapes hold `first` and then ones.
-  void take_with_made_up_values(const graph::Node& node, int64_t first) {
+  std::optional<Error> take_with_made_up_values(const graph::Node& node, int64_t first) {
     std::vector<std::pair<ValueId, Value>> real;
     for (const int input : find_operator(node)->value_inputs) {
       const Value given = input < count_of(node.inputs) ? value_of(node.inputs[input]) : Value();
@@ -138,8 +174,9 @@ class FitCheck {
       }
       real.emplace_back(node.inputs[input], std::exchange(known_[node.inputs[input]], builder_.constant(made_up)));
     }
-    if (!real.empty()) take(node);
+    auto misfit = real.empty() ? std::nullopt : take(node);
     for (; !real.empty(); real.pop_back()) known_[real.back().first] = real.back().second;
+    return misfit;
   }
 
   /// Undefined unless the result is known to be a tensor.
@@ -147,13 +184,19 @@ class FitCheck {
     const ValueId id = node.outputs[result];
     if (value_of(id)) return value_of(id).dtype();
     const graph::DeclaredType* type = &model_.values[id].type;
+    std::vector<DType> computed;
     for (const graph::GraphId subgraph : subgraphs_of(node.attributes)) {
-      if (node.op_type == "SequenceMap") break;  // Any other node's results are its subgraph's last.
+      if (node.op_type == "SequenceMap") break;
       const std::vector<ValueId>& inner = model_.graphs[subgraph.index].outputs;
-      const int at = count_of(inner) - count_of(node.outputs) + result;
-      if (at >= 0 && type->element == DType::Undefined) type = &model_.values[inner[at]].type;
+      const int at = node.op_type == "Loop" ? result + 1 : result;  // after the condition
+      if (at >= count_of(inner)) return DType::Undefined;
+      if (type->element == DType::Undefined) type = &model_.values[inner[at]].type;
+      const Value found = value_of(inner[at]);
+      add_unique(computed, found.form() == prim::Form::Tensor ? found.dtype() : DType::Undefined);
     }
-    return type->sequence || type->optional ? DType::Undefined : type->element;
+    if (type->sequence || type->optional) return DType::Undefined;
+    if (computed.size() == 1 && computed[0] != DType::Undefined) return computed[0];
+    return trusts_declarations_ ? type->element : DType::Undefined;
   }
 
   Value declared_input(const graph::DeclaredType& type) {
@@ -187,8 +230,10 @@ class FitCheck {
     const auto added = [&](auto kind) { return any_of(std::span(env_.guards()).subspan(earlier_guards), kind); };
     try {
       const Values results = lower_operator(*find_operator(node), context);
-      for (size_t k = 0; k < node.outputs.size() && k < results.size(); ++k) {
-        if (node.outputs[k] != graph::kNoValue) known_[node.outputs[k]] = results[k];
+      for (size_t k = 0; k < node.outputs.size(); ++k) {
+        if (node.outputs[k] == graph::kNoValue) continue;
+        if (k >= results.size()) throw prim::TypeError(format("it has no output {}", k));
+        known_[node.outputs[k]] = results[k];
       }
     } catch (const NeedsData&) {  // NOLINT(bugprone-empty-catch): the results stay unknown
     } catch (const Error& error) {
@@ -213,6 +258,8 @@ class FitCheck {
   std::unordered_map<ValueId, Value> known_;
   /// From then on, only the element types are certain.
   bool is_guessing_ = false;
+  /// Whether `value_info` fills in what cannot be computed. It may be wrong, so no model is refused on its word.
+  bool trusts_declarations_ = false;
 };
 
 }  // namespace

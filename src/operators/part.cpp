@@ -140,10 +140,9 @@ std::vector<ValueId> values_written(const graph::Model& model, const PartNode& i
 }
 
 void check_operators(const graph::Model& model, const Part& part) {
-  const std::vector<PartNode> nodes = nodes_at_any_depth(model, part);
-  refuse_unsupported(model, nodes);
-  for (const PartNode& item : nodes) {
-    const graph::Node& node = model.nodes[item.node];
+  refuse_unsupported(model, nodes_at_any_depth(model, part));
+  for (const graph::Node& node : model.nodes) {  // Those that nothing needs, too.
+    if (find_operator(node) == nullptr) continue;
     with_context([&] { return describe(node); }, [&] { check_against_table(node); });
   }
 }

@@ -17,6 +17,16 @@ MISFITS = {
     "axis 1": "(float[n, 4] a, float[m, 5] b) => (y) { y = Concat <axis = 0> (a, b) }",
     "out of range": "(float[n, 4] a) => (y) { y = Softmax <axis = 2> (a) }",
     "rank 2": "(float[n, 4, 4] a, float[4, 4] b) => (y) { y = Gemm(a, b) }",
+    "float32 and int64": "(float[6] x, int64[2] s) => (y) { a = Reshape(x, s) y = Add(a, s) }",
+    "float32 and int32": "(float[n, 4] x, int32[1] a, int32[1] b) => (y) { s = Slice(x, a, b) y = Add(s, a) }",
+    "float64 and int64": "(double[n, 4] x, int64[1] k) => (y) { s, i = TopK(x, k) y = Add(s, i) }",
+    "int64 and float32": "(float[2] x) => (y) { a = NonZero(x) y = Add(a, x) }",
+    "int32 and float32": """(float[2] x, int32[2] i, bool c) => (y) { y = If(c) <
+        then_branch = t () => (float[2] p) { p = Add(i, x) }, else_branch = e () => (float[2] q) { q = Neg(x) }> }""",
+    "int32 and int64": """(int32[2] x, int64 n) => (y) { z = Loop(n, "", x) <body = b (int64 i, bool c, int32[2] a)
+        => (bool d, int32[2] e) { d = Identity(c) e = Neg(a) }> y = Add(z, n) }""",
+    "no output 1": "(float[2] x) => (y, z) { y, z = Relu(x) }",
+    "'unread' is unknown": "(float[2] x) => (z) { z = Relu(x) y = Relu <unread = 1> (x) }",
     "at most 1 inputs": "(float[n] a) => (y) { y = Relu(a, a) }",
     "'axes' ended with opset 12": "(float[n] a) => (y) { y = ReduceSum <axes = [0]> (a) }",
     "'alpha' is unknown": "(float[n] a) => (y) { y = Relu <alpha = 0.1> (a) }",
@@ -75,3 +85,13 @@ def test_a_newer_opset_is_refused(op_type, domain, newest):
     with pytest.raises(symfuse.Error, match=f"'{op_type}'.*opset {newest + 1}.*newest known is {newest}") as caught:
         open_session(model)
     assert caught.value.code == "UNSUPPORTED"
+
+
+def test_no_model_is_refused_on_the_word_of_its_value_info():
+    model = parse("(seq(float[n]) q, float[n] x) => (y) <int64[n] s> { s = SequenceAt(q, k) y = Add(s, x) }", {"k": 0})
+    assert_same(run(model, {"q": [random(3)], "x": random(3)}), [2 * random(3)])
+
+
+def test_the_rank_of_an_output_that_data_sizes_is_inferred():
+    model = parse("(float[n, 3] x, bool[m] c) => (a, b, d) { a = NonZero(x) b = Compress(x, c) d = Unique<axis=0>(x) }")
+    assert [output.shape for output in open_session(model).get_outputs()] == [[2, None], [None], [None, None]]
