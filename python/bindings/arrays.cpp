@@ -241,6 +241,14 @@ void bind_arrays(nb::module_& module) {
   }
   module.attr("element_types") = types;
 
+  module.def("lend_dlpack", [](nb::handle value) {
+    const Tensor tensor = borrow_buffer(value);
+    const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
+    return nb::ndarray<nb::array_api>(tensor.data(), shape.size(), shape.data(), value, nullptr,
+                                      dlpack_type(tensor.dtype()), nb::device::cpu::value)
+        .cast();
+  });
+
   module.def("view_dlpack", [](nb::handle value) {
     Lenders lenders;
     nb::ndarray<> writable;

@@ -99,6 +99,32 @@ class OrtDevice:
         return int(OrtDeviceMemoryType.DEFAULT)
 
 
+class InnerOrtDevice(OrtDevice):
+    """`capi`'s class of that name, which is made from numbers: a type, a memory type, perhaps a vendor, and an id."""
+
+    _DML = 4  # Stands for a type and a vendor.
+    _memory_type: int
+
+    def __init__(self, device_type: int, memory_type: int, *ids: int) -> None:
+        if len(ids) not in (1, 2) or device_type not in range(self._DML + 1):
+            raise InvalidArgumentError("expected a device type, a memory type, perhaps a vendor's id, and a device's")
+        kind, vendor = _DEVICES_BY_NAME["dml"] if device_type == self._DML else (device_type, 0)
+        super().__init__(int(kind), int(ids[0] if len(ids) == 2 else vendor), ids[-1])
+        self._memory_type = int(memory_type)
+
+    def mem_type(self) -> int:
+        return self._memory_type
+
+    device_mem_type = mem_type
+    vendor_id = OrtDevice.device_vendor_id
+    default_memory = staticmethod(lambda: int(OrtDeviceMemoryType.DEFAULT))
+    cpu = staticmethod(lambda: int(OrtMemoryInfoDeviceType.CPU))
+    gpu = cuda = webgpu = staticmethod(lambda: int(OrtMemoryInfoDeviceType.GPU))
+    fpga = staticmethod(lambda: int(OrtMemoryInfoDeviceType.FPGA))
+    npu = cann = staticmethod(lambda: int(OrtMemoryInfoDeviceType.NPU))
+    dml = staticmethod(lambda: InnerOrtDevice._DML)
+
+
 @dataclasses.dataclass(frozen=True)
 class OrtMemoryInfo:
     """A place in memory; the host's is named "Cpu"."""
@@ -124,6 +150,11 @@ class OrtMemoryInfo:
 
 
 HOST_MEMORY = OrtMemoryInfo("Cpu", OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, OrtMemType.DEFAULT)
+
+
+class ArenaExtendStrategy(enum.IntEnum):
+    kNextPowerOfTwo = 0
+    kSameAsRequested = 1
 
 
 class OrtArenaCfg:

@@ -22,7 +22,7 @@ def whole_number(value: Any, what: str) -> int:
 
 
 def set_seed(seed: int) -> None:
-    """Makes the random operators of sessions that are opened from now on repeat themselves. A node's own seed wins."""
+    """Makes the random operators of later sessions, and Dropout in all, repeat themselves. A node's own seed wins."""
     _native.set_random_seed(whole_number(seed, "the seed") % 2**64)
 
 

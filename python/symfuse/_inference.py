@@ -23,10 +23,30 @@ Feed = Mapping[str, Any]
 Names = Sequence[str] | None
 
 
+class _ResultOf:
+    """An attribute of `capi`'s sessions that gives what a method does. Unlike a property, a subclass may set it."""
+
+    def __init__(self, method: str) -> None:
+        self._method = method
+
+    def __get__(self, session: object, owner: type) -> Any:
+        return self if session is None else getattr(session, self._method)()
+
+
 class InferenceSession:
     """Compiles an ONNX model, given by its path or bytes, when it is first run. It may be used from many threads."""
 
     __trace: TraceFile | None
+    __original: "InferenceSession | None" = None
+
+    inputs_meta = _ResultOf("get_inputs")
+    outputs_meta = _ResultOf("get_outputs")
+    overridable_initializers = _ResultOf("get_overridable_initializers")
+    model_meta = _ResultOf("get_modelmeta")
+    session_options = _ResultOf("get_session_options")
+    input_meminfos = _ResultOf("get_input_memory_infos")
+    output_meminfos = _ResultOf("get_output_memory_infos")
+    input_epdevices = _ResultOf("get_input_epdevices")
 
     def __init__(
         self,
@@ -109,6 +129,11 @@ class InferenceSession:
     ) -> OrtValue:
         return OrtValue.ortvalue_from_shape_and_type(shape, element_type, device_type, device_id, vendor_id)
 
+    def create_ortvalue_from_shape_and_onnx_type(
+        self, shape: Sequence[int], element_type: int, device: OrtDevice
+    ) -> OrtValue:
+        return OrtValue.ortvalue_from_shape_and_onnx_type(shape, element_type, device)
+
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
 
@@ -176,7 +201,7 @@ class InferenceSession:
     def set_providers(
         self, providers: Providers | None = None, provider_options: ProviderOptions | None = None
     ) -> None:
-        """Opens the model again, on the first of these providers that is available."""
+        """Opens the model's path or bytes again, on the first of these providers that is available."""
         self.__open(providers, provider_options)
 
     def enable_fallback(self) -> None:
@@ -202,9 +227,32 @@ class InferenceSession:
     def release_captured_graph(self, graph_annotation_id: int = 0) -> None:
         """Accepted only: symfuse captures no device graphs."""
 
+    def is_webgpu_graph_capture_enabled(self) -> bool:
+        return False
+
+    def webgpu_context_id(self) -> NoReturn:
+        refuse("webgpu_context_id", "symfuse has no WebGPU provider")
+
+    def initialize_session(self, *arguments: Any) -> NoReturn:
+        refuse("initialize_session", "an InferenceSession opens its model when it is made")
+
+    def __copy__(self) -> "InferenceSession":
+        """Shares the open model, whose file may have changed since."""
+        clone = object.__new__(type(self))
+        vars(clone).update(vars(self))
+        clone.__original = self  # The profile ends with it.
+        return clone
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "InferenceSession":
+        clone = memo[id(self)] = self.__copy__()
+        memo.update({id(part): part for part in (self._graph, self._sess_options, self.__trace, self.__original)})
+        vars(clone).update(copy.deepcopy(vars(self), memo))
+        clone.__original = self
+        return clone
+
     def __getstate__(self) -> dict[str, Any]:
         # Compiled code does not travel; the disk cache makes up for that.
-        return {**self.__dict__, "_graph": None}
+        return {**self.__dict__, "_graph": None, "_InferenceSession__original": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
@@ -239,7 +287,7 @@ class InferenceSession:
         info = self._graph.info()
         self._inputs_meta = [node_arg(value) for value in info["inputs"]]
         self._outputs_meta = [node_arg(value) for value in info["outputs"]]
-        self.__trace = TraceFile(options.profile_file_prefix) if options.enable_profiling else None
+        self.__trace = TraceFile(options.profile_file_prefix, provider) if options.enable_profiling else None
         self.__profiling_start_time_ns = self.__trace.start_time_ns if self.__trace else 0
         if self.__trace:
             weakref.finalize(self, self.__trace.close)

@@ -113,8 +113,8 @@ def _requested(providers: Providers | None, options: ProviderOptions | None) -> 
     requested: dict[str, dict[str, str]] = {}
     for index, provider in enumerate(providers):
         match (provider, options[index] if options else {}) if isinstance(provider, str) else provider:
-            case (str(name), Mapping() as settings):
-                requested.setdefault(name, {str(key): str(value) for key, value in settings.items()})
+            case (str(name), Mapping() | None as settings):
+                requested.setdefault(name, {str(key): str(value) for key, value in (settings or {}).items()})
             case other:
                 raise InvalidArgumentError(f"expected a provider's name and a dict of its options, but got {other!r}")
     return requested

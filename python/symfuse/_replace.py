@@ -16,11 +16,11 @@ from symfuse import _surface, capi
 from symfuse._arrays import ONNX_NAME_BY_NAME, numpy_dtype
 from symfuse._environment import INTERFACE_VERSION
 from symfuse._errors import Error, InvalidArgumentError
-from symfuse._refused import REFUSED
+from symfuse._refused import INNER_REFUSED, REFUSED
 
 _FOR_CHILDREN = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_for_children")
-# These concern the real package itself, so it keeps its own.
-_KEPT = ("disable_telemetry_events", "enable_telemetry_events", "get_version_string", "preload_dlls")
+# These concern the real package itself, or its tools need them, so it keeps its own.
+_KEPT = ("disable_telemetry_events", "enable_telemetry_events", "get_version_string", "preload_dlls", *INNER_REFUSED)
 
 
 def replace() -> None:

@@ -15,7 +15,9 @@ _MOST_EVENTS = 1_000_000
 class Trace:
     """The steps of many runs, as chrome://tracing and Perfetto show them."""
 
-    def __init__(self) -> None:
+    def __init__(self, provider: str) -> None:
+        self._provider = provider
+        self._op_types: dict[str, str] = {}  # By node, of the main graph.
         self.start_time_ns = time.time_ns()
         self._origin_ns = time.monotonic_ns()  # The clock that steps are timed by.
         self._events: list[dict[str, Any]] = []
@@ -32,9 +34,12 @@ class Trace:
         begin_ns = time.monotonic_ns()
         outputs, steps = graph.profile(names, feed, control, buffers)
         if len(self._events) < _MOST_EVENTS:
-            self._add("Session", "model_run", begin_ns, time.monotonic_ns(), {})
+            self._add("Session", "model_run", begin_ns, time.monotonic_ns() + 1000, {})  # Past rounded steps.
+            self._op_types = self._op_types or {node["name"]: node["op_type"] for node in graph.nodes()}
             for step in steps:
-                details = {"nodes": step.nodes, "schedule": step.schedule}
+                operators = dict.fromkeys(self._op_types[node] for node in step.nodes if node in self._op_types)
+                details = {"nodes": step.nodes, "schedule": step.schedule, "duration_ns": step.end_ns - step.begin_ns}
+                details |= {"op_name": "+".join(operators) or step.name, "provider": self._provider}  # ONNX Runtime's.
                 self._add("Node", step.name, step.begin_ns, step.end_ns, details)
         return outputs
 
@@ -42,6 +47,8 @@ class Trace:
         return json.dumps(self._events)
 
     def _add(self, category: str, name: str, begin_ns: int, end_ns: int, details: dict[str, Any]) -> None:
+        # ONNX Runtime's tools need whole microseconds, and divide by their sum.
+        begin, end = ((time_ns - self._origin_ns) // 1000 for time_ns in (begin_ns, end_ns))
         self._events.append(
             {
                 "cat": category,
@@ -49,8 +56,8 @@ class Trace:
                 "ph": "X",
                 "pid": os.getpid(),
                 "tid": threading.get_native_id(),
-                "ts": (begin_ns - self._origin_ns) / 1000,
-                "dur": (end_ns - begin_ns) / 1000,
+                "ts": begin,
+                "dur": max(end - begin, 1),
                 "args": details,
             }
         )
@@ -59,8 +66,8 @@ class Trace:
 class TraceFile(Trace):
     """A session's trace, and the file that it goes to."""
 
-    def __init__(self, prefix: str) -> None:
-        super().__init__()
+    def __init__(self, prefix: str, provider: str) -> None:
+        super().__init__(provider)
         seconds, nanoseconds = divmod(self.start_time_ns, 10**9)
         started = time.strftime("%Y-%m-%d_%H-%M-%S", time.localtime(seconds))
         self._name = f"{prefix}_{started}_{nanoseconds // 1000:06}.json"

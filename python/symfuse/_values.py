@@ -11,7 +11,7 @@ import numpy as np
 
 from symfuse import _native
 from symfuse._arrays import NAME_BY_ONNX_NUMBER, ONNX_NAME_BY_NAME, ONNX_NUMBER_BY_NAME, Array, numpy_dtype, type_name
-from symfuse._devices import OrtMemoryInfo
+from symfuse._devices import OrtDevice, OrtMemoryInfo, OrtMemoryInfoDeviceType
 from symfuse._errors import InvalidArgumentError, WrongTypeError, error
 from symfuse._refused import SPARSE, refuse
 
@@ -91,6 +91,18 @@ class OrtValue:
         return cls(np.zeros(checked_shape(shape), element_dtype(element_type)))
 
     @classmethod
+    def ortvalue_from_shape_and_onnx_type(cls, shape: Sequence[int], element_type: int, device: OrtDevice) -> OrtValue:
+        return cls.ortvalue_from_shape_and_type(shape, element_type, OrtMemoryInfoDeviceType(device.device_type()).name)
+
+    @classmethod
+    def ortvalue_from_shape_and_type_for_memory_info(
+        cls, shape: Sequence[int], element_type: Any, memory_info: OrtMemoryInfo
+    ) -> OrtValue:
+        return cls.ortvalue_from_shape_and_type(shape, element_type, memory_info=memory_info)
+
+    ortvalue_from_shape_and_onnx_type_for_memory_info = ortvalue_from_shape_and_type_for_memory_info
+
+    @classmethod
     def from_dlpack(cls, data: Any) -> OrtValue:
         return cls(data._tensor() if isinstance(data, OrtValue) else _native.view_dlpack(data))
 
@@ -125,7 +137,13 @@ class OrtValue:
         return np.array(self.numpy(), dtype) if copy else np.asarray(self.numpy(), dtype)
 
     def __dlpack__(self, **arguments: Any) -> Any:
-        return self._tensor().__dlpack__(**arguments)
+        tensor = self._tensor()
+        if isinstance(tensor, np.ndarray) and tensor.dtype.type.__module__ != "numpy":  # Such as bfloat16.
+            return _native.lend_dlpack(np.require(tensor, requirements=("C", "W"))).__dlpack__(**arguments)
+        return tensor.__dlpack__(**arguments)
+
+    def to_dlpack(self) -> Any:
+        return self.__dlpack__()
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._tensor().__dlpack_device__()

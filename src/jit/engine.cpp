@@ -68,7 +68,8 @@ std::shared_ptr<runtime::Executable> Engine::build(prim::Graph graph, runtime::G
     return s.kind == sym::SymbolKind::Size ? env.symbols()[s.id].name : sym::to_string(sym::Expr::index(s, 2));
   };
   auto [module, infos] = compiler().compile(graph, std::move(guards), dumper, names);
-  return runtime::make_interpreter(std::move(module), {backend_, constants_, nested_graphs, std::move(infos)});
+  return runtime::make_interpreter(std::move(module),
+                                   {backend_, constants_, nested_graphs, std::move(infos), shared_steps_});
 }
 
 int Engine::count_point(Kind kind) {

@@ -12,6 +12,7 @@
 #include "compiler/compiler.h"
 #include "jit/execution_point.h"
 #include "runtime/backend.h"
+#include "runtime/shared_steps.h"
 #include "symfuse/graph_info.h"
 
 namespace symfuse::jit {
@@ -62,6 +63,7 @@ class Engine {
   Setup setup_;
   const std::shared_ptr<const runtime::Backend> backend_;
   const std::shared_ptr<runtime::ConstantStore> constants_ = std::make_shared<runtime::ConstantStore>();
+  std::shared_ptr<runtime::SharedSteps> shared_steps_ = std::make_shared<runtime::SharedSteps>();
   ops::LoweringOptions lowering_options_;
   std::atomic<int> dumps_ = 0;
 

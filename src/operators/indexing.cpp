@@ -1,4 +1,6 @@
 // Operators that pick parts of a tensor or extend it.
+#include <utility>
+
 #include "operators/families.h"
 #include "operators/formulas.h"
 
@@ -161,7 +163,28 @@ int axis_attribute(const Context& c, std::string_view name, int fallback) {
   return c.input(0).axis(c.int_or(name, fallback));
 }
 
-Values gather(Context& c) { return {take(c.input(0), c.input(1), axis_attribute(c, "axis", 0))}; }
+/// Whether the indices are known to be in range. `take` guards that of a single one.
+bool are_inside(const Context& c, Value indices, const Expr& bound) {
+  if (indices.element_count().constant().value_or(INT64_MAX) > prim::Builder::kFoldLimit) return false;
+  const auto known = c.builder.elements(indices);
+  const auto holds = [&](const auto& condition) {
+    return indices.element_count() == 1 ? c.env().holds_for_hints(condition) : c.env().proves(condition);
+  };
+  return known && all_of(*known, [&](const Expr& index) {
+           return holds(sym::less_equal(-bound, index)) && holds(sym::less(index, bound));
+         });
+}
+
+Values gather(Context& c) {
+  const int axis = axis_attribute(c, "axis", 0);
+  const Value result = take(c.input(0), c.input(1), axis);
+  Shape slice_shape = c.input(0).shape();
+  const Expr bound = std::exchange(slice_shape[axis], 1);
+  const auto has_slices = sym::less(0, sym::product(slice_shape));
+  if (c.env().proves(has_slices) || are_inside(c, c.input(1), bound) || c.env().decide(has_slices)) return {result};
+  const Values operands{cast(c.input(1), DType::Int64), c.builder.size_scalar(bound), result};
+  return c.builder.call("gather_nothing", {}, operands, {{result.dtype(), result.shape()}});
+}
 
 Values gather_elements(Context& c) { return {take_along(c.input(0), c.input(1), axis_attribute(c, "axis", 0))}; }
 

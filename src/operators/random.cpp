@@ -12,10 +12,13 @@ Value draw(const Context& c, const char* step, const Shape& shape, DType dtype) 
   const DType wide = compute_type(dtype);
   graph::Attributes attributes;
   attributes.set("dtype", static_cast<int64_t>(wide));
+  attributes.set("shared_as", format("{} {}", c.node.id, to_string(wide)));
   if (c.attributes().has("seed")) {
     // Only Dropout's is an integer.
     const auto* whole = std::get_if<int64_t>(&c.attributes().entries().at("seed"));
     attributes.set("seed", whole != nullptr ? static_cast<double>(*whole) : c.float_or("seed", 0));
+  } else if (c.node.op_type == "Dropout") {
+    attributes.set("follows_process", int64_t{1});  // As in ONNX Runtime.
   } else if (c.model.random_seed) {
     attributes.set("seed", static_cast<double>(mix_hash(mix_hash(0, *c.model.random_seed), c.node.id)));
   }

@@ -73,7 +73,7 @@ class Resizer {
     } else {
       plan_from_scales(axes);
     }
-    if (crops()) plan_crop(axes);
+    crops() ? plan_crop(axes) : plan_copy(axes);
     return filtered(axes, [&](const AxisResize& axis) { return axis.factor != 1 || axis.crop_start; });
   }
 
@@ -126,9 +126,25 @@ class Resizer {
     }
   }
 
+  /// As in ONNX Runtime, scales that change no size, such as 1.1 on 5, make a copy.
+  void plan_copy(std::vector<AxisResize>& axes) const {
+    Expr change = 0;
+    for (const AxisResize& axis : axes) {
+      if (axis.is_stretched || known(axis.scale <= 0.5) == 1 || known(axis.scale >= 2.0) == 1) return;
+      change += sym::max(axis.output - axis.input, axis.input - axis.output);
+    }
+    for (AxisResize& axis : axes) {
+      if (change == 0) axis.factor = 1;
+      axis.scale = select(equal(number(change), 0.0), 1.0, axis.scale);
+    }
+  }
+
   void plan_crop(std::vector<AxisResize>& axes) const {
     const int count = count_of(axes);
-    const Value region = convert(with_shape(c_.input(1), {2L * count}, "the region of interest"), real_);
+    std::vector<Expr> everything(count, 0);
+    everything.resize(2 * axes.size(), 1);
+    const Value given = c_.has_input(1) ? c_.input(1) : c_.builder.sizes(everything);
+    const Value region = convert(with_shape(given, {2L * count}, "the region of interest"), real_);
     for (int k = 0; k < count; ++k) {
       const Value start = reshape(slice(region, 0, k, 1), {});
       const Value end = reshape(slice(region, 0, count + k, 1), {});

@@ -2,6 +2,8 @@
 #include <algorithm>
 #include <utility>
 
+#include <limits>
+
 #include "operators/families.h"
 #include "operators/formulas.h"
 
@@ -181,7 +183,10 @@ Value float_range(const Context& c) {
     return elements->front();  // NOLINT(bugprone-unchecked-optional-access)
   };
   c.env().require(sym::equal(folded(equal(wide(2), 0.0)), 0), "the step cannot be 0");
-  const Expr count = folded(convert(map(ScalarOp::Ceil, (wide(1) - wide(0)) / wide(2)), DType::Int64));
+  const Value steps = (wide(1) - wide(0)) / wide(2);
+  c.env().require(sym::equal(folded(abs(steps) <= std::numeric_limits<double>::max()), 1),
+                  "the number of elements must be finite");
+  const Expr count = folded(convert(map(ScalarOp::Ceil, steps), DType::Int64));
   return known(0) + convert(arange(c.builder, sym::max(count, 0)), c.input(0).dtype()) * known(2);
 }
 

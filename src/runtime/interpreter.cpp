@@ -11,6 +11,7 @@
 #include "runtime/cpu/backend.h"
 #include "runtime/errors.h"
 #include "runtime/recurrence.h"
+#include "runtime/shared_steps.h"
 
 namespace symfuse::runtime {
 namespace {
@@ -23,9 +24,7 @@ class Interpreter final : public Executable {
       : module_(std::make_shared<const Module>(std::move(module))),
         backend_(std::move(linkage.backend)),
         store_(std::move(linkage.constants)),
-        linked_(
-            *module_, [&](const LibraryWork& work) { return link(work, linkage.nested_graphs); },
-            std::move(linkage.infos)) {}
+        linked_(*module_, [&](const LibraryWork& work) { return link(work, linkage); }, std::move(linkage.infos)) {}
 
   const Guards& guards() const override { return module_->guards; }
 
@@ -102,8 +101,9 @@ class Interpreter final : public Executable {
     }
   };
 
-  LibraryStep link(const LibraryWork& work, const NestedGraphs& nested_graphs) {
-    if (work.cells.empty()) return make_library_step(work.name, *work.attributes, nested_graphs);
+  LibraryStep link(const LibraryWork& work, const Linkage& linkage) {
+    if (work.attributes->has("shared_as")) return linkage.shared_steps->step(work.name, *work.attributes);
+    if (work.cells.empty()) return make_library_step(work.name, *work.attributes, linkage.nested_graphs);
     const auto cells =
         mapped(work.cells, [&](const auto& cell) { return make_interpreter(*cell, {cpu::make_backend(), store_}); });
     append(cells_, cells);

@@ -8,12 +8,15 @@
 
 namespace symfuse::runtime {
 
+class SharedSteps;
+
 /// What a module needs from outside to run.
 struct Linkage {
   std::shared_ptr<const Backend> backend;
   std::shared_ptr<ConstantStore> constants;
   NestedGraphs nested_graphs;
   std::vector<StepInfo> infos;  // by step, for summaries and profiles
+  std::shared_ptr<SharedSteps> shared_steps;
 };
 
 /// Runs the steps of a module in order. A run at the sizes of the one before allocates nothing on the CPU but its

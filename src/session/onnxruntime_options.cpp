@@ -62,7 +62,7 @@ struct Refusal {
 
 constexpr std::string_view kNoOrtFormat = "symfuse neither reads nor writes the ORT format";
 constexpr std::string_view kNoCompiledModels = "symfuse keeps compiled code in its disk cache; see `symfuse compile`";
-constexpr std::array<Refusal, 8> kRefusals = {{
+constexpr std::array<Refusal, 9> kRefusals = {{
     {"ep.context_enable", "0", kNoCompiledModels},
     {"session.collect_node_memory_stats_to_file", "", "summary() gives the memory that a model needs"},
     {"session.compile_only", "0", kNoCompiledModels},
@@ -71,6 +71,7 @@ constexpr std::array<Refusal, 8> kRefusals = {{
     {"session.gqa_value_layout", "bnsh", "caches have the layout that the operator defines, BNSH"},
     {"session.load_model_format", "onnx", kNoOrtFormat},
     {"session.save_model_format", "onnx", kNoOrtFormat},
+    {"session.strict_shape_type_inference", "0", "declared shapes are never relied on; onnx.checker can check them"},
 }};
 
 /// Removes the entry, and calls `use(value)` unless that is empty.

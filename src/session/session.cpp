@@ -9,6 +9,7 @@
 #include "graph/onnx_reader.h"
 #include "jit/device.h"
 #include "jit/report.h"
+#include "runtime/steps/signal.h"
 #include "session/async_runs.h"
 #include "session/guarded.h"
 #include "session/onnxruntime_options.h"
@@ -132,6 +133,7 @@ struct Session::State {
 void set_random_seed(uint64_t seed) {
   random_seed = seed;
   has_random_seed = true;
+  runtime::set_process_seed(seed);
 }
 
 Inputs::Inputs(const std::vector<TensorView>& views)

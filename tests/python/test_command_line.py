@@ -127,6 +127,7 @@ def test_ways_to_write_a_shape():
         ("run model.onnx -i x.pt", 2, "numpy.save"),
         ("run model.onnx --value k=16,000", 2, "NAME=JSON"),
         ("run model.onnx -o out.npy --fetch y,s", 2, "holds one array, but there are 2"),
+        ("run model.onnx -o out.npy.gz", 2, "expected a .npz or .npy file"),
         ("run model.onnx -o out.json", 2, "expected a .npz or .npy file"),
         ("explain model.onnx --html ./model.onnx", 2, "write over the model"),
         ("run model.onnx --check --provider TensorrtExecutionProvider", 1, "cannot check TensorrtExecutionProvider"),
@@ -141,7 +142,7 @@ def test_ways_to_write_a_shape():
         ("run model.onnx -s n=999999999999999", 1, "too large"),
         ("run model.onnx --value k=one", 2, "NAME=JSON"),
         ("run model.onnx --option max_fusion_size=many", 2, "max_fusion_size"),
-        ("run model.onnx --threads -1", 2, "at least 0"),
+        ("run model.onnx --threads -2", 2, "at least -1"),
         ("run model.onnx -o absent/out.npz", 2, "cannot write 'absent/out.npz'"),
     ],
 )
@@ -180,6 +181,15 @@ def test_check_names_the_first_value_that_differs(command, folder, monkeypatch):
 def test_check_finds_nothing_to_compare_in_nan(command):
     assert "NaN or infinity in 4 of 8 elements" in command("run model.onnx --value k=[[nan],[1]] --check")
     assert "Nothing to compare in 'y'" in command("run model.onnx --value k=[[nan],[nan]] --check", 1)
+    assert "only NaN or infinity" in command("run model.onnx --value k=[[inf],[inf]] --check", 1)
+
+
+def test_numbered_files_are_not_given_to_other_inputs_than_they_name(command):
+    onnx.save(parse("(float[1] x2, float[1] x1, float[1] x3) => (y) { y = Sub(x1, x2) }"), "three.onnx")
+    for number in range(5):
+        np.save(f"x{number}", np.float32([number]))
+    assert "its name mentions 'x1'" in command("run three.onnx -i x1.npy x2.npy x4.npy", 2)
+    assert "its name mentions 'x2'" in command("run three.onnx -i x0.npy x1.npy x2.npy", 2)
 
 
 def test_check_needs_the_real_onnxruntime(command, monkeypatch):

@@ -145,7 +145,8 @@ def test_equal_random_nodes_draw_apart():
     [
         ("k must not exceed", "TopK", (random(3), np.int64([4]))),
         ("k cannot be negative", "TopK", (random(3), np.int64([-1]))),
-        ("out of range", "Compress", (random(2), np.array([False, False, True]))),
+        ("index 7 is out of range", "Gather", (random(3, 0), np.int64([7]))),
+        *[("must be finite", "Range", np.float32([0, limit, 1])) for limit in (np.nan, np.inf, -np.inf)],
         ("the boxes", "NonMaxSuppression", (random(1, 3, 4), random(1, 1, 4))),
         ("IoU threshold", "NonMaxSuppression", (random(1, 3, 4), random(1, 1, 3), np.int64([1]), np.float32([2]))),
         ("axis 2 is out of range", "CumSum", (random(3), np.int64(2))),

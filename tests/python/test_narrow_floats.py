@@ -43,3 +43,10 @@ def test_an_overflow_is_seen_by_the_test_for_it(outputs):
 def test_a_chain_of_arithmetic_keeps_the_range_of_float32(outputs):
     model = parse("(float16[n] x) => (y) { squares = Mul(x, x) mean = ReduceMean(squares) y = Sqrt(mean) }")
     assert_same(outputs(model, {"x": np.float16([300, -300])}), [np.float16([300])])
+
+
+@pytest.mark.parametrize("duplicate", ["a = Mul(x, y)", "a = Mul(y, x)", "same = Identity(x) a = Mul(same, y)"])
+def test_duplicates_of_a_node_are_one_number(duplicate):
+    model = parse(f"(float16[n] x, float16[n] y) => (z) {{ {duplicate} b = Mul(x, y) m = ReduceMax(b) z = Sub(a, m) }}")
+    (z,) = open_session(model).run(None, {"x": np.float16([37.3, 1]), "y": np.float16([29.7, 1])})
+    assert z[0] == 0

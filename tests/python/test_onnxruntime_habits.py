@@ -260,6 +260,7 @@ def test_profile_without_end_profiling(ort, tmp_path, monkeypatch):
         ("session.gqa_value_layout", "BNHS"),
         ("session.optimized_model_filepath", "model.ort"),
         ("session.save_model_format", "ORT"),
+        ("session.strict_shape_type_inference", "1"),
     ],
 )
 def test_entries_that_would_matter_are_refused_by_name(key, value):

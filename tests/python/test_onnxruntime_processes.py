@@ -139,6 +139,7 @@ operator.attrgetter(*{names})(onnxruntime)
 state = onnxruntime.capi.onnxruntime_pybind11_state
 assert all(issubclass(getattr(state, name), symfuse.Error) for name in {exceptions})
 assert onnxruntime.capi._pybind_state.set_seed is onnxruntime.set_seed is symfuse.set_seed
+assert (type(state.quantize_matmul_4bits).__name__ == "_Refused") == {bool(before)}  # The real one stays.
 print(onnxruntime.backend.supports_device("CPU"))
 """
     assert run_python("-c", script) == "True\n"

@@ -179,3 +179,29 @@ def test_one_element_of_a_list_costs_no_compilation_for_its_length(pick):
     )
     session = check(model, *({"x": random(700), "offsets": np.arange(count) * 2} for count in (2, 3, 9, 300)))
     assert session.summary()["compilations"] == 1
+
+
+def test_compress_passes_over_a_condition_beyond_the_axis():
+    check(*node_model("Compress", random(2), np.array([True, False, True])))
+    check(*node_model("Compress", random(3, 2), np.array([False, True, True, True]), axis=1))
+
+
+def test_a_gather_of_empty_slices_checks_its_indices_whatever_ran_before():
+    model, feed = node_model("Gather", random(3, 2), np.int64([2, -3]))
+    session = check(model, feed, feed | {"x0": random(3, 0)})
+    with pytest.raises(Exception, match="index 3 is out of range"):
+        run(session, {"x0": random(3, 0), "x1": np.int64([0, 3])})
+
+
+def test_a_crop_without_a_region_takes_everything():
+    attributes = {"mode": "linear", "coordinate_transformation_mode": "tf_crop_and_resize"}
+    check(*node_model("Resize", random(1, 1, 2, 3), None, np.float32([1, 1, 2, 2]), **attributes))
+
+
+@pytest.mark.parametrize(("mode", "constant"), [("linear", ()), ("cubic", (2,)), ("nearest", (2,))])
+def test_scales_that_change_no_size_make_a_copy(mode, constant):
+    image = np.float32([[[[1, 2, np.inf, 4, 5]]]])
+    model, feed = node_model("Resize", image, None, np.float32([1, 1, 1.1, 1.19]), mode=mode, constant=constant)
+    session = check(model, feed, feed | {"x0": random(1, 1, 10, 5)})
+    assert_same(run(session, feed), [image], 0, 0)
+    assert session.summary()["compilations"] == 1

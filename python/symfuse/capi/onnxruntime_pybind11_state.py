@@ -1,6 +1,6 @@
 """ONNX Runtime's exceptions, beside its classes and functions."""
 
-from symfuse import _errors, _refused
+from symfuse import _devices, _errors, _options, _refused
 from symfuse._surface import *  # noqa: F403
 
 EPFail = _errors.EPFail
@@ -21,4 +21,13 @@ class _NeverRaised(_errors.Error):
 
 DeviceReset = EngineError = ModelLoaded = ModelRequiresCompilation = NoModel = _NeverRaised
 
-globals().update(_refused.REFUSED)
+ArenaExtendStrategy = _devices.ArenaExtendStrategy
+kNextPowerOfTwo, kSameAsRequested = ArenaExtendStrategy
+get_default_session_options = _options.SessionOptions
+
+
+def get_hardware_devices() -> list[_devices.OrtHardwareDevice]:
+    return [provider.device for provider in _devices.get_ep_devices()]
+
+
+globals().update(_refused.REFUSED | _refused.INNER_REFUSED, OrtDevice=_devices.InnerOrtDevice)

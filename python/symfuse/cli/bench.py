@@ -27,7 +27,7 @@ def main(arguments: argparse.Namespace) -> int:
     feed = plan.feed()
     figures = _measure(arguments, session, feed)
     if arguments.trace:
-        trace = Trace()
+        trace = Trace(session.get_providers()[0])
         for _ in range(_TRACED_RUNS):
             trace.run(session._graph, None, feed)
         with replacing(arguments.trace) as file:

@@ -194,9 +194,13 @@ class FeedPlan:
         free = [name for name in self.inputs if name not in self.given]
         if len(files) > len(free):
             raise InvalidArgumentError(f"'{files[len(free)][0]}': the model has no input left for this array")
+        # The files count from 0, and the inputs, in their order, from 1.
+        input_numbers = _series_numbers([f"{name}.npy" for name in free]) or []
+        is_shifted = numbers and sorted(numbers) == [number - 1 for number in input_numbers] == list(range(len(free)))
         for name, (path, array) in zip(free, files, strict=False):
-            mentioned = [other for other in free if _words(other) in _words(PurePath(path).stem)]
-            if mentioned and name not in mentioned and not numbers and paths.count(path) == 1:
+            stem = _words(PurePath(path).stem)
+            mentioned = [other for other in free if (_words(other) == stem if numbers else _words(other) in stem)]
+            if mentioned and name not in mentioned and not is_shifted and paths.count(path) == 1:
                 raise InvalidArgumentError(
                     f"'{path}' stands in the place of input '{name}', but its name mentions '{mentioned[0]}'; "
                     f"say which it is for, as in {mentioned[0]}={path}"

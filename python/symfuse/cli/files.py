@@ -20,6 +20,7 @@ from symfuse._errors import InvalidArgumentError, error
 
 # Files that people would take to be in another format than the one written.
 _OTHER_FORMATS = (".csv", ".h5", ".json", ".mat", ".onnx", ".pb", ".pkl", ".pt", ".pth", ".safetensors", ".tsv", ".txt")
+_COMPRESSED = (".7z", ".bz2", ".gz", ".lz4", ".lzma", ".tar", ".tgz", ".xz", ".zst")
 
 
 def read_arrays(path: str) -> list[tuple[str, Array]]:
@@ -85,7 +86,7 @@ def tensors(values: Mapping[str, Any]) -> Iterator[tuple[str, Array]]:
 
 def check_destination(path: str, names: Sequence[str]) -> None:
     """Refuses a file whose name promises what `write_arrays` would not write."""
-    if path.lower().endswith(_OTHER_FORMATS):
+    if path.lower().endswith(_OTHER_FORMATS + _COMPRESSED):
         raise InvalidArgumentError(f"--output '{path}': expected a .npz or .npy file")
     if path.lower().endswith(".npy") and len(names) != 1:
         raise InvalidArgumentError(

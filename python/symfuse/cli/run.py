@@ -88,12 +88,12 @@ def _default_tolerance(session: InferenceSession) -> float:
 
 
 def _agreement(outputs: dict[str, Any], largest_error: float) -> tuple[bool, list[str]]:
-    """The verdict where nothing differs. NaN matches NaN whatever computed it, so that proves nothing."""
+    """The verdict where nothing differs. NaN and infinity match whatever computed them, so they prove nothing."""
     arrays = dict(tensors(outputs))
     floats = {name: array for name, array in arrays.items() if array.size and is_float(array.dtype.name)}
-    void = [name for name, array in floats.items() if np.isnan(array).any() and not np.isfinite(array).any()]
+    void = [name for name, array in floats.items() if not np.isfinite(array).any()]
     if void:
-        return False, [f"Nothing to compare in '{name}': both engines give NaN and no finite number." for name in void]
+        return False, [f"Nothing to compare in '{name}': both engines give only NaN or infinity." for name in void]
     verdict = [f"Agrees with ONNX Runtime: the largest relative error is {largest_error:.1e}."]
     for name, array in arrays.items():
         if array.size == 0:

@@ -64,11 +64,21 @@ struct Compress {
 
   Results operator()(Operands operands, const RunContext& context) const {
     const Tensor x = tensor_at(operands, 0);
-    const auto positions = true_positions(tensor_at(operands, 1));
-    if (!positions.empty()) checked_index(positions.back(), x.shape()[axis]);
+    auto positions = true_positions(tensor_at(operands, 1));
+    // As in ONNX Runtime, a condition may be longer than the axis.
+    std::erase_if(positions, [&](int64_t position) { return position >= x.shape()[axis]; });
     return {take_slices(x, axis, positions, context)};
   }
 };
+
+/// A gather of empty slices, whose indices no kernel would read. The operands are they, their bound and the result.
+Results gather_nothing(Operands operands, const RunContext& context) {
+  const Tensor indices = tensor_at(operands, 0);
+  const int64_t bound = integer_at(operands, 1);
+  for (const int64_t index : indices.elements<int64_t>()) checked_index(index, bound);
+  const Tensor empty = tensor_at(operands, 2);
+  return {context.allocate(empty.dtype(), empty.shape())};
+}
 
 /// An integer that is ordered as the number is. The two zeros are equal, and NaN is above everything.
 template <typename T>
@@ -229,9 +239,8 @@ struct TopK {
 
 LibraryTable selection_steps() {
   return {
-      {"compress", make_step<Compress>},
-      {"non_zero", make_step<non_zero>},
-      {"top_k", make_step<TopK>},
+      {"compress", make_step<Compress>}, {"gather_nothing", make_step<gather_nothing>},
+      {"non_zero", make_step<non_zero>}, {"top_k", make_step<TopK>},
       {"unique", make_step<Unique>},
   };
 }

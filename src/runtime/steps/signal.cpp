@@ -1,5 +1,8 @@
 // Steps that make signals: Fourier transforms and random numbers.
+#include "runtime/steps/signal.h"
+
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cmath>
 #include <mutex>
@@ -7,6 +10,7 @@
 #include <random>
 #include <utility>
 
+#include "base/algorithm.h"
 #include "base/scalar.h"
 #include "runtime/steps/families.h"
 #include "runtime/steps/operands.h"
@@ -147,6 +151,17 @@ struct Fourier {
   }
 };
 
+uint64_t fresh_seed() {
+  std::random_device device;
+  return static_cast<uint64_t>(device()) << 32 | device();
+}
+
+/// Each use takes the next.
+std::atomic<uint64_t>& process_seed() {
+  static std::atomic<uint64_t> seed = fresh_seed();
+  return seed;
+}
+
 /// Numbers in [0, 1) or standard normal ones, in the shape that the operand gives. Each run continues the stream.
 /// The standard library's distributions differ between platforms, so that a seed would not repeat.
 template <bool Normal>
@@ -154,6 +169,7 @@ class Random {
  public:
   explicit Random(const Attributes& attributes)
       : dtype_(static_cast<DType>(attributes.get<int64_t>("dtype"))),
+        follows_process_(attributes.has("follows_process")),
         stream_(std::make_shared<Stream>(attributes.has("seed") ? float_bits(attributes.get<double>("seed"))
                                                                 : fresh_seed())) {}
 
@@ -162,6 +178,7 @@ class Random {
     const auto sizes = shape.elements<int64_t>();
     const Tensor result = context.allocate(dtype_, {sizes.begin(), sizes.end()});
     const std::lock_guard lock(stream_->mutex);
+    if (follows_process_) stream_->engine.seed(process_seed()++);
     visit_float(dtype_, [&]<typename T>(T) { fill(result.elements<T>()); });
     return {result};
   }
@@ -172,11 +189,6 @@ class Random {
     std::mt19937_64 engine;
     std::mutex mutex;
   };
-
-  static uint64_t fresh_seed() {
-    std::random_device device;
-    return static_cast<uint64_t>(device()) << 32 | device();
-  }
 
   template <typename T>
   T uniform() const {
@@ -197,10 +209,13 @@ class Random {
   }
 
   DType dtype_;
+  bool follows_process_;
   std::shared_ptr<Stream> stream_;
 };
 
 }  // namespace
+
+void set_process_seed(uint64_t seed) { process_seed() = mix_hash(0, seed); }
 
 LibraryTable signal_steps() {
   return {
