@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -12,8 +11,9 @@
 #include <cstdlib>
 #include <system_error>
 
+#include "base/descriptor.h"
 #include "base/error.h"
-#include "base/log.h"
+#include "base/file_lease.h"
 #include "base/memory.h"
 
 namespace symfuse {
@@ -25,21 +25,12 @@ constexpr size_t kSmallestMapped = size_t{1} << 20;
 struct Unmap {
   void* start;
   size_t length;
-  void operator()(const void* /*owned*/) const { munmap(start, length); }
-};
+  std::shared_ptr<void> lease;  // which may map something else here, and so ends first
 
-class Descriptor {
- public:
-  explicit Descriptor(int number) : number_(number) {}
-  ~Descriptor() {
-    if (number_ >= 0) close(number_);
+  void operator()(const void* /*owned*/) {
+    lease.reset();
+    munmap(start, length);
   }
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-  int number() const { return number_; }
-
- private:
-  int number_;
 };
 
 [[noreturn]] void fail_to_read(const std::string& path, int error) {
@@ -68,28 +59,42 @@ SharedBytes map_whole(int descriptor, size_t length, const std::string& path) {
   return {{static_cast<const char*>(start), length}, std::shared_ptr<const void>(start, Unmap{start, length})};
 }
 
-/// Maps a new file without a name, which `write_some(descriptor, offset)` fills. Gives no owner if that fails.
-template <typename WriteSome>
-SharedBytes map_copy(size_t length, const WriteSome& write_some) {
+bool is_worth_a_file(size_t length) {
   rlimit limit = {};  // Writing past it raises a signal.
-  if (length < kSmallestMapped || getrlimit(RLIMIT_FSIZE, &limit) != 0 || length > limit.rlim_cur) return {};
+  return length >= kSmallestMapped && getrlimit(RLIMIT_FSIZE, &limit) == 0 && length <= limit.rlim_cur;
+}
+
+std::string folder_for_copies() {
   // Unlike /tmp, /var/tmp is seldom in memory itself.
   const char* chosen = std::getenv("TMPDIR");  // NOLINT(concurrency-mt-unsafe): symfuse never changes the environment
-  std::string path = format("{}/symfuse-XXXXXX", chosen != nullptr && *chosen != '\0' ? chosen : "/var/tmp");
-  const Descriptor copy(mkostemp(path.data(), O_CLOEXEC));
-  if (copy.number() >= 0) {
-    unlink(path.c_str());
-    fallocate(copy.number(), 0, 0, static_cast<off_t>(length));  // only makes the writes faster
+  return chosen != nullptr && *chosen != '\0' ? chosen : "/var/tmp";
+}
+
+bool write_whole(int file, std::string_view bytes) {
+  fallocate(file, 0, 0, static_cast<off_t>(bytes.size()));  // only makes the writes faster
+  while (!bytes.empty()) {
+    const ssize_t count = write(file, bytes.data(), bytes.size());
+    if (count == 0 || (count < 0 && errno != EINTR)) return false;
+    if (count > 0) bytes.remove_prefix(count);
   }
-  size_t filled = 0;
-  while (copy.number() >= 0 && filled < length) {
-    const ssize_t count = write_some(copy.number(), filled);
-    if (count == 0 || (count < 0 && errno != EINTR)) break;
-    if (count > 0) filled += count;
-  }
-  if (filled == length) return map_whole(copy.number(), length, path);
-  log_info("{} bytes of a model stay in memory, since '{}' cannot be written", length, path);
-  return {};
+  return true;
+}
+
+/// A file without a name that holds the bytes: in the folder if that has room, or else in memory.
+Descriptor write_copy(std::string_view bytes, const std::string& folder) {
+  std::string path = folder + "/symfuse-XXXXXX";
+  Descriptor on_disk(mkostemp(path.data(), O_CLOEXEC));
+  if (on_disk.number() >= 0 && unlink(path.c_str()) == 0 && write_whole(on_disk.number(), bytes)) return on_disk;
+  Descriptor in_memory(memfd_create("symfuse", MFD_CLOEXEC));
+  return write_whole(in_memory.number(), bytes) ? std::move(in_memory) : Descriptor(-1);
+}
+
+/// Puts a copy under a mapping, at the same address, so that those who read it notice nothing.
+bool move_to_copy(std::string_view mapped, const std::string& folder) {
+  const Descriptor copy = write_copy(mapped, folder);
+  void* start = const_cast<char*>(mapped.data());
+  return copy.number() >= 0 &&
+         mmap(start, mapped.size(), PROT_READ, MAP_PRIVATE | MAP_FIXED, copy.number(), 0) == start;
 }
 
 /// Gives `use(descriptor, length)`.
@@ -117,18 +122,19 @@ SharedBytes map_file(const std::string& path) {
 
 SharedBytes snapshot_file(const std::string& path) {
   return with_regular_file(path, [&](int file, size_t length) {
-    const SharedBytes mapped = map_copy(length, [&](int copy, size_t filled) {
-      auto offset = static_cast<off_t>(filled);
-      return sendfile(copy, file, &offset, length - filled);
-    });
-    return mapped.owner ? mapped : read_whole(file, length, path);
+    if (!is_worth_a_file(length)) return read_whole(file, length, path);
+    SharedBytes mapped = map_whole(file, length, path);
+    const auto move = [bytes = mapped.bytes, folder = folder_for_copies()] { return move_to_copy(bytes, folder); };
+    std::shared_ptr<void>& lease = std::get_deleter<Unmap>(mapped.owner)->lease;
+    lease = lease_file(file, move);
+    if (!lease && !move()) fail_to_read(path, errno);
+    return mapped;
   });
 }
 
 SharedBytes snapshot(std::string_view bytes) {
-  SharedBytes mapped = map_copy(
-      bytes.size(), [&](int copy, size_t filled) { return write(copy, bytes.data() + filled, bytes.size() - filled); });
-  if (mapped.owner) return mapped;
+  const Descriptor copy = is_worth_a_file(bytes.size()) ? write_copy(bytes, folder_for_copies()) : Descriptor(-1);
+  if (copy.number() >= 0) return map_whole(copy.number(), bytes.size(), "a copy of the model");
   const std::shared_ptr<void> buffer = allocate_buffer(bytes.size());
   auto* start = static_cast<char*>(buffer.get());
   std::ranges::copy(bytes, start);

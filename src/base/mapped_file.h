@@ -18,9 +18,9 @@ struct SharedBytes {
 /// Throws NOT_FOUND, or INVALID_ARGUMENT for what cannot be read or is no such file.
 SharedBytes map_file(const std::string& path);
 
-/// The contents of a file as they are now, whatever becomes of it. From a megabyte on they are mapped from a copy
-/// without a name, in TMPDIR or else /var/tmp, so that their pages can be let go too. Without room there, they stay in
-/// memory.
+/// The contents of a file as they are now, whatever becomes of it. From a megabyte on they are mapped, so that their
+/// pages can be let go: from the file itself while a lease guards that, and else from a copy without a name, in TMPDIR
+/// or /var/tmp, or without room there, in memory.
 SharedBytes snapshot_file(const std::string& path);
 /// The same for bytes in memory.
 SharedBytes snapshot(std::string_view bytes);

@@ -224,3 +224,28 @@ helpers.assert_same(late.run(None, dict(x=x)), [x @ w], atol=1e-4)
 print(*sorted(os.listdir()))
 """
     assert run_python("-c", script, cwd=tmp_path, env={"TMPDIR": folder}) == "model.onnx next.onnx\n"
+
+
+@pytest.mark.parametrize(
+    "before, after",
+    [
+        ("file = open('model.onnx', 'r+b', 0)", "file.write(bytes(1 << 20))"),
+        ("", "subprocess.run(['cp', 'next.onnx', 'model.onnx'], check=True)"),
+        ("", "os.fork() and os._exit(os.wait()[1] != 0); shutil.copyfile('next.onnx', 'model.onnx')"),
+        ("signal.signal(signal.SIGURG, lambda *_: os._exit(1))", "shutil.copyfile('next.onnx', 'model.onnx')"),
+        ("symfuse.InferenceSession('model.onnx')", "os.truncate('model.onnx', 0)"),
+    ],
+    ids=["open beforehand", "another process", "in a child", "with a handler", "after another session"],
+)
+def test_however_its_file_is_overwritten(tmp_path, before, after):
+    for name, seed in ("model", 0), ("next", 1):
+        onnx.save(product(seed), tmp_path / f"{name}.onnx")
+    np.save(tmp_path / "w.npy", random(600, 600) / 25)
+    script = f"""
+import os, shutil, signal, subprocess, numpy as np, symfuse
+{before}
+session = symfuse.InferenceSession("model.onnx")
+{after}
+print(np.array_equal(session.run(None, dict(x=np.eye(2, 600, dtype=np.float32)))[0], np.load("w.npy")[:2]))
+"""
+    assert run_python("-c", script, cwd=tmp_path, timeout=30) == "True\n"

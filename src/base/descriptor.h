@@ -1,0 +1,23 @@
+#pragma once
+
+#include <unistd.h>
+
+#include <utility>
+
+namespace symfuse {
+
+/// Owns an open file, or none if its number is negative.
+class Descriptor {
+ public:
+  explicit Descriptor(int number) : number_(number) {}
+  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  ~Descriptor() {
+    if (number_ >= 0) close(number_);
+  }
+  int number() const { return number_; }
+
+ private:
+  int number_;
+};
+
+}  // namespace symfuse
