@@ -232,6 +232,18 @@ nb::object to_python(const Datum& datum) {
   return to_list(*sequence, to_array);
 }
 
+nb::object to_result(const Datum& datum) {
+  constexpr size_t kMostCopied = 1024;
+  const auto* tensor = std::get_if<Tensor>(&datum);
+  if (tensor == nullptr || tensor->placement() != Placement::Host || tensor->dtype() == DType::String)
+    return to_python(datum);
+  const size_t bytes = tensor->byte_size();
+  if (bytes == 0 || bytes > kMostCopied) return to_array(*tensor);
+  nb::object array = make_array(tensor->dtype(), tensor->shape(), nullptr, nullptr);
+  std::memcpy(PyArray_DATA(as_array(array)), tensor->data(), bytes);
+  return array;
+}
+
 void bind_arrays(nb::module_& module) {
   if (PyArray_ImportNumPyAPI() != 0) throw nb::python_error();
 

@@ -39,5 +39,7 @@ nb::object to_array(const Tensor& tensor);
 
 /// An array, a list of arrays, or None.
 nb::object to_python(const Datum& datum);
+/// For a value that nothing else refers to. A small one is copied, which is quicker than to lend it.
+nb::object to_result(const Datum& datum);
 
 }  // namespace symfuse::python

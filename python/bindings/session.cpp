@@ -42,7 +42,7 @@ struct Feed {
   Lenders lenders;
 };
 
-nb::list to_outputs(const Outputs& outputs) { return to_list(outputs, to_python); }
+nb::list to_outputs(const Outputs& outputs) { return to_list(outputs, to_result); }
 
 nb::object caught_exception(const std::exception_ptr& thrown) {
   try {
@@ -220,9 +220,11 @@ class Graph {
   void convert_by_name(nb::handle values, Feed& feed) const {
     Py_ssize_t found = 0;
     for (const Input& input : inputs_) {
-      const nb::object value = nb::borrow(PyDict_GetItem(values.ptr(), input.name.ptr()));
+      const nb::object value = nb::borrow(PyDict_GetItemWithError(values.ptr(), input.name.ptr()));
       if (value.is_valid()) {
         ++found;
+      } else if (PyErr_Occurred() != nullptr) {
+        throw nb::python_error();
       } else if (input.required) {
         refuse_names(values);
       }

@@ -4,6 +4,7 @@
 
 #include <ctime>
 #include <optional>
+#include <utility>
 
 #include "base/error.h"
 #include "session/fork_gate.h"
@@ -31,6 +32,7 @@ void RunCheckpoint::pass() {
 
 bool RunCheckpoint::check_is_due() {
   constexpr int64_t kPeriodMs = 200;
+  if (std::exchange(is_at_start_, false)) return false;  // so that a run of one step reads no clock
   timespec time = {};
   clock_gettime(CLOCK_MONOTONIC_COARSE, &time);  // a few nanoseconds, where the exact clock takes tens
   const int64_t now = time.tv_sec * 1000 + time.tv_nsec / 1'000'000;

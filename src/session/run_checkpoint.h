@@ -24,6 +24,7 @@ class RunCheckpoint final : public runtime::Checkpoint {
 
   const std::atomic<bool>* terminate_;
   bool holds_lock_;
+  bool is_at_start_ = true;
   int64_t next_check_ms_ = 0;
 };
 
