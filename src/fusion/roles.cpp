@@ -70,6 +70,42 @@ std::vector<bool> find_isolated(const prim::Graph& graph, const FusionSettings& 
   return isolated;
 }
 
+/// A few cheap maps over positions and tensors in memory, as a mask of attention is.
+struct Formula {
+  static constexpr double kMostCost = 12;
+
+  double cost = 0;          // for each element
+  double largest_read = 0;  // the nominal size of the largest tensor that it needs from memory
+};
+
+/// Whether the node can be very large, and grows faster than what it is computed from.
+bool dwarfs_its_sources(const Node& node, const Formula& formula) {
+  constexpr int64_t kLongAxis = 1024;
+  constexpr double kLeastGrowth = 32;
+  const auto long_axes =
+      std::ranges::count_if(node.shape(), [](const sym::Expr& size) { return size.range().high > kLongAxis; });
+  return node.is<prim::Map>() && long_axes >= 2 &&
+         kLeastGrowth * formula.largest_read <= loop::nominal_count(node.shape());
+}
+
+std::vector<Formula> find_formulas(const prim::Graph& graph) {
+  std::vector<Formula> formulas;
+  for (const Node& node : graph.nodes) {
+    Formula formula{.cost = node.is<prim::Map>() ? static_cast<double>(info(node.as<prim::Map>()->op).cost) : 0};
+    for (const Id input : node.inputs) {
+      // What a broadcast repeats is computed beforehand, unless it is such a formula itself.
+      const bool is_stored =
+          expands(graph, node) && graph[input].is<prim::Map>() && !dwarfs_its_sources(graph[input], formulas[input]);
+      const Formula part = is_stored ? Formula{0, loop::nominal_count(graph[input].shape())} : formulas[input];
+      formula = {formula.cost + part.cost, std::max(formula.largest_read, part.largest_read)};
+    }
+    const bool is_cheap =
+        node.is<prim::Map, prim::View, prim::Reshape, prim::Iota>() && formula.cost <= Formula::kMostCost;
+    formulas.push_back(is_cheap ? formula : Formula{0, loop::nominal_count(node.shape())});
+  }
+  return formulas;
+}
+
 /// How the kernels that would inline a node reach it.
 struct Reach {
   static constexpr Id kMany = -2;
@@ -126,7 +162,8 @@ class RoleAssigner {
     if (reach.owner == Reach::kNone) return Role::Inlined;
     if (reach.crosses_isolation || reach.depth > kMostDepth || reach.index_growth > kMostNestedDivisions)
       return Role::Anchor;
-    const bool is_free = moves_only(node) || node.is<prim::Iota>() || (reach.only_packed && widens_bytes(graph_, node));
+    const bool is_free = moves_only(node) || node.is<prim::Iota>() || dwarfs_its_sources(node, formulas_[id]) ||
+                         (reach.only_packed && widens_bytes(graph_, node));
     if (!is_free && roles_.constant[id] && reach.from_variable) {
       // Weights are computed as they are packed, and quantized tables as they are read.
       return reach.only_packed && node.is<prim::Map>() ? Role::Inlined : Role::Anchor;
@@ -177,6 +214,7 @@ class RoleAssigner {
   const prim::Graph& graph_;
   const FusionSettings& settings_;
   Roles& roles_;
+  const std::vector<Formula> formulas_ = find_formulas(graph_);
   std::vector<Reach> reach_;
   std::vector<bool> narrow_;  // computed from constants of few bits
   std::unordered_map<Id, std::set<int>> operators_;

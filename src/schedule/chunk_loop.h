@@ -17,6 +17,7 @@ class ChunkLoop {
   /// size variables of the graph.
   ChunkLoop(loop::Graph& graph, loop::AxisId axis, sym::Expr longest, int64_t granule);
 
+  const sym::Expr& extent() const { return extent_; }
   /// A bool that says whether this is the first chunk.
   loop::Edge is_first(loop::Graph& graph) const;
   /// Gives `next(before)`, where `before` is what that gave in the previous chunk, and 0 in the first. The axes are

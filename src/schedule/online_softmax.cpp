@@ -39,6 +39,17 @@ std::optional<NodeId> find_peak(const Graph& graph) {
   return std::nullopt;
 }
 
+Edge power_of_two_above(Graph& graph, const sym::Expr& count, DType dtype) {
+  constexpr int kExponentBits = 0x7f800000;
+  const auto convert = [&](ScalarOp op, Edge value, DType to) { return graph.add(loop::Compute{op}, to, {value}); };
+  const Edge twice = convert(ScalarOp::Cast, graph.add(loop::ScalarValue{2 * count + 1}, DType::Int64), DType::Float32);
+  const Edge bits = convert(ScalarOp::Bitcast, twice, DType::Int32);
+  const Edge mask = graph.add(loop::ScalarValue{kExponentBits}, DType::Int32);
+  const Edge power =
+      convert(ScalarOp::Bitcast, Formulas(graph, DType::Int32).apply(ScalarOp::And, bits, mask), DType::Float32);
+  return dtype == DType::Float32 ? power : convert(ScalarOp::Cast, power, dtype);
+}
+
 /// A value is *keyed* if it varies along the keys, and *late* if it is known only once all keys have been seen. One
 /// that is both is a *weight*. It cannot be computed chunk by chunk, but a sum of weights can be if they factor.
 class OnlineRewriter {
@@ -109,6 +120,8 @@ class OnlineRewriter {
       // While all scores are hidden, their weights are 0.
       shift_ = f.select(f.equal(total, f.literal(-HUGE_VAL)), f.literal(0), total);
       shrink_ = f.apply(ScalarOp::Exp, f.subtract(earlier, shift_));
+      headroom_ = power_of_two_above(at.graph, loop_.extent(), at.node.dtype);
+      share_ = f.apply(ScalarOp::Div, f.literal(1), headroom_);
     }
     return total;
   }
@@ -128,7 +141,7 @@ class OnlineRewriter {
     const Edge sum = factors->finish(carry(at, [&](Edge before) { return f.add(f.multiply(before, shrink_), part); }));
     // Without keys there is nothing to divide by the total.
     const Edge has_keys = f.holds({graph_.axis(keys_).size - 1});
-    return f.select(has_keys, sum, f.literal(0));
+    return f.select(has_keys, f.multiply(sum, headroom_), f.literal(0));
   }
 
   std::optional<Factors> factor(Edge weight, loop::Rewrite& at) const {
@@ -164,8 +177,8 @@ class OnlineRewriter {
     const Edge gap = f.subtract(at[{peak_, 0}], at[exponent.inputs[1]]);
     // From the largest score itself the gap is 0, or NaN where that is not finite.
     const Edge rest = exponent.inputs[1].node == peak_ ? f.add(gap, f.literal(1)) : f.apply(ScalarOp::Exp, gap);
-    return Factors{f.apply(ScalarOp::Exp, f.subtract(at[exponent.inputs[0]], shift_)),
-                   [f, rest](Edge x) { return f.multiply(x, rest); }};
+    const Edge power = f.apply(ScalarOp::Exp, f.subtract(at[exponent.inputs[0]], shift_));
+    return Factors{f.multiply(power, share_), [f, rest](Edge x) { return f.multiply(x, rest); }};
   }
 
   /// Zeros in place of all weights of a query: under a condition on the query, or where they are NaN, which is how
@@ -200,6 +213,9 @@ class OnlineRewriter {
   std::vector<bool> late_;
   Edge shift_;   // what is subtracted from the scores of this chunk
   Edge shrink_;  // what the sums of the earlier chunks are multiplied by
+  /// Terms are scaled down by a power of two above the number of keys, so that no sum outgrows its largest value.
+  Edge headroom_;
+  Edge share_;
   bool factors_ = true;
   bool multiplies_weights_ = false;
 };

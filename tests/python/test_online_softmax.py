@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from helpers import assert_same, open_session, parse, random
+from helpers import assert_same, check, open_session, parse, random
 
 INPUTS = "float[b, 2, n, 8] q, float[b, 2, m, 8] k, float[b, 2, m, 12] v, float[b, 1, n, m] mask"
 SCORES = "t = Transpose<perm = [0, 1, 3, 2]>(k) p = MatMul(q, t) s = Add(p, mask) a = Softmax(s)"
@@ -19,6 +19,13 @@ FORMS = {
 WHOLE_ROWS = {
     "weights as an output": f"=> (y, a) {{ {SCORES} y = MatMul(a, v) }}",
     "a function of the weights": f"=> (y) {{ {SCORES} w = Sqrt(a) y = MatMul(w, v) }}",
+}
+POSITIONS = "count = Squeeze(sizes) keys = Range(nought, count, one) queries = Unsqueeze(keys, last)"
+MASKS = {
+    "triangle": "full = Expand(lowest, square) mask = Trilu(full, one)",
+    "padding": "full = Expand(padding, square) seen = Cast<to = 9>(full) mask = Where(seen, zero, lowest)",
+    "both": f"""{POSITIONS} past = LessOrEqual(keys, queries) real = Cast<to = 9>(padding) seen = And(past, real)
+        mask = Where(seen, zero, lowest)""",
 }
 
 
@@ -41,6 +48,32 @@ def test_chunks_agree_with_unfused_operators(form):
         feed = feed_of(*sizes)
         assert_same(session.run(None, feed), session._run_reference(feed))
     assert any(" chunks" in step.schedule for step in session.profile(feed)) == (form in FORMS)
+
+
+def test_large_values_do_not_overflow_their_sums():
+    session = open_session(parse(f"({INPUTS}) {FORMS['plain']}"))
+    feed = feed_of(9, 1100) | {"mask": np.zeros((2, 1, 9, 1100), np.float32)}
+    feed["q"] *= 0
+    feed["v"][:, :, :600] = 3e38
+    feed["mask"][1, ..., :600] = np.finfo(np.float32).min
+    (y,) = session.run(None, feed)
+    assert_same(y, session._run_reference(feed)[0])
+    assert np.isfinite(y).all()
+
+
+@pytest.mark.parametrize("length", ["n", "3000"])
+@pytest.mark.parametrize("mask", MASKS)
+def test_layers_do_not_store_the_mask_that_they_share(mask, length):
+    model = parse(
+        f"""(float[1, 1, {length}, 4] x, int64[1, {length}] padding) => (y) {{
+            sizes = Shape<start = 1>(padding) square = Concat<axis = 0>(sizes, sizes) {MASKS[mask]}
+            first = Attention(x, x, x, mask) y = Attention(first, first, first, mask) }}""",
+        CONSTANTS | {"one": 1, "nought": 0, "lowest": np.finfo(np.float32).min},
+        opset=23,
+    )
+    feed = {"x": random(1, 1, 3000, 4), "padding": (np.arange(3000) < 2900).astype(np.int64)[None]}
+    summary = check(model, feed, atol=1e-4).summary()
+    assert summary["feature_memory_bytes"] + summary["const_memory_bytes"] < 3000 * 3000 // 8
 
 
 @pytest.mark.parametrize("provider", ["CPUExecutionProvider", "OpenCLExecutionProvider"])
