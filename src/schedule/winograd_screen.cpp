@@ -22,6 +22,8 @@ constexpr double kLargestPatch = 0x1p80;
 constexpr double kLeastShare = 0x1p-12;
 /// Weights that are all multiples of this share of their largest give exact sums on whole numbers.
 constexpr double kCoarseStep = 0x1p-12;
+/// A few zeros come from storing trained weights as float16.
+constexpr double kMostZeros = 1.0 / 64;
 /// Training leaves some filters dead, with weights that have decayed to nothing.
 constexpr double kDeadWeight = 0x1p-100;
 
@@ -41,11 +43,12 @@ Edge count_unfit_filters(const Patches& patches, PackedArrays& arrays) {
   // Adding a number this large rounds to the coarse step.
   const Edge rounder = f.multiply(largest, f.literal(kCoarseStep * 0x1p23));
   const Edge is_coarse = f.equal(f.subtract(f.add(size, rounder), rounder), size);
-  const Edge fine = count(f.negation(f.either(is_coarse, f.equal(size, largest))), depth);
+  const Edge is_whole = f.equal(f.apply(ScalarOp::Floor, size), size);
+  const Edge fine = count(f.negation(f.either(f.either(is_coarse, is_whole), f.equal(size, largest))), depth);
   const Edge zeros = count(f.equal(size, zero), depth);
 
   const auto weights = static_cast<double>(dense_layout(graph, depth).element_count.constant_term());
-  const Edge is_dense = f.at_most(zeros, f.literal(weights / 4));
+  const Edge is_dense = f.at_most(zeros, f.literal(weights * kMostZeros));
   const Edge is_trained = f.both(is_dense, f.negation(f.equal(fine, zero)));
   const Edge is_dead = f.at_most(largest, f.literal(kDeadWeight));
   const Edge is_moderate = f.at_most(largest, f.literal(kLargestWeight));

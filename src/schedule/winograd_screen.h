@@ -12,8 +12,8 @@ namespace symfuse::schedule {
 ///
 /// - a patch holds a value that is not finite, or so large that the transforms could overflow;
 /// - a window may hold far less than the patch around it, or only zeros where the patch does not; or
-/// - a filter looks designed and not trained: many of its weights are 0, or all are short binary fractions or of one
-/// size.
+/// - a filter looks designed and not trained: more than a few of its weights are 0, or all are whole, short binary
+///   fractions or of one size.
 void add_winograd_screen(const Patches& patches, PackedArrays& arrays);
 
 }  // namespace symfuse::schedule

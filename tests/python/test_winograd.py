@@ -72,9 +72,9 @@ def test_a_window_of_zeros_gives_zero_wherever_it_lies_in_a_patch(pad):
 
 def designed_filters():
     masked = TRAINED.copy()
-    masked[7, 1:] = 0
+    masked[7, 3] = 0
     yield from (np.ones_like(TRAINED), np.full_like(TRAINED, 1 / 288), masked)
-    yield random(32, 32, 3, 3, dtype=np.int32).astype(np.float32) * 37 + 1
+    yield random(32, 32, 3, 3, dtype=np.int32).astype(np.float32) * 2221 + 1
     yield np.broadcast_to(np.outer([1, 2, 1], [1, 2, 1]) / 16, TRAINED.shape).astype(np.float32)
     for extreme in np.inf, 1e30:
         yield np.where(np.arange(TRAINED.size).reshape(TRAINED.shape) == 4, np.float32(extreme), TRAINED)
