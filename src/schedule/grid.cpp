@@ -35,7 +35,7 @@ std::vector<Choice> choose_for_products(const loop::Graph& graph, const std::vec
     if (!node.is<loop::Contraction>()) continue;
     const AxisId column = column_axis(node, varying, graph.sched.axis);
     columns.push_back(column);
-    panel = std::lcm(panel, options.microkernel_of(graph, node).panel_columns(options.target));
+    panel = std::lcm(panel, options.microkernel_of(node).panel_columns(options.target));
     append(batch, filtered(varying[node.inputs[1].node], [&](AxisId axis) { return axis != column; }));
   }
   std::vector<Choice> choices;

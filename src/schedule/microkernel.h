@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <span>
 #include <string_view>
 #include <vector>
 
@@ -42,12 +41,13 @@ struct CpuOptions {
   std::vector<Microkernel> microkernels;  // one for each pair of operand types
   bool winograd = true;
 
-  /// The position of the microkernel for a contraction's operand and accumulator types, or -1. An operand has the type
-  /// that it is packed from, or else widened from.
-  int find_microkernel(const loop::Graph& graph, const loop::Node& contraction) const;
+  /// The position of the microkernel for these operand and accumulator types, or -1.
+  int find_microkernel(std::array<DType, 2> operands, DType accumulator) const;
+  /// Likewise, for those of a contraction: the elements of its words, or else its own type.
+  int find_microkernel(const loop::Node& contraction) const;
   /// For a contraction that has one.
-  const Microkernel& microkernel_of(const loop::Graph& graph, const loop::Node& contraction) const {
-    return microkernels.at(find_microkernel(graph, contraction));
+  const Microkernel& microkernel_of(const loop::Node& contraction) const {
+    return microkernels.at(find_microkernel(contraction));
   }
 };
 

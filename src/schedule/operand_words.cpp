@@ -29,6 +29,17 @@ std::vector<NodeId> moving_part(const Graph& graph, const loop::Varying& varying
   return filtered(loop::cone_of(graph, value.node, std::not_fn(moves)), moves);
 }
 
+/// The microkernel for the types that a contraction's operands are widened from, if those are narrower than a word.
+const Microkernel* find_narrow_microkernel(const Graph& graph, const Node& node, const CpuOptions& options) {
+  if (!node.is<loop::Contraction>()) return nullptr;
+  const auto type_of = [&](Edge operand) {
+    const auto* compute = graph[operand].as<loop::Compute>();
+    return graph.type_of(compute != nullptr && compute->op == ScalarOp::Cast ? graph[operand].inputs[0] : operand);
+  };
+  const int found = options.find_microkernel({type_of(node.inputs[0]), type_of(node.inputs[1])}, node.dtype);
+  return found >= 0 && options.microkernels[found].depth_granule() > 1 ? &options.microkernels[found] : nullptr;
+}
+
 /// Builds the words of one contraction's operands.
 class WordPacker {
  public:
@@ -103,8 +114,7 @@ class WordPacker {
 
 Graph pack_operands_in_words(const Graph& graph, const CpuOptions& options) {
   const auto has_narrow_operands = [&](const Node& node) {
-    return node.is<loop::Contraction>() && options.find_microkernel(graph, node) >= 0 &&
-           options.microkernel_of(graph, node).depth_granule() > 1;
+    return find_narrow_microkernel(graph, node, options) != nullptr;
   };
   if (!any_of(graph.nodes, has_narrow_operands)) return graph;
   const auto varying = loop::varying_axes(graph);
@@ -114,8 +124,11 @@ Graph pack_operands_in_words(const Graph& graph, const CpuOptions& options) {
   std::map<std::pair<AxisId, int>, AxisId> word_axes;
 
   return loop::deduplicate(loop::rewrite(graph, [&](loop::Rewrite& at) {
-    const Node& product = graph[at.id];
+    Node product = graph[at.id];
     if (!has_narrow_operands(product) || product.reduced_axes().size() != 1) return;
+    const Microkernel& microkernel = *find_narrow_microkernel(graph, product, options);
+    if (microkernel.operands[0] == microkernel.operands[1] && has_weights_first(product, constant))
+      std::swap(product.inputs[0], product.inputs[1]);
     const loop::Axis& depth = graph.axis(product.reduced_axes().front());
     const auto can_move = [&](Edge operand) {
       return contains(varying[operand.node], depth.id) &&
@@ -125,7 +138,6 @@ Graph pack_operands_in_words(const Graph& graph, const CpuOptions& options) {
     };
     if (!all_of(product.inputs, can_move) || !suits_microkernels(graph, product, varying, constant, order)) return;
 
-    const Microkernel& microkernel = options.microkernel_of(graph, product);
     const int granule = microkernel.depth_granule();
     const auto [words, is_new] = word_axes.try_emplace({depth.id, granule});
     if (is_new) words->second = at.graph.create_axis(depth.name + "_words", sym::ceil_div(depth.size, granule));

@@ -51,7 +51,7 @@ class WeightPacker {
   Edge packed_operand(const Node& product, Graph& result) {
     const NodeId weights = product.inputs[1].node;
     const AxisId column = column_axis(product, varying_, order_);
-    const Microkernel& microkernel = options_.microkernel_of(graph_, product);
+    const Microkernel& microkernel = options_.microkernel_of(product);
     const int64_t widest = microkernel.panel_columns(options_.target);
     const auto cone = loop::cone_of(graph_, weights);
     const auto would_grow = [&](NodeId id) {

@@ -39,13 +39,11 @@ Graph orient_products(const Graph& graph, const CpuOptions& options) {
     const auto* contraction = at.node.as<loop::Contraction>();
     if (contraction == nullptr || contraction->has_words()) return;
     Node source = graph[at.id];
-    if (constant[source.inputs[0].node] && !constant[source.inputs[1].node]) {
+    if (has_weights_first(source, constant)) {
       std::swap(source.inputs[0], source.inputs[1]);
       std::swap(at.node.inputs[0], at.node.inputs[1]);
     }
-    const int found = options.find_microkernel(graph, source);
-    if (found < 0 || options.microkernels[found].depth_granule() > 1 ||
-        !suits_microkernels(graph, source, varying, constant, order)) {
+    if (options.find_microkernel(source) < 0 || !suits_microkernels(graph, source, varying, constant, order)) {
       write_as_sum(at.node, at.graph);
     }
   });

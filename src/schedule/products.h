@@ -9,6 +9,11 @@ namespace symfuse::schedule {
 bool suits_microkernels(const loop::Graph& graph, const loop::Node& product, const loop::Varying& varying,
                         const std::vector<bool>& constant, const std::vector<loop::AxisId>& order);
 
+/// Only the second operand is packed, so such a contraction gains from swapping its operands.
+inline bool has_weights_first(const loop::Node& product, const std::vector<bool>& constant) {
+  return constant[product.inputs[0].node] && !constant[product.inputs[1].node];
+}
+
 /// Rewrites a contraction whose inputs are in `graph` as a sum of products.
 void write_as_sum(loop::Node& contraction, loop::Graph& graph);
 

@@ -111,7 +111,7 @@ void TilePlan::plan_product(NodeId id) {
   };
   const ScratchLayout& result = scratch_[id] =
       lay_out(joined(joined(axes.batch, axes.rows), {axes.column}), axes.column);
-  const int microkernel = options_.find_microkernel(graph_, product);
+  const int microkernel = options_.find_microkernel(product);
   const int64_t block = options_.microkernels.at(microkernel).panel_columns(target_);
   const bool packed = is_packed(graph_, graph_[product.inputs[1]]);
   const GemmShape shape{.rows = count(axes.rows),

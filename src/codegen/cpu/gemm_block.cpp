@@ -39,10 +39,11 @@ void emit_block(llvm::Module& module, const Target& target, const MicrokernelRow
   if (entry.features != Features())
     f.GetInsertBlock()->getParent()->addFnAttr("target-features", to_string(entry.features));
   const bool sums_floats = is_float(entry.microkernel.accumulator);
-  llvm::Type* word = sums_floats ? f.getFloatTy() : f.getInt32Ty();
-  const auto unpacked = [&](Value* words, int operand, int pass) {
+  llvm::Type* word = entry.microkernel.operands[0] == DType::Float32 ? f.getFloatTy() : f.getInt32Ty();
+  llvm::Type* sum_vector = llvm::FixedVectorType::get(sums_floats ? f.getFloatTy() : f.getInt32Ty(), lanes);
+  const auto unpacked = [&](Value* words, int operand, int round) {
     return multiplier.unpack == nullptr ? words
-                                        : multiplier.unpack(f, words, entry.microkernel.operands[operand], pass);
+                                        : multiplier.unpack(f, words, entry.microkernel.operands[operand], round);
   };
   llvm::Type* vector = llvm::FixedVectorType::get(word, lanes);
   const auto at = [&](Value* base, Value* offset) { return f.CreateGEP(word, base, offset); };
@@ -50,7 +51,7 @@ void emit_block(llvm::Module& module, const Target& target, const MicrokernelRow
     return at(base, f.CreateMul(stride, f.integer(row)));
   };
   std::vector<llvm::AllocaInst*> sums(static_cast<size_t>(rows) * vectors);
-  for (auto& sum : sums) sum = f.variable(llvm::Constant::getNullValue(vector));
+  for (auto& sum : sums) sum = f.variable(llvm::Constant::getNullValue(sum_vector));
   const auto for_each_sum = [&](const auto& visit) {
     for (int k = 0; k < rows * vectors; ++k)
       visit(sums[k], at(row_of(c, c_row_stride, k / vectors), f.integer(int64_t{k % vectors} * lanes)));
@@ -63,22 +64,22 @@ void emit_block(llvm::Module& module, const Target& target, const MicrokernelRow
   std::vector<llvm::AllocaInst*> row_pointers;
   for (int row = 0; row < rows; row += kRowsPerPointer)
     row_pointers.push_back(f.variable(f.CreateCall(opaque, {row_of(a, a_row_stride, row)})));
-  const auto run_pass = [&](int pass) {
-    // A later pass hides its pointers too. LLVM then loads the operands again, and does not spill them in between.
+  const auto run_round = [&](int round) {
+    // A later round hides its pointers too. LLVM then loads the operands again, and does not spill them in between.
     const auto current = [&](llvm::AllocaInst* at_step) {
-      return pass == 0 ? f.get(at_step) : f.CreateCall(opaque, {f.get(at_step)});
+      return round == 0 ? f.get(at_step) : f.CreateCall(opaque, {f.get(at_step)});
     };
     Value* panel = current(b);
     std::vector<Value*> weights(vectors);
     for (int v = 0; v < vectors; ++v) {
       Value* address =
           at(row_of(panel, b_panel_stride, v / panel_vectors), f.integer(int64_t{v % panel_vectors} * lanes));
-      weights[v] = unpacked(f.load_lanes(vector, address), 1, pass);
+      weights[v] = unpacked(f.load_lanes(vector, address), 1, round);
     }
     const auto rows_at = mapped(row_pointers, current);
     for (int row = 0; row < rows; ++row) {
       Value* address = row_of(rows_at[row / kRowsPerPointer], a_row_stride, row % kRowsPerPointer);
-      Value* x = unpacked(f.spread(f.load_lanes(word, address), lanes), 0, pass);
+      Value* x = unpacked(f.spread(f.load_lanes(word, address), lanes), 0, round);
       for (int v = 0; v < vectors; ++v) {
         llvm::AllocaInst* sum = sums[row * vectors + v];
         f.CreateStore(multiplier.multiply_add(f, target, x, weights[v], f.get(sum)), sum);
@@ -92,7 +93,7 @@ void emit_block(llvm::Module& module, const Target& target, const MicrokernelRow
       f.prefetch(f.field_address(f.get(ahead), line), 2);
     }
     f.CreateStore(f.CreateGEP(f.getInt8Ty(), f.get(ahead), ahead_step), ahead);
-    for (int pass = 0; pass < multiplier.passes; ++pass) run_pass(pass);
+    for (int round = 0; round < multiplier.rounds; ++round) run_round(round);
     f.CreateStore(at(f.get(b), b_depth_stride), b);
     for (llvm::AllocaInst* rows_at : row_pointers) f.CreateStore(at(f.get(rows_at), a_depth_stride), rows_at);
   };
@@ -109,7 +110,7 @@ void emit_block(llvm::Module& module, const Target& target, const MicrokernelRow
   f.when(f.CreateIsNotNull(accumulate), [&] {
     for_each_sum([&](llvm::AllocaInst* sum, Value* address) {
       Value* added = f.get(sum);
-      Value* earlier = f.load_lanes(vector, address);
+      Value* earlier = f.load_lanes(sum_vector, address);
       f.CreateStore(sums_floats ? f.CreateFAdd(added, earlier) : f.CreateAdd(added, earlier), sum);
     });
   });

@@ -4,9 +4,9 @@
 #include <llvm/IR/IntrinsicsAArch64.h>
 #include <llvm/IR/IntrinsicsX86.h>
 
+#include <algorithm>
 #include <array>
 
-#include "base/algorithm.h"
 #include "base/error.h"
 #include "codegen/cpu/elementwise.h"
 #include "codegen/cpu/function_builder.h"
@@ -26,15 +26,15 @@ Value* dot_product(FunctionBuilder& f, const Target& /*target*/, Value* a, Value
   return f.CreateIntrinsic(kInstruction, {}, {sums, a, b});
 }
 
-Value* as_halves(FunctionBuilder& f, Value* words, DType /*elements*/, int /*pass*/) {
+Value* as_halves(FunctionBuilder& f, Value* words, DType /*elements*/, int /*round*/) {
   const unsigned lanes = llvm::cast<llvm::FixedVectorType>(words->getType())->getNumElements();
   return f.CreateBitCast(words, llvm::FixedVectorType::get(f.getInt16Ty(), 2 * lanes));
 }
 
 /// The even bytes and then the odd ones, as 16-bit numbers, whose products cannot saturate.
-Value* widen_bytes(FunctionBuilder& f, Value* words, DType elements, int pass) {
-  Value* halves = as_halves(f, words, elements, pass);
-  Value* high = pass == 0 ? f.CreateShl(halves, 8) : halves;
+Value* widen_bytes(FunctionBuilder& f, Value* words, DType elements, int round) {
+  Value* halves = as_halves(f, words, elements, round);
+  Value* high = round == 0 ? f.CreateShl(halves, 8) : halves;
   return is_signed(elements) ? f.CreateAShr(high, 8) : f.CreateLShr(high, 8);
 }
 
@@ -53,7 +53,7 @@ using enum InstructionSet;
 
 // Of the rows that a target can run, the first for each pair of operand types is taken.
 // clang-format off
-constexpr std::array<MicrokernelRow, 10> kMicrokernels = {{
+constexpr auto kMicrokernels = std::to_array<MicrokernelRow>({
     // name              operands            sums     block   cycles
     {{"f32_avx512",      {Float32, Float32}, Float32, {6, 4}, 1},   Avx512,      {}, {multiply_floats}},
     {{"f32_avx2",        {Float32, Float32}, Float32, {6, 2}, 0.5}, Avx2,        {}, {multiply_floats}},
@@ -73,7 +73,7 @@ constexpr std::array<MicrokernelRow, 10> kMicrokernels = {{
 
     {{"s16s16_avx2",     {Int16, Int16},     Int32,   {6, 2}, 0.5}, Avx2,        {},
      {multiply_pairs<intrinsic::x86_avx2_pmadd_wd>, as_halves}},
-}};
+});
 // clang-format on
 
 }  // namespace
@@ -87,16 +87,11 @@ const MicrokernelRow& microkernel_named(std::string_view name) {
 schedule::CpuOptions cpu_options(const CompileSettings& settings) {
   schedule::CpuOptions options{.target = settings.target, .winograd = settings.winograd};
   for (const MicrokernelRow& row : kMicrokernels) {
-    const auto has_its_types = [&](const schedule::Microkernel& taken) {
-      return taken.operands == row.microkernel.operands && taken.accumulator == row.microkernel.accumulator;
-    };
     if (row.instruction_set == options.target.instruction_set && options.target.features.covers(row.features) &&
-        !any_of(options.microkernels, has_its_types)) {
+        options.find_microkernel(row.microkernel.operands, row.microkernel.accumulator) < 0) {
       options.microkernels.push_back(row.microkernel);
     }
   }
-  // Narrower operands are quicker, so a contraction tries those first.
-  std::ranges::stable_sort(options.microkernels, std::greater(), &schedule::Microkernel::depth_granule);
   return options;
 }
 

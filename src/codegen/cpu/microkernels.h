@@ -15,13 +15,14 @@ class FunctionBuilder;
 
 /// The arithmetic of a microkernel for one word of the depth. The loops, loads and prefetches around it are shared.
 struct Multiplier {
+  /// Words are int32 lanes, unless they are float32 operands.
   /// Adds to a vector of sums the products of `a`, which holds one word in all lanes, and `b`, a word for each column.
   llvm::Value* (*multiply_add)(FunctionBuilder& f, const Target& target, llvm::Value* a, llvm::Value* b,
                                llvm::Value* sums) = nullptr;
   /// If set, each vector of words passes through this once, however many sums it reaches.
-  llvm::Value* (*unpack)(FunctionBuilder& f, llvm::Value* words, DType elements, int pass) = nullptr;
+  llvm::Value* (*unpack)(FunctionBuilder& f, llvm::Value* words, DType elements, int round) = nullptr;
   /// How often the two are applied to one word.
-  int passes = 1;
+  int rounds = 1;
 };
 
 struct MicrokernelRow {
