@@ -1,8 +1,11 @@
 """Writes the inputs that a fuzzer starts from: `python fuzz/seeds.py TARGET FOLDER`."""
 
+import random
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
 
 
 def onnx_reader() -> Iterator[bytes]:
@@ -27,6 +30,20 @@ def onnx_reader() -> Iterator[bytes]:
     ):
         yield parser.parse_model(header + text).SerializeToString()
 
+    sys.path[:0] = [str(ROOT / "python"), str(ROOT / "tests" / "python")]
+    from fuzz import forests
+    from helpers import ml_model
+
+    draw, x = random.Random(0), np.ones((1, 2), np.float32)
+    for size in 1, 6:
+        trees = [forests.grow(draw, size, 2, [0.0, 1.5], lambda: [(draw.randrange(2), 0.5)]) for _ in range(2)]
+        for op_type, attributes in {
+            "TreeEnsemble": forests.indexed(trees, np.float32) | {"n_targets": 2},
+            "TreeEnsembleRegressor": forests.listed(trees) | {"n_targets": 2},
+            "TreeEnsembleClassifier": forests.listed(trees, "class") | {"classlabels_int64s": [0, 1]},
+        }.items():
+            yield ml_model(op_type, x, dynamic=False, **attributes).SerializeToString()
+
     def holding(**initializers: object) -> bytes:
         graph = helper.make_graph([], "g", [], [helper.make_empty_tensor_value_info("w")], **initializers)
         return helper.make_model(graph).SerializeToString()
@@ -49,8 +66,7 @@ def onnx_reader() -> Iterator[bytes]:
 
 
 def loop_reader() -> Iterator[bytes]:
-    root = Path(__file__).parents[1]
-    sys.path[:0] = [str(root / "python"), str(root / "tests" / "python")]
+    sys.path[:0] = [str(ROOT / "python"), str(ROOT / "tests" / "python")]
     from loop_graphs import RandomGraph
     from test_loop_format import every_kind, untidy_graph
 

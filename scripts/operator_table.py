@@ -11,6 +11,26 @@ PAGE = ROOT / "docs" / "operators.md"
 MARKER = "<!-- What follows is written by scripts/operator_table.py. -->\n"
 # The reader turns these into constants, so they are not in the registry.
 READ_DIRECTLY: dict[tuple[str, str], list[int]] = {("", "Constant"): []}
+# What ONNX Runtime's CPU provider runs beyond the registry, by the reason. A test holds this against its kernels.
+LACKING = {
+    "Saved for one kind of processor. Use the original file": "nchwc.AveragePool nchwc.Conv nchwc.GlobalAveragePool "
+    "nchwc.GlobalMaxPool nchwc.MaxPool nchwc.ReorderInput nchwc.ReorderOutput nchwc.Upsample NhwcMaxPool",
+    "Internal to ONNX Runtime": "MaxpoolWithMask MemcpyFromHost MemcpyToHost SampleOp",
+    "A whole search for a text, or a part of one. Export the decoder alone": "BeamSearch BifurcationDetector "
+    "DecoderMaskedMultiHeadAttention DynamicTimeWarping GreedySearch NGramRepeatBlock Sampling WhisperBeamSearch",
+    "Takes a sparse tensor": "SparseToDenseMatMul",
+    "Quantized forms that are not written yet": "DynamicQuantizeLSTM DynamicQuantizeMatMul GatherPacked MatMulFpQ4 "
+    "MatMulIntegerToFloat QAttention QEmbedLayerNormalization QGemm QLinearAdd QLinearAveragePool QLinearConcat "
+    "QLinearConv QLinearGlobalAveragePool QLinearLeakyRelu QLinearMul QLinearSigmoid QLinearSoftmax QLinearWhere",
+    "Layers of particular models that are not written yet": "AttnLSTM EngramGate GatedDeltaNet HyperConnectionPostMix "
+    "HyperConnectionPreMix MoEGroupRouter NGramHashMapping SparseAttention VarlenCausalConvWithState "
+    "VarlenNGramHashMapping WordConvEmbedding",
+}
+
+
+def lacking(registered: list[tuple[str, str, list[int]]]) -> dict[str, list[str]]:
+    ours = {name for domain, name, _ in registered if domain == "com.microsoft"}
+    return {reason: [name for name in names.split() if name not in ours] for reason, names in LACKING.items()}
 
 
 def tables(registered: list[tuple[str, str, list[int]]]) -> str:
@@ -22,7 +42,14 @@ def tables(registered: list[tuple[str, str, list[int]]]) -> str:
         inputs = [declared[k].name if k < len(declared) else f"input {k}" for k in supported[key]]
         return f"| {key[1]} | {', '.join(inputs)} |"
 
-    lines = []
+    lines = [
+        "",
+        "## What ONNX Runtime has and symfuse lacks",
+        "",
+        "| Operators, mostly of com.microsoft | Why |",
+        "|---|---|",
+    ]
+    lines += [f"| {', '.join(names)} | {reason} |" for reason, names in lacking(registered).items() if names]
     for domain in sorted({domain for domain, _ in supported}):
         lines += ["", f"## {domain or 'ai.onnx'}", ""]
         if missing := sorted(key[1] for key in schemas if key[0] == domain and key not in supported):

@@ -25,6 +25,8 @@ struct ValueInfo {
   bool sequence = false;
   bool optional = false;
   std::optional<std::vector<DimensionInfo>> shape;  ///< Nothing if even the rank is unknown.
+  /// Defined for a map, or a sequence of maps, whose values are of `dtype`. See symfuse/map.h.
+  DType map_key = DType::Undefined;
 };
 
 /// What a model declares.

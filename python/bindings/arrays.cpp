@@ -11,6 +11,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "symfuse/map.h"
 
 namespace symfuse::python {
 namespace {
@@ -229,7 +230,7 @@ nb::object to_python(const Datum& datum) {
   if (const auto* tensor = std::get_if<Tensor>(&datum)) return to_array(*tensor);
   const auto* sequence = std::get_if<Sequence>(&datum);
   if (sequence == nullptr) return nb::none();
-  return to_list(*sequence, to_array);
+  return holds_maps(datum) ? to_dicts(datum) : to_list(*sequence, to_array);
 }
 
 nb::object to_result(const Datum& datum) {

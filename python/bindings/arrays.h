@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "dlpack.h"
+#include "symfuse/graph_info.h"
 #include "symfuse/tensor.h"
 
 namespace symfuse::python {
@@ -27,6 +28,11 @@ Tensor borrow_buffer(nb::handle value);
 /// A list of tensors, each as in `borrow_tensor`.
 Sequence borrow_sequence(nb::handle value, DType expected, std::string_view name, Lenders& lenders);
 
+/// A dict, or a list of dicts if the input is a sequence, as a copy.
+Datum copy_maps(nb::handle value, const ValueInfo& input);
+/// A dict, or a list of dicts, of a value that holds maps.
+nb::object to_dicts(const Datum& maps);
+
 nb::object numpy_dtype(DType dtype);
 nb::dlpack::dtype dlpack_type(DType dtype);
 
@@ -37,7 +43,7 @@ const Tensor* device_tensor(nb::handle value);
 /// A writable NumPy array, or a DeviceArray, that shares the tensor's elements and keeps them alive.
 nb::object to_array(const Tensor& tensor);
 
-/// An array, a list of arrays, or None.
+/// An array, a list of arrays, a dict, a list of dicts, or None.
 nb::object to_python(const Datum& datum);
 /// For a value that nothing else refers to. A small one is copied, which is quicker than to lend it.
 nb::object to_result(const Datum& datum);

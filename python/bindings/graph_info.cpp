@@ -24,6 +24,7 @@ nb::dict describe_value(const ValueInfo& value) {
   dict["name"] = to_str(value.name);
   dict["dtype"] = to_str(to_string(value.dtype));
   dict["sequence"] = value.sequence;
+  dict["map_key"] = value.map_key == DType::Undefined ? nb::none() : nb::object(to_str(to_string(value.map_key)));
   dict["optional"] = value.optional;
   dict["shape"] = to_list_or_none(value.shape, to_dimension);
   return dict;

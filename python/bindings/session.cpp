@@ -203,6 +203,8 @@ class Graph {
     const nb::object value = given.is_valid() ? without_wrapper(given) : nb::none();
     if (value.is_none()) {
       feed.values.emplace_back();
+    } else if (input.map_key != DType::Undefined) {
+      feed.values.push_back(copy_maps(value, input));
     } else if (input.sequence) {
       feed.values.emplace_back(borrow_sequence(value, input.dtype, input.name, feed.lenders));
     } else {

@@ -45,6 +45,8 @@ class ModelMetadata:
 
 def node_arg(value: dict[str, Any]) -> NodeArg:
     text = f"tensor({ONNX_NAME_BY_NAME.get(value['dtype'], 'undefined')})"
+    if value["map_key"]:
+        text = f"map({ONNX_NAME_BY_NAME[value['map_key']]},{text})"
     if value["sequence"]:
         text = f"seq({text})"
     if value["optional"]:

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/format.h"
+#include "base/map.h"
 #include "base/overloaded.h"
 #include "base/scalar.h"
 #include "base/scalar_op.h"
@@ -35,7 +36,11 @@ std::string describe(const Datum& datum) {
       [](const Tensor& tensor) {
         return format("a tensor of {} with shape {}", to_string(tensor.dtype()), shape_text(tensor.shape()));
       },
-      [](const Sequence& sequence) {
+      [&](const Sequence& sequence) {
+        if (holds_maps(datum)) {
+          return format("a {} from {} to {}", is_map(datum) ? "map" : "sequence of maps",
+                        to_string(sequence[1].dtype()), to_string(sequence[0].dtype()));
+        }
         return sequence.empty() ? "an empty sequence" : format("a sequence of {}", to_string(sequence[0].dtype()));
       });
 }

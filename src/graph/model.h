@@ -35,6 +35,12 @@ struct DeclaredType {
   bool sequence = false;
   bool optional = false;
   std::optional<std::vector<Dimension>> shape;
+  /// Defined for a map, or a sequence of maps, whose values are of the type `element`.
+  DType map_key = DType::Undefined;
+
+  bool is_map() const { return map_key != DType::Undefined; }
+  /// Whether a run has it as a Sequence, as it has maps too.
+  bool is_list() const { return sequence || is_map(); }
 };
 
 struct Value {

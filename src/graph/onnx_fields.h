@@ -37,6 +37,7 @@ constexpr uint32_t kName = 1, kType = 2;
 namespace type {
 constexpr uint32_t kTensor = 1, kSequence = 4, kOptional = 9;
 constexpr uint32_t kElemType = 1, kShape = 2;  // of the three above
+constexpr uint32_t kMap = 5, kKeyType = 1, kValueType = 2;
 constexpr uint32_t kDim = 1, kDimValue = 1, kDimParam = 2, kDimDenotation = 3;
 }  // namespace type
 namespace tensor {

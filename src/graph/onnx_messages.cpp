@@ -44,7 +44,7 @@ void add_opset(Opsets& opsets, std::string_view message) {
   opsets[canonical_domain(field_or_empty(message, field::kDomain))] = static_cast<int>(version);
 }
 
-/// Maps, sparse tensors and deeper nestings come out with an undefined element type.
+/// Sparse tensors and deeper nestings come out with an undefined element type.
 DeclaredType parse_type(std::string_view message) {
   namespace field = onnx_field::type;
   const auto unwrap = [&](uint32_t wrapper) {
@@ -55,10 +55,14 @@ DeclaredType parse_type(std::string_view message) {
   DeclaredType type;
   type.optional = unwrap(field::kOptional);
   type.sequence = unwrap(field::kSequence);
+  if (const auto map = find_field(message, field::kMap)) {
+    type.map_key = dtype_from_onnx(integer_field(*map, field::kKeyType, 0)).value_or(DType::Undefined);
+    message = field_or_empty(*map, field::kValueType);
+  }
   const std::string_view tensor = field_or_empty(message, field::kTensor);
   type.element = dtype_from_onnx(integer_field(tensor, field::kElemType, 0)).value_or(DType::Undefined);
   const auto shape = find_field(tensor, field::kShape);
-  if (!shape) return type;
+  if (!shape || type.is_map()) return type;
   std::vector<Dimension>& dimensions = type.shape.emplace();
   for (FieldReader fields(*shape); fields.next() && dimensions.size() <= kMostRank;) {
     if (fields.tag() == field::kDim) dimensions.push_back(parse_dimension(fields.bytes()));
@@ -75,22 +79,24 @@ ValueMessage parse_value(std::string_view message) {
   return value;
 }
 
-/// The field that holds the value of an attribute, or 0.
-uint32_t value_field(std::string_view attribute) {
+/// Reads an attribute's name and reference, and gives the field that holds its value, or 0. It takes one pass, since a
+/// list may be millions of fields.
+uint32_t parse_heading(std::string_view message, AttributeMessage& attribute) {
   using namespace onnx_field::attribute;
   // By AttributeProto.AttributeType.
   constexpr std::array<uint32_t, 14> kFields = {0,     kFloat,   kInt, kString, kTensor,       kGraph, kFloats,
                                                 kInts, kStrings, 0,    0,       kSparseTensor, 0,      kTypeProto};
   uint32_t present = 0;
-  for (FieldReader fields(attribute); fields.next();) {
-    if (fields.tag() == kType) {
-      const int64_t type = fields.integer();
-      if (type != 0) return type > 0 && type < count_of(kFields) ? kFields[type] : 0;
-    } else if (contains(kFields, fields.tag())) {
-      present = fields.tag();  // the oldest files state no type
-    }
+  int64_t type = 0;
+  for (FieldReader fields(message); fields.next();) {
+    if (fields.tag() == present) continue;
+    if (fields.tag() == kName) attribute.name = fields.bytes();
+    if (fields.tag() == kRefAttrName) attribute.reference = fields.bytes();
+    if (fields.tag() == kType && type == 0) type = fields.integer();
+    if (contains(kFields, fields.tag())) present = fields.tag();
   }
-  return present;
+  if (type == 0) return present;  // the oldest files state no type
+  return type > 0 && type < count_of(kFields) ? kFields[type] : 0;
 }
 
 template <typename Item, typename Read>
@@ -192,9 +198,9 @@ void sort_nodes(GraphMessage& graph) {
 
 AttributeMessage MessageParser::parse_attribute(std::string_view message, const NodeMessage& node, int depth) {
   namespace field = onnx_field::attribute;
-  AttributeMessage attribute{field_or_empty(message, field::kName), field_or_empty(message, field::kRefAttrName)};
+  AttributeMessage attribute;
+  const uint32_t tag = parse_heading(message, attribute);
   if (!attribute.reference.empty()) return attribute;
-  const uint32_t tag = value_field(message);
   if (tag == field::kGraph) {
     attribute.graph = std::make_shared<GraphMessage>(parse_graph(field_or_empty(message, tag), depth + 1));
     return attribute;

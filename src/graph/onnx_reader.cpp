@@ -397,7 +397,9 @@ void refuse_other_formats(std::string_view bytes) {
                                                      {0, "\x1f\x8b", "compressed with gzip"},
                                                      {0, "<", "a web page"},
                                                      {0, "GGUF", "a GGUF file"},
-                                                     {4, "ORTM", "in ONNX Runtime's own format"},
+                                                     {4, "ORTM",
+                                                      "in ONNX Runtime's own .ort format, which cannot be turned back. "
+                                                      "Use the .onnx file that it was converted from"},
                                                      {4, "TFL3", "a TensorFlow Lite model"}}};
   // A model starts with its IR version, field 1, unless its writer is unusual.
   if (bytes.front() == '\x08') return;

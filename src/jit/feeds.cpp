@@ -6,6 +6,7 @@
 
 #include "base/algorithm.h"
 #include "base/error_context.h"
+#include "base/map.h"
 #include "base/memory.h"
 #include "base/signature.h"
 #include "runtime/gpu/device.h"
@@ -18,6 +19,10 @@ using graph::Dimension;
 using Sizes = std::vector<int64_t>;
 
 std::string declared_text(const DeclaredType& type) {
+  if (type.is_map()) {
+    return format("a {} from {} to {}", type.sequence ? "sequence of maps" : "map", to_string(type.map_key),
+                  to_string(type.element));
+  }
   if (type.sequence) return format("a sequence of {}", to_string(type.element));
   const auto size = [](const Dimension& d) {
     if (d.size >= 0) return format("{}", d.size);
@@ -48,11 +53,11 @@ void check_feed(const graph::Value& input, const Datum& feed, bool need_data, co
     fail(ErrorCode::InvalidArgument, "input '{}': expected {}, but got {}", input.name, declared_text(type),
          describe(feed));
   };
-  const auto check_elements = [&](const Tensor& tensor) {
-    check(tensor.dtype() != DType::Undefined && (type.element == DType::Undefined || tensor.dtype() == type.element));
+  const auto check_elements = [&](const Tensor& tensor, DType expected) {
+    check(tensor.dtype() != DType::Undefined && (expected == DType::Undefined || tensor.dtype() == expected));
     if (tensor.placement() != Placement::Host) {
       with_context([&] { return format("input '{}'", input.name); },
-                   [&] { check_device_tensor(tensor, type.sequence ? nullptr : backend); });
+                   [&] { check_device_tensor(tensor, type.is_list() ? nullptr : backend); });
     }
     if (need_data && tensor.data() == nullptr && tensor.element_count() > 0) {
       fail(ErrorCode::InvalidArgument, "input '{}' has no data", input.name);
@@ -60,12 +65,15 @@ void check_feed(const graph::Value& input, const Datum& feed, bool need_data, co
   };
   if (const auto* tensor = std::get_if<Tensor>(&feed)) {
     const bool stands_for_scalar = type.shape && type.shape->empty() && tensor->element_count() == 1;
-    check(!type.sequence && (stands_for_scalar || shape_fits(type, tensor->shape())));
-    check_elements(*tensor);
+    check(!type.is_list() && (stands_for_scalar || shape_fits(type, tensor->shape())));
+    check_elements(*tensor, type.element);
+  } else if (const auto* parts = type.is_map() ? std::get_if<Sequence>(&feed) : nullptr) {
+    check(type.sequence ? is_map_sequence(feed) : is_map(feed));
+    for (size_t k = 0; k < parts->size(); ++k) check_elements((*parts)[k], k % 2 == 0 ? type.element : type.map_key);
   } else if (const auto* sequence = std::get_if<Sequence>(&feed)) {
     check(type.sequence);
     for (const Tensor& element : *sequence) {
-      check_elements(element);
+      check_elements(element, type.element);
       if (element.dtype() == sequence->front().dtype()) continue;
       fail(ErrorCode::InvalidArgument, "input '{}' is a sequence of more than one element type", input.name);
     }
@@ -95,7 +103,7 @@ void check_shape_hint(const DeclaredType& type, const Hint& hint) {
     if (size < 0) fail(ErrorCode::InvalidArgument, "a size is negative");
     count *= static_cast<double>(std::max<int64_t>(size, 1));
   }
-  if (type.sequence || !shape_fits(type, hint.numbers)) {
+  if (type.is_list() || !shape_fits(type, hint.numbers)) {
     fail(ErrorCode::InvalidArgument, "the input is {}", declared_text(type));
   }
   if (count >= static_cast<double>(sym::kSizeRange.high))
@@ -103,7 +111,7 @@ void check_shape_hint(const DeclaredType& type, const Hint& hint) {
 }
 
 void check_value_hint(const DeclaredType& type, const Hint& hint, const Hint* shape_hint) {
-  if (type.sequence || (!is_integer(type.element) && type.element != DType::Bool)) {
+  if (type.is_list() || (!is_integer(type.element) && type.element != DType::Bool)) {
     fail(ErrorCode::InvalidArgument, "only a tensor of integers takes one, but the input is {}", declared_text(type));
   }
   for (const int64_t number : hint.numbers) {
@@ -143,7 +151,7 @@ class ExampleMaker {
     if (!given_.empty() && (!lacks_data(given) || need == ops::Need::Nothing)) return given;
     const graph::Value& value = model_.values[part_.inputs[input].value];
     const Hint* values = hint_for(settings_.hint_values, input);
-    if (value.type.sequence) return Sequence();
+    if (value.type.is_list()) return Sequence();
     if (value.constant && given_.empty() && values == nullptr && hint_for(settings_.hint_shapes, input) == nullptr) {
       return {};
     }

@@ -62,6 +62,7 @@ std::string type_text(const prim::Type& type, const sym::SymbolNames& names) {
 
 ValueInfo describe_value(const graph::Value& value) {
   ValueInfo info{value.name, value.type.element, value.type.sequence, value.type.optional};
+  info.map_key = value.type.map_key;
   if (value.type.shape) {
     info.shape = mapped(*value.type.shape, [](const graph::Dimension& d) { return DimensionInfo{d.size, d.name}; });
   }

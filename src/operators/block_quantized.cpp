@@ -1,6 +1,6 @@
 // ONNX Runtime's operators on weights that are quantized in blocks. The weights are decoded where they are read.
 #include "operators/families.h"
-#include "operators/formulas.h"
+#include "operators/scores.h"
 
 namespace symfuse::ops {
 namespace {
@@ -66,6 +66,49 @@ Values matmul_n_bits(Context& c) {
   return {with_bias(matmul(c.input(0), swap_axes(leading(merge_axes(weights, 1), 1, depth), 0, 1)))};
 }
 
+/// The numbers that the codes of bitsandbytes stand for: floats of four bits, or quantiles of a normal distribution.
+std::vector<float> code_book(int64_t type) {
+  check(type == 0 || type == 1, "the quantization type {} is unknown", type);
+  if (type == 1) {
+    return {-1.0F,      -0.6961928F, -0.52507305F, -0.39491749F, -0.28444138F, -0.18477343F, -0.091050036F, 0.0F,
+            0.0795803F, 0.1609302F,  0.2461123F,   0.33791524F,  0.44070983F,  0.562617F,    0.72295684F,   1.0F};
+  }
+  std::vector<float> numbers;
+  for (const float sign : {1.0F, -1.0F}) {
+    for (const float size : {0.0F, 0.0625F, 8.0F, 12.0F, 4.0F, 6.0F, 2.0F, 3.0F}) numbers.push_back(sign * size / 12);
+  }
+  return numbers;
+}
+
+/// The blocks run through the rows of the weights, and the high bits of a byte come first.
+Values matmul_bnb4(Context& c) {
+  const DType dtype = c.input(0).dtype();
+  const int64_t depth = c.attributes().get<int64_t>("K");
+  const int64_t columns = c.attributes().get<int64_t>("N");
+  const int64_t block = c.attributes().get<int64_t>("block_size");
+  check(block > 0 && depth >= 0 && depth <= INT32_MAX && columns >= 0 && columns <= INT32_MAX,
+        "the attributes K, N and block_size cannot be {}, {} and {}", depth, columns, block);
+  check(c.input(1).dtype() == DType::UInt8, "expected packed codes as uint8, but got {}",
+        to_string(c.input(1).dtype()));
+  const Expr count = depth * columns;
+  const auto flat = [&](int k, int64_t shared_by) {
+    return leading(reshape(c.input(k), {c.input(k).element_count()}), 0, sym::ceil_div(count, shared_by));
+  };
+  const auto for_each_weight = [&](Value numbers, int64_t shared_by) {
+    return c.builder.view(numbers, {columns, depth},
+                          [&](const Index& at) { return Index{sym::floor_div(at[0] * depth + at[1], shared_by)}; });
+  };
+  const Value shifts =
+      c.builder.iota({columns, depth}, [&](const Index& at) { return 4 - sym::mod(at[0] * depth + at[1], 2) * 4; });
+  const Value bytes = for_each_weight(flat(1, 2), 2);
+  const Value codes = map(ScalarOp::ShiftRight, bytes, cast(shifts, DType::UInt8)) & like(bytes, 15);
+  const Value book =
+      c.builder.constant(tensor_of(DType::Float32, code_book(c.attributes().get<int64_t>("quant_type"))));
+  const Value weights =
+      convert(take(book, cast(codes, DType::Int32), 0), dtype) * convert(for_each_weight(flat(2, block), block), dtype);
+  return {matmul(c.input(0), c.flag("transB", true) ? swap_axes(weights, 0, 1) : weights)};
+}
+
 Values gather_block_quantized(Context& c) {
   const Value data = c.input(0);
   const Value scales = with_rank(c.input(2), data.rank(), "the scales");
@@ -117,6 +160,7 @@ Table block_quantized_operators() {
        gather_block_quantized,
        4,
        {"bits", "block_size", "gather_axis", "quantize_axis"}},
+      {"com.microsoft.MatMulBnb4", matmul_bnb4, 3, {"K", "N", "block_size", "quant_type", "training_mode", "transB"}},
       {"com.microsoft.MatMulNBits",
        matmul_n_bits,
        6,

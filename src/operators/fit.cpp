@@ -44,6 +44,14 @@ std::optional<Dimensions> data_dependent_shape(const graph::Node& node, int resu
   return Dimensions(result == 0 && node.attributes.has("axis") ? rank : 1);
 }
 
+/// Undefined unless a step has made the value as maps, from values and keys.
+DType key_of_maps(Value value) {
+  const prim::NodeTable& nodes = value.builder().nodes();
+  if (!nodes[value.id()].is<prim::Result>()) return DType::Undefined;
+  const prim::Node& call = nodes[nodes[value.id()].inputs[0]];
+  return call.as<prim::Call>()->name == "zip_maps" ? nodes[call.inputs[1]].type.dtype : DType::Undefined;
+}
+
 class FitCheck {
  public:
   FitCheck(const graph::Model& model, int64_t made_up_size)
@@ -76,6 +84,7 @@ class FitCheck {
       if (const Value found = value_of(id); found && type.element == DType::Undefined) {
         type.element = found.dtype();
         type.sequence = type.sequence || found.form() == prim::Form::Sequence;
+        type.map_key = key_of_maps(found);
       }
       if (const auto shape = shapes.find(id); shape != shapes.end() && !type.shape) type.shape = shape->second;
       return type;
@@ -194,14 +203,14 @@ class FitCheck {
       const Value found = value_of(inner[at]);
       add_unique(computed, found.form() == prim::Form::Tensor ? found.dtype() : DType::Undefined);
     }
-    if (type->sequence || type->optional) return DType::Undefined;
+    if (type->is_list() || type->optional) return DType::Undefined;
     if (computed.size() == 1 && computed[0] != DType::Undefined) return computed[0];
     return trusts_declarations_ ? type->element : DType::Undefined;
   }
 
   Value declared_input(const graph::DeclaredType& type) {
     const int index = input_count_++;
-    if (type.sequence || type.optional || type.element == DType::Undefined) return {};
+    if (type.is_list() || type.optional || type.element == DType::Undefined) return {};
     const auto shape = type.shape.value_or(std::vector<graph::Dimension>(kMadeUpRank));
     if (count_of(shape) > prim::Builder::kMostDimensions) return {};
     is_guessing_ = is_guessing_ || !type.shape;
@@ -273,7 +282,7 @@ void check_fit(const graph::Model& model, const Part& part) {
 std::vector<graph::DeclaredType> infer_output_types(const graph::Model& model, const Part& part) {
   auto types = mapped(part.outputs, [&](ValueId id) { return model.values[id].type; });
   const auto is_whole = [](const auto& type) {
-    return type.element != DType::Undefined && (type.shape || type.sequence);
+    return type.element != DType::Undefined && (type.shape || type.is_list());
   };
   return all_of(types, is_whole) ? types : FitCheck(model, kMadeUpSize).output_types(part);
 }

@@ -54,7 +54,7 @@ std::vector<ValueId> feed_order(const graph::Model& model) {
 }
 
 bool assumes_no_more(const PartInput& general, const PartInput& special) {
-  const auto& [element, sequence, optional, shape] = general.type;
+  const auto& [element, sequence, optional, shape, map_key] = general.type;
   if (general.value != special.value || sequence != special.type.sequence) return false;
   if (element != DType::Undefined && element != special.type.element) return false;
   const auto wider = [](const graph::Dimension& a, const graph::Dimension& b) {
@@ -80,7 +80,12 @@ void refuse_unsupported(const graph::Model& model, const std::vector<PartNode>& 
     return format("{} (in '{}'{})", name, join(std::span(nodes).first(named), "', '"),
                   named == nodes.size() ? "" : format(" and {} more nodes", nodes.size() - named));
   };
-  fail(ErrorCode::Unsupported, "the model uses unsupported operators: {}", join(users, "; ", describe));
+  const bool is_for_one_processor =
+      any_of(nodes, [&](const PartNode& item) { return model.nodes[item.node].domain == "com.microsoft.nchwc"; });
+  fail(ErrorCode::Unsupported, "the model uses unsupported operators: {}{}", join(users, "; ", describe),
+       is_for_one_processor ? ". ONNX Runtime saved it for one kind of processor. Use the original file, or save that "
+                              "again with graph_optimization_level at most ORT_ENABLE_EXTENDED"
+                            : "");
 }
 
 }  // namespace
@@ -148,7 +153,7 @@ void check_operators(const graph::Model& model, const Part& part) {
 }
 
 bool can_be_sliced(const graph::Model& model, const Part& part) {
-  const auto is_container = [](const PartInput& input) { return input.type.sequence || input.type.optional; };
+  const auto is_container = [](const PartInput& input) { return input.type.is_list() || input.type.optional; };
   const auto needs_whole_graph = [&](const PartNode& item) {
     return has_trait(model.nodes[item.node], Trait::NeedsWholeGraph);
   };

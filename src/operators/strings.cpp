@@ -2,7 +2,7 @@
 #include "operators/strings.h"
 
 #include "operators/families.h"
-#include "operators/formulas.h"
+#include "operators/scores.h"
 
 namespace symfuse::ops {
 namespace {
@@ -16,12 +16,6 @@ Value string_input(const Context& c, int k) {
 Value numbered(Value value, const Expr& first) {
   const Shape strides = sym::dense_strides(value.shape());
   return value.builder().iota(value.shape(), [&](const Index& at) { return first + sym::linear_offset(at, strides); });
-}
-
-/// The strings of all the sources are numbered from 1. 0, which operators pad with, is the empty string.
-Value picked_strings(Value numbers, Values sources) {
-  sources.insert(sources.begin(), numbers);
-  return numbers.builder().call("pick_strings", {}, sources, {{DType::String, numbers.shape()}})[0];
 }
 
 /// Both inputs in the shape that they broadcast to.
@@ -55,11 +49,18 @@ Values string_normalizer(Context& c) {
   return c.builder.call("normalize_strings", c.attributes(), {x}, {{DType::String, {}, prim::Form::Pending}});
 }
 
-template <typename From, typename To = From>
-Tensor tensor_of(DType dtype, const std::vector<From>& items) {
-  Tensor tensor(dtype, {count_of(items)});
-  std::copy(items.begin(), items.end(), tensor.elements<To>().begin());
-  return tensor;
+Values tokenizer(Context& c) {
+  const Value x = with_rank(string_input(c, 0), 1, 2, "the input");
+  check(c.attributes().get<int64_t>("mincharnum") > 0, "expected the attribute 'mincharnum' to be positive");
+  check(!list_or_empty<std::string>(c, "separators").empty() || !c.string_or("tokenexp", "").empty(),
+        "expected one of the attributes 'separators' and 'tokenexp'");
+  return c.builder.call("tokenize", c.attributes(), {x}, {{DType::String, {}, prim::Form::Pending}});
+}
+
+Values murmur_hash(Context& c) {
+  check(holds_strings(c.input(0)) || element_size(number_input(c).dtype()) >= sizeof(uint32_t),
+        "cannot hash {} elements", to_string(c.input(0).dtype()));
+  return elementwise_step(c, "murmur_hash", {c.input(0)}, c.flag("positive", true) ? DType::UInt32 : DType::Int32);
 }
 
 /// The one of the attributes PREFIX_tensor, PREFIX_strings, PREFIX_int64s and PREFIX_floats that the node has.
@@ -108,11 +109,18 @@ Values tf_idf_vectorizer(Context& c) {
   return {counts * c.builder.constant(tensor_of<double, float>(DType::Float32, by_column))};
 }
 
+/// In opset 1, a label's number is its position in the list of classes.
+std::pair<Tensor, Tensor> keys_and_values(const Context& c) {
+  if (c.opset() > 1) return {list_attribute(c, "keys"), list_attribute(c, "values")};
+  const Tensor classes = tensor_of(DType::String, c.attributes().get<std::vector<std::string>>("classes_strings"));
+  const Tensor numbers = tensor_of<int, int64_t>(DType::Int64, iota_range(0, classes.element_count()));
+  return holds_strings(c.input(0)) ? std::pair(classes, numbers) : std::pair(numbers, classes);
+}
+
 Values label_encoder(Context& c) {
-  const Tensor keys = list_attribute(c, "keys");
+  const auto [keys, listed] = keys_and_values(c);
   const Value x = comparable_input(c, keys);
-  const Value values =
-      with_shape(c.builder.constant(list_attribute(c, "values")), {keys.element_count()}, "the values");
+  const Value values = with_shape(c.builder.constant(listed), {keys.element_count()}, "the values");
   const DType dtype = values.dtype();
   Value fallback;
   if (c.attributes().has("default_tensor")) {
@@ -142,6 +150,11 @@ Values binarizer(Context& c) {
 }
 
 }  // namespace
+
+Value picked_strings(Value numbers, Values sources) {
+  sources.insert(sources.begin(), numbers);
+  return numbers.builder().call("pick_strings", {}, sources, {{DType::String, numbers.shape()}})[0];
+}
 
 Values moved_strings(const Operator& entry, const Context& c) {
   check(c.string_or("reduction", "none") == "none", "a reduction is not defined on string tensors");
@@ -184,9 +197,12 @@ Table string_operators() {
       {"ai.onnx.ml.LabelEncoder",
        label_encoder,
        1,
-       {since(2, "default_float"), "default_int64", "default_string", since(4, "default_tensor"),
-        since(2, "keys_floats"), since(2, "keys_int64s"), since(2, "keys_strings"), since(4, "keys_tensor"),
-        since(2, "values_floats"), since(2, "values_int64s"), since(2, "values_strings"), since(4, "values_tensor")}},
+       {before(2, "classes_strings"), since(2, "default_float"), "default_int64", "default_string",
+        since(4, "default_tensor"), since(2, "keys_floats"), since(2, "keys_int64s"), since(2, "keys_strings"),
+        since(4, "keys_tensor"), since(2, "values_floats"), since(2, "values_int64s"), since(2, "values_strings"),
+        since(4, "values_tensor")}},
+      {"com.microsoft.MurmurHash3", murmur_hash, 1, {"positive", "seed"}},
+      {"com.microsoft.Tokenizer", tokenizer, 1, {"mark", "mincharnum", "pad_value", "separators", "tokenexp"}},
   };
 }
 

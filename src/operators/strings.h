@@ -8,6 +8,9 @@ namespace symfuse::ops {
 
 inline bool holds_strings(Value value) { return value.form() == prim::Form::Tensor && value.dtype() == DType::String; }
 
+/// The strings of all the sources are numbered from 1. 0, which operators pad with, is the empty string.
+Value picked_strings(Value numbers, Values sources);
+
 /// Lowers an operator that has the trait `MovesElements`.
 Values moved_strings(const Operator& entry, const Context& c);
 /// Whether inputs 0 and 1 are equal.

@@ -20,10 +20,14 @@ LibraryStep make_library_step(std::string_view name, const Attributes& attribute
       accumulation_steps,
       control_flow_steps,
       detection_steps,
+      map_steps,
       selection_steps,
       sequence_steps,
       signal_steps,
       string_steps,
+      support_vector_steps,
+      token_steps,
+      tree_steps,
   };
   // clang-format on
   for (const auto family : families) {

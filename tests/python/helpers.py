@@ -147,6 +147,15 @@ def node_model(op_type, *inputs, outputs=1, constant=(), opset=OPSET, domain="",
     return make_model([node], feed, results, constants, opset, dynamic), feed
 
 
+def ml_model(op_type, x, outputs=1, version=None, dynamic=True, **attributes):
+    """A model of one node of ai.onnx.ml, whose input "x" is like this one."""
+    results = [f"y{index}" for index in range(outputs)]
+    node = helper.make_node(op_type, ["x"], results, name=op_type, domain="ai.onnx.ml", **attributes)
+    model = make_model([node], {"x": x}, results, dynamic=dynamic)
+    model.opset_import[1].version = version or (5 if op_type == "TreeEnsemble" else 3)
+    return model
+
+
 def check_node(op_type, *inputs, oracle=open_onnxruntime, options=None, rtol=1e-4, atol=1e-5, **description):
     """`check` on a `node_model`."""
     return check(*node_model(op_type, *inputs, **description), oracle=oracle, options=options, rtol=rtol, atol=atol)

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import symfuse
-from helpers import assert_same, parse, random
+from helpers import assert_same, ml_model, parse, random
 from symfuse import cli
 from symfuse.cli.items import parse_shape, parse_value
 
@@ -37,6 +37,11 @@ def command(capsys):
         return out + err if status else out or err
 
     return run
+
+
+def test_maps_are_shown_and_checked_by_key(command):
+    onnx.save(ml_model("ZipMap", X, dynamic=False, classlabels_strings=list("abcd")), "maps.onnx")
+    assert re.search(r"y0\.d +float64\[3\].*Agrees", command("run maps.onnx --check"), re.S)
 
 
 def test_demo(command):

@@ -14,7 +14,7 @@ from onnx.backend.test.loader import load_model_tests
 import symfuse
 from helpers import assert_same, open_session, run
 
-REFUSED = re.compile(r"image_decoder|tree_ensemble")
+REFUSED = re.compile(r"image_decoder")
 # These expect the very numbers that NumPy's generator drew.
 DRAWN = re.compile(r"bernoulli|training_dropout(?!_zero_ratio)")
 # The tests' own tolerances fail sound implementations near zero and in 16-bit types.

@@ -5,10 +5,20 @@ import onnx.defs
 
 from symfuse import _native
 
+SCRIPT = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "operator_table.py"))
+
 
 def test_the_operator_page_is_current():
-    script = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "operator_table.py"))
-    assert script["PAGE"].read_text() == script["page"](), "run scripts/operator_table.py"
+    assert SCRIPT["PAGE"].read_text() == SCRIPT["page"](), "run scripts/operator_table.py"
+
+
+def test_each_kernel_of_onnx_runtime_is_supported_or_listed_as_lacking():
+    from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
+
+    theirs = {(each.domain, each.op_name) for each in get_all_opkernel_def() if each.provider == "CPUExecutionProvider"}
+    missing = theirs - {(domain, name) for domain, name, *_ in _native.operators()}
+    listed = " ".join(SCRIPT["LACKING"].values()).split()
+    assert {f"nchwc.{name}" if domain.endswith("nchwc") else name for domain, name in missing} <= set(listed)
 
 
 def test_no_operator_is_registered_twice():
@@ -17,7 +27,7 @@ def test_no_operator_is_registered_twice():
 
 
 # Of opset 1 alone. A node that has one is refused.
-UNKNOWN = {"paddings", "height_scale", "width_scale", "classes_strings"}
+UNKNOWN = {"paddings", "height_scale", "width_scale"}
 
 
 def test_every_attribute_and_input_that_onnx_runtime_takes_is_known():

@@ -34,6 +34,7 @@ def main(arguments: argparse.Namespace) -> int:
         f"Compiled {counted(summary['execution_points'], 'execution point')} in {duration(time.perf_counter() - begin)}"
         f": {counted(summary['kernels_built'], 'kernel')} built, {summary['kernels_from_cache']} already in {directory}"
     )
-    if not plan.given and None in summary["output_shapes"]:
+    outputs = zip(session.get_outputs(), summary["output_shapes"], strict=True)
+    if not plan.given and any(shape is None and "map(" not in output.type for output, shape in outputs):
         say("Some shapes are known only in mid-run. To compile what follows them too, give real inputs with --input.")
     return 0

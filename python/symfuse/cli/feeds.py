@@ -93,6 +93,8 @@ class FeedPlan:
 
     def _random(self, declared: Declared, generator: np.random.Generator) -> Array:
         name, dtype, known = declared["name"], declared["dtype"], self.shape(declared["name"])
+        if declared["map_key"]:
+            raise error("UNSUPPORTED", f"input '{name}' is a map, which only the Python and C++ interfaces can feed")
         if known is None:
             raise InvalidArgumentError(f"the model declares no shape for '{name}', so give --shape {name}=SIZES")
         shape = [1 if size is None else size for size in known]

@@ -76,9 +76,13 @@ def _storable(array: Array) -> Array:
 
 
 def tensors(values: Mapping[str, Any]) -> Iterator[tuple[str, Array]]:
-    """Flattens sequences into NAME.0, NAME.1 and so on, and leaves out empty optionals."""
+    """Flattens sequences into NAME.0, NAME.1 and so on, and maps into NAME.KEY. Leaves out empty optionals."""
     for name, value in values.items():
-        if isinstance(value, list):
+        if isinstance(value, dict):
+            yield from ((f"{name}.{key}", np.array(item)) for key, item in value.items())
+        elif isinstance(value, list) and value and isinstance(value[0], dict):
+            yield from ((f"{name}.{key}", np.array([row[key] for row in value])) for key in value[0])
+        elif isinstance(value, list):
             yield from ((f"{name}.{index}", item) for index, item in enumerate(value))
         elif value is not None:
             yield name, value

@@ -79,6 +79,8 @@ def _error(got: Any, want: Any) -> float:
         return relative_error(got, want)
     if isinstance(got, list) and isinstance(want, list) and len(got) == len(want):
         return max(map(_error, got, want), default=0.0)
+    if isinstance(got, dict) and isinstance(want, dict) and got.keys() == want.keys():
+        return relative_error(np.array([got[key] for key in want]), np.array(list(want.values())))
     return 0.0 if got is None and want is None else float("inf")
 
 

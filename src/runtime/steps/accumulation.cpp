@@ -123,11 +123,46 @@ Results determinant(Operands operands, const RunContext& context) {
   return {result};
 }
 
+/// By Gauss-Jordan elimination with partial pivoting. A singular matrix gives infinities or NaN.
+void invert(double* matrix, double* inverse, int64_t size) {
+  for (int64_t k = 0; k < size * size; ++k) inverse[k] = k % (size + 1) == 0 ? 1 : 0;
+  for (int64_t column = 0; column < size; ++column) {
+    int64_t pivot = column;
+    for (int64_t k = column + 1; k < size; ++k) {
+      if (std::abs(matrix[k * size + column]) > std::abs(matrix[pivot * size + column])) pivot = k;
+    }
+    const double divisor = matrix[pivot * size + column];
+    for (double* side : {matrix, inverse}) {
+      for (int64_t j = 0; j < size; ++j) {
+        std::swap(side[pivot * size + j], side[column * size + j]);
+        side[column * size + j] /= divisor;
+      }
+    }
+    for (int64_t k = 0; k < size; ++k) {
+      const double factor = matrix[k * size + column];
+      for (double* side : {matrix, inverse}) {
+        for (int64_t j = 0; j < size && k != column; ++j) side[k * size + j] -= factor * side[column * size + j];
+      }
+    }
+  }
+}
+
+Results inverses(Operands operands, const RunContext& context) {
+  const Tensor x = Tensor::copy_of(tensor_at(operands, 0).view());
+  const int64_t size = x.shape().back();
+  const Tensor result = context.allocate(x.dtype(), x.shape());
+  for (int64_t at = 0; at < x.element_count(); at += size * size) {
+    invert(&x.elements<double>()[at], &result.elements<double>()[at], size);
+  }
+  return {result};
+}
+
 }  // namespace
 
 LibraryTable accumulation_steps() {
   return {
       {"determinant", make_step<determinant>},
+      {"invert", make_step<inverses>},
       {"running_log_sum_exp", make_step<Running<LogSumExp>>},
       {"running_product", make_step<Running<Product>>},
       {"running_sum", make_step<Running<Sum>>},

@@ -7,6 +7,7 @@
 #include "base/algorithm.h"
 #include "base/scalar.h"
 #include "runtime/steps/families.h"
+#include "symfuse/map.h"
 
 namespace symfuse::runtime {
 namespace {
@@ -265,6 +266,7 @@ LibraryStep make_sequence_map(const Attributes& attributes, const NestedGraphs& 
       for (int64_t k = 0; k < inputs; ++k) {
         const auto* sequence = std::get_if<Sequence>(&operands[k]);
         if (sequence == nullptr) continue;
+        require(!holds_maps(operands[k]), "expected input {} to be a sequence of tensors, but got maps", k);
         require(sequence->size() == length, "the sequences have the lengths {} and {}", length, sequence->size());
         arguments[k] = (*sequence)[position];
       }

@@ -4,6 +4,7 @@
 #include "base/algorithm.h"
 #include "runtime/steps/families.h"
 #include "runtime/steps/operands.h"
+#include "symfuse/map.h"
 
 namespace symfuse::runtime {
 namespace {
@@ -11,6 +12,7 @@ namespace {
 const Sequence& sequence_operand(Operands operands) {
   const auto* sequence = std::get_if<Sequence>(&operands.front());
   if (sequence == nullptr) fail(ErrorCode::InvalidArgument, "expected input 0 to be a sequence");
+  if (holds_maps(operands.front())) fail(ErrorCode::InvalidArgument, "expected a sequence of tensors, but got maps");
   return *sequence;
 }
 

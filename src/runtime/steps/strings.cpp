@@ -175,7 +175,7 @@ struct NormalizeStrings {
 /// Gives each element's position among the keys: the last of equal ones, or the number of keys if it is none.
 class LookUp {
  public:
-  explicit LookUp(const Attributes& attributes) {
+  explicit LookUp(const Attributes& attributes) : is_required_(attributes.get_or<int64_t>("is_required", 0) != 0) {
     const auto& keys = attributes.get<Tensor>("keys");
     if (keys.dtype() != DType::String && !is_numeric(keys.dtype())) {
       fail(ErrorCode::Unsupported, "cannot look up {} keys", to_string(keys.dtype()));
@@ -185,7 +185,10 @@ class LookUp {
 
   int64_t position(const Tensor& x, int64_t k) const {
     const auto found = positions_.find(key_of(x, k));
-    return found == positions_.end() ? key_count_ : found->second;
+    if (found != positions_.end()) return found->second;
+    if (!is_required_) return key_count_;
+    fail(ErrorCode::InvalidArgument, "the category '{}' is unknown",
+         x.dtype() == DType::String ? string_at(x, k) : number_text(load_scalar(x.data(), k, x.dtype()), x.dtype()));
   }
 
   Results operator()(Operands operands, const RunContext& context) const {
@@ -204,6 +207,7 @@ class LookUp {
     return float_bits(std::isnan(float_value(value)) ? NAN : float_value(value) + 0.0);
   }
 
+  bool is_required_;
   std::unordered_map<Key, int64_t> positions_;
   int64_t key_count_ = 0;
 };

@@ -39,6 +39,14 @@ void encode(wchar_t letter, std::string& text) {
   for (int k = following; k-- > 0;) text.push_back(static_cast<char>(0x80 | (letter >> 6 * k & 0x3f)));
 }
 
+std::shared_ptr<const RE2> compile(std::string_view pattern, bool takes_longest) {
+  RE2::Options options(RE2::Quiet);
+  options.set_longest_match(takes_longest);
+  auto compiled = std::make_shared<const RE2>(pattern, options);
+  if (!compiled->ok()) fail(ErrorCode::InvalidGraph, "cannot compile the pattern '{}': {}", pattern, compiled->error());
+  return compiled;
+}
+
 }  // namespace
 
 std::string with_case(std::string_view text, bool upper) {
@@ -54,9 +62,15 @@ std::string with_case(std::string_view text, bool upper) {
 }
 
 std::function<bool(std::string_view)> compile_pattern(std::string_view pattern) {
-  const auto compiled = std::make_shared<const RE2>(pattern, RE2::Quiet);
-  if (!compiled->ok()) fail(ErrorCode::InvalidGraph, "cannot compile the pattern '{}': {}", pattern, compiled->error());
-  return [compiled](std::string_view text) { return RE2::FullMatch(text, *compiled); };
+  return [compiled = compile(pattern, false)](std::string_view text) { return RE2::FullMatch(text, *compiled); };
+}
+
+Search compile_search(std::string_view pattern) {
+  return [compiled = compile(pattern, true)](std::string_view text, size_t from) {
+    re2::StringPiece match;
+    const bool is_found = compiled->Match(text, from, text.size(), RE2::UNANCHORED, &match, 1);
+    return is_found ? std::string_view(match.data(), match.size()) : std::string_view();
+  };
 }
 
 }  // namespace symfuse::runtime

@@ -7,7 +7,7 @@ import functools
 import numpy as np
 
 import symfuse
-from fuzz import bounded, layers, masks, rules  # noqa: F401 (layers and masks register their rules)
+from fuzz import bounded, forests, layers, masks, rules  # noqa: F401 (layers and masks register their rules)
 from fuzz.graph import Case, Graph, Unsuitable
 from helpers import open_session, parse
 
@@ -28,6 +28,9 @@ def generate(seed):
             g.values += [
                 value for value in added if value not in g.values and any(run.value.size for run in value.runs)
             ]
+    if seed % 12 == 11:
+        with contextlib.suppress(Unsuitable):
+            g.values.append(forests.ensemble(g))
     runs = tuple(range(g.run_count))
     computed = [value for value in g.values if value.node]
     used = {each for value in computed for each in Case((value,), runs).values() if each is not value}

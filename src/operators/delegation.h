@@ -1,0 +1,19 @@
+#pragma once
+
+#include "operators/registry.h"
+
+namespace symfuse::ops {
+
+/// Lowers a standard operator in the place of the node. Its value inputs must be where the node has them.
+inline Values lower_as(const Context& c, std::string op_type, Values inputs, graph::Attributes attributes = {},
+                       int opset = 21) {
+  const graph::Node node{.id = c.node.id,
+                         .op_type = std::move(op_type),
+                         .opset = opset,
+                         .outputs = c.node.outputs,
+                         .attributes = std::move(attributes)};
+  Context inner{c.builder, c.model, node, std::move(inputs), {}};
+  return lower_operator(*find_operator(node), inner);
+}
+
+}  // namespace symfuse::ops
