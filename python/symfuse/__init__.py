@@ -23,15 +23,16 @@ _native.set_hooks(
 )
 
 
-def replace_onnxruntime() -> None:
+def replace_onnxruntime(*, fallback: bool = False) -> None:
     """From now on `import onnxruntime` gives symfuse's sessions, here and in the Python processes that this one starts.
 
     Call it before importing the libraries that use ONNX Runtime: `from onnxruntime import InferenceSession` keeps
     what it got. The real package need not be installed; if it is, tools such as `onnxruntime.quantization` still work.
+    With `fallback`, a model that symfuse refuses runs on the real package, with a warning that gives the cause.
     """
     from symfuse._replace import replace  # It loads importlib.metadata, which is slow.
 
-    replace()
+    replace(fallback)
 
 
 def __getattr__(name: str) -> Any:

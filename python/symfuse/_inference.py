@@ -267,6 +267,11 @@ class InferenceSession:
         """For symfuse's own tests: all outputs from the primitives' slow evaluator, with no kernel."""
         return self._graph.run_reference(input_feed)
 
+    def _open_graph(self, source: str | bytes, provider: str, settings: dict[str, str]) -> _native.Graph:
+        options = self._sess_options
+        session = _native.Session(options._core_options(), DEVICES[provider])
+        return _native.Graph(session, 0, source, provider_settings(provider, settings), options._model_parts())
+
     def __remember(self, model: Model) -> None:
         source = path_or_bytes(model)
         self._model_path = source if isinstance(source, str) else None
@@ -278,10 +283,7 @@ class InferenceSession:
         with least_severity(options.log_severity_level):
             chosen = choose_provider(providers or options._default_providers(), provider_options)
             provider, settings = next(iter(chosen.items()))
-            session = _native.Session(options._core_options(), DEVICES[provider])
-            self._graph = _native.Graph(
-                session, 0, self.__source, provider_settings(provider, settings), options._model_parts()
-            )
+            self._graph = self._open_graph(self.__source, provider, settings)
         self._provider_options = chosen
         self._providers = list(chosen)
         info = self._graph.info()

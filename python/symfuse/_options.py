@@ -107,6 +107,7 @@ class SessionOptions:
     # By the members of the C++ API's ModelSource.
     _given: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict, init=False, repr=False)
     _providers: list[tuple[str, Mapping[str, Any]]] = dataclasses.field(default_factory=list, init=False, repr=False)
+    _libraries: list[str] = dataclasses.field(default_factory=list, init=False, repr=False)
     _prefers_gpu: bool = dataclasses.field(default=False, init=False, repr=False)
     _load_is_canceled: bool = dataclasses.field(default=False, init=False, repr=False)
 
@@ -163,7 +164,8 @@ class SessionOptions:
         self._load_is_canceled = bool(value)
 
     def register_custom_ops_library(self, path: str) -> None:
-        """Accepted only: a model that uses the library's operators is refused when it is opened."""
+        """A model that uses the library's operators is refused, or falls back to ONNX Runtime."""
+        self._libraries.append(path)
 
     def set_provider_selection_policy_delegate(self, delegate: Any) -> NoReturn:
         refuse("set_provider_selection_policy_delegate", "give the session a list of providers")

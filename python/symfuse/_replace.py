@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from symfuse import _surface, capi
+from symfuse import _fallback, _surface, capi
 from symfuse._arrays import ONNX_NAME_BY_NAME, numpy_dtype
 from symfuse._environment import INTERFACE_VERSION
 from symfuse._errors import Error, InvalidArgumentError
@@ -23,14 +23,18 @@ _FOR_CHILDREN = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_for_c
 _KEPT = ("disable_telemetry_events", "enable_telemetry_events", "get_version_string", "preload_dlls", *INNER_REFUSED)
 
 
-def replace() -> None:
+def replace(fallback: bool) -> None:
     sys.path[:] = _without_ours(sys.path)
     if importlib.util.find_spec("onnxruntime") is None:
         _install_stand_in()
     package = importlib.import_module("onnxruntime")
+    _fallback.remember_real_package(package)
+    session = _fallback.InferenceSession if fallback else _surface.InferenceSession
     _update(package, {name: getattr(_surface, name) for name in _surface.__all__} | REFUSED)
+    _update(package, {"InferenceSession": session})
     for name in capi.__all__:
-        _replace_inner_module(name)
+        _update(_replace_inner_module(name), {"InferenceSession": session})
+    os.environ["SYMFUSE_FALLBACK"] = str(int(fallback))
     # `multiprocessing` hands its children this process's path, and other children make theirs from the variable.
     sys.path.insert(0, _FOR_CHILDREN)
     inherited = os.environ["PYTHONPATH"].split(os.pathsep) if os.environ.get("PYTHONPATH") else []
@@ -46,7 +50,7 @@ def _update(module: types.ModuleType, names: dict[str, Any]) -> None:
     vars(module).update({name: value for name, value in names.items() if name not in _KEPT or name not in vars(module)})
 
 
-def _replace_inner_module(name: str) -> None:
+def _replace_inner_module(name: str) -> types.ModuleType:
     """A copy takes its place, since the real classes, which a program may still hold, go on using the original."""
     original = importlib.import_module(f"onnxruntime.capi.{name}")
     ours = {key: value for key, value in vars(getattr(capi, name)).items() if not key.startswith("_")}
@@ -56,6 +60,7 @@ def _replace_inner_module(name: str) -> None:
     module = _add_module(f"onnxruntime.capi.{name}")
     vars(module).update(vars(original))
     _update(module, ours)
+    return module
 
 
 def _backend_member(name: str) -> Any:

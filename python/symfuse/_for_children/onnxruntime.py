@@ -14,4 +14,4 @@ except ImportError as cause:
     sys.path[:] = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
     importlib.import_module(__name__)
 else:
-    replace_onnxruntime()
+    replace_onnxruntime(fallback=os.environ.get("SYMFUSE_FALLBACK") == "1")
