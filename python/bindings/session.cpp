@@ -42,7 +42,12 @@ struct Feed {
   Lenders lenders;
 };
 
-nb::list to_outputs(const Outputs& outputs) { return to_list(outputs, to_result); }
+nb::list to_outputs(const Outputs& outputs) {
+  auto list = nb::steal<nb::list>(checked(PyList_New(std::ssize(outputs))).release());
+  for (Py_ssize_t k = 0; k < std::ssize(outputs); ++k)
+    PyList_SET_ITEM(list.ptr(), k, to_result(outputs[k]).release().ptr());
+  return list;
+}
 
 nb::object caught_exception(const std::exception_ptr& thrown) {
   try {
@@ -272,6 +277,11 @@ nb::list run(const Graph& graph, nb::handle names, nb::handle values, const RunC
   return to_outputs(graph.call(&Session::run, graph.convert(values).values, graph.select(names, control)));
 }
 
+/// The usual call, which is quicker to dispatch without the arguments that may be None.
+nb::list run_for_all(const Graph& graph, nb::handle values) {
+  return to_outputs(graph.call(&Session::run, graph.convert(values).values, RunOptions()));
+}
+
 /// `buffers` has None or (array, is_optional) for the first outputs. An output that is in its array is that object.
 nb::list run_with_buffers(const Graph& graph, nb::handle values, RunOptions options, const nb::tuple& buffers) {
   for (const nb::handle entry : buffers) {
@@ -374,6 +384,7 @@ void bind_session(nb::module_& module) {
   nb::class_<Graph>(module, "Graph")
       .def(nb::init<const SharedSession&, uint32_t, nb::handle, const nb::dict&, const nb::dict&>())
       .def("run", run, any, any, any)
+      .def("run_for_all", run_for_all)
       .def("run_into", run_into, any, any, any, nb::arg())
       .def("profile", profile, any, any, any, nb::arg() = nb::tuple())
       .def("run_reference", run_reference, any)

@@ -71,6 +71,8 @@ class InferenceSession:
 
     def run(self, output_names: Names, input_feed: Feed, run_options: RunOptions | None = None) -> list[Any]:
         """Gives the named values, or all outputs for None. Any value of the main graph may be named."""
+        if output_names is None and run_options is None and input_feed is not None and not self.__trace:
+            return self._graph.run_for_all(input_feed)
         control = None if run_options is None else run_control(run_options)
         if trace := self.__trace:
             return trace.run(self._graph, output_names, input_feed, control)

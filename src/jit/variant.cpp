@@ -56,14 +56,15 @@ std::vector<std::string> Variant::describe_guards(const graph::Model& model, con
 void Variant::touch(std::atomic<uint64_t>& clock, std::span<const int64_t> symbols) const {
   // Runs that keep to one variant leave the clock alone, and no run ever waits here.
   if (last_use() != clock.load(std::memory_order_relaxed)) last_use_.store(++clock, std::memory_order_relaxed);
+  if (std::equal(symbols.begin(), symbols.end(), last_symbols_.begin())) return;
   if (const std::unique_lock lock(last_symbols_mutex_, std::try_to_lock); lock) {
-    std::ranges::copy(symbols, last_symbols_.begin());
+    for (size_t k = 0; k < symbols.size(); ++k) last_symbols_[k].store(symbols[k], std::memory_order_relaxed);
   }
 }
 
 std::vector<int64_t> Variant::last_symbols() const {
   const std::lock_guard lock(last_symbols_mutex_);
-  return last_symbols_;
+  return {last_symbols_.begin(), last_symbols_.end()};
 }
 
 }  // namespace symfuse::jit

@@ -58,7 +58,7 @@ class Variant {
 
   mutable std::atomic<uint64_t> last_use_ = 0;
   mutable std::mutex last_symbols_mutex_;
-  mutable std::vector<int64_t> last_symbols_;
+  mutable std::vector<std::atomic<int64_t>> last_symbols_;  // changed only under the mutex
 };
 
 }  // namespace symfuse::jit

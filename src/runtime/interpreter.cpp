@@ -26,6 +26,8 @@ class Interpreter final : public Executable {
         store_(std::move(linkage.constants)),
         linked_(*module_, [&](const LibraryWork& work) { return link(work, linkage); }, std::move(linkage.infos)) {}
 
+  ~Interpreter() override { drop_activations(); }
+
   const Guards& guards() const override { return module_->guards; }
 
   std::vector<Datum> run(std::span<const Datum> inputs, std::span<const int64_t> symbols, const RunContext& context,
@@ -70,7 +72,7 @@ class Interpreter final : public Executable {
 
   void use_const_memory(std::span<std::byte> buffer, ThreadPool& threads) override {
     require_host();
-    idle_.clear();
+    drop_activations();
     // From the store again: the buffer given before may be gone, or be this very one.
     constants_ = store_->load(*module_, threads);
     std::byte* next = buffer.data();
@@ -89,13 +91,14 @@ class Interpreter final : public Executable {
   void use_feature_memory(std::span<std::byte> buffer) override {
     require_host();
     feature_memory_ = buffer;
-    idle_.clear();
+    drop_activations();
   }
 
  private:
   struct Return {
     const Interpreter* home;
     void operator()(Activation* activation) const {
+      if (Activation* none = nullptr; home->spare_.compare_exchange_strong(none, activation)) return;
       const std::lock_guard lock(home->idle_mutex_);
       home->idle_.emplace_back(activation);
     }
@@ -111,12 +114,18 @@ class Interpreter final : public Executable {
   }
 
   std::unique_ptr<Activation, Return> take_activation() const {
+    if (Activation* spare = spare_.exchange(nullptr)) return {spare, {this}};
     if (const std::lock_guard lock(idle_mutex_); !idle_.empty()) {
       Activation* activation = idle_.back().release();
       idle_.pop_back();
       return {activation, {this}};
     }
     return {new Activation(linked_, backend_->make_frame(module_, constants_, feature_memory_)), {this}};
+  }
+
+  void drop_activations() {
+    delete spare_.exchange(nullptr);
+    idle_.clear();
   }
 
   /// Strings are objects, and stay where they are.
@@ -141,6 +150,7 @@ class Interpreter final : public Executable {
   mutable std::mutex load_mutex_;
   mutable std::atomic<bool> loaded_ = false;
   mutable LoadedConstants constants_;
+  mutable std::atomic<Activation*> spare_ = nullptr;  // an idle one, owned, that is taken without the mutex
   mutable std::mutex idle_mutex_;
   mutable std::vector<std::unique_ptr<Activation>> idle_;
   mutable std::mutex feature_mutex_;
