@@ -3,6 +3,7 @@ project(symfuse VERSION 0.1.0 LANGUAGES C CXX)
 
 option(SYMFUSE_BUILD_TESTS "Build the C++ tests" OFF)
 option(SYMFUSE_BUILD_PYTHON "Build the Python extension module" ${SYMFUSE_BUILD_TESTS})
+option(SYMFUSE_BATCH_SOURCES "Compile several sources at a time, which halves a full build" OFF)
 option(SYMFUSE_STATIC_LLVM "Link LLVM into the library, so that users need none" ON)
 option(SYMFUSE_RUNTIME_ONLY "Build only the runtime, which needs no LLVM" OFF)
 

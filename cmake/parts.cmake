@@ -3,7 +3,14 @@
 
 set(CMAKE_PCH_PROLOGUE "")  # or they would count as system headers, which get no warnings
 
+# Most of a file's time goes to templates that its neighbours instantiate too, so SYMFUSE_BATCH_SOURCES compiles them
+# together. These files bring short names into their whole namespace, and stay alone.
+set_source_files_properties(src/base/dtype.cpp src/base/scalar_op.cpp src/codegen/cpu/elementwise.cpp
+                            src/codegen/cpu/lanes.cpp src/codegen/cpu/microkernels.cpp src/operators/elementwise.cpp
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 function(symfuse_precompile target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${SYMFUSE_BATCH_SOURCES} UNITY_BUILD_BATCH_SIZE 12)
   set(headers precompiled.h ${ARGN})
   list(TRANSFORM headers REPLACE ".+" "<\\0>")
   target_precompile_headers(${target} PRIVATE ${headers})

@@ -25,6 +25,7 @@ nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
 target_compile_definitions(_native PRIVATE SYMFUSE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_native PRIVATE symfuse_core Python::NumPy)
 symfuse_precompile(_native nanobind/nanobind.h)
+set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ${SYMFUSE_BATCH_SOURCES} UNITY_BUILD_BATCH_SIZE 0)
 symfuse_link_privately(_native)
 
 if(SKBUILD)

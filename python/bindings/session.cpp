@@ -114,9 +114,10 @@ class PendingRun {
 };
 
 /// One graph of a session, with what converting its feeds quickly takes.
-class Graph {
+class SessionGraph {
  public:
-  Graph(const SharedSession& shared, uint32_t id, nb::handle model, const nb::dict& entries, const nb::dict& given)
+  SessionGraph(const SharedSession& shared, uint32_t id, nb::handle model, const nb::dict& entries,
+               const nb::dict& given)
       : session_(shared.session), id_(id) {
     const Options options = to_options(entries);
     Lenders lenders;
@@ -273,17 +274,17 @@ class Graph {
   nb::list output_names_;
 };
 
-nb::list run(const Graph& graph, nb::handle names, nb::handle values, const RunControl* control) {
+nb::list run(const SessionGraph& graph, nb::handle names, nb::handle values, const RunControl* control) {
   return to_outputs(graph.call(&Session::run, graph.convert(values).values, graph.select(names, control)));
 }
 
 /// The usual call, which is quicker to dispatch without the arguments that may be None.
-nb::list run_for_all(const Graph& graph, nb::handle values) {
+nb::list run_for_all(const SessionGraph& graph, nb::handle values) {
   return to_outputs(graph.call(&Session::run, graph.convert(values).values, RunOptions()));
 }
 
 /// `buffers` has None or (array, is_optional) for the first outputs. An output that is in its array is that object.
-nb::list run_with_buffers(const Graph& graph, nb::handle values, RunOptions options, const nb::tuple& buffers) {
+nb::list run_with_buffers(const SessionGraph& graph, nb::handle values, RunOptions options, const nb::tuple& buffers) {
   for (const nb::handle entry : buffers) {
     OutputBuffer& buffer = options.output_buffers.emplace_back();
     if (!entry.is_none()) buffer = {borrow_buffer(nb::object(entry[0])), nb::cast<bool>(entry[1])};
@@ -300,12 +301,12 @@ nb::list run_with_buffers(const Graph& graph, nb::handle values, RunOptions opti
   return results;
 }
 
-nb::list run_into(const Graph& graph, nb::handle names, nb::handle values, const RunControl* control,
+nb::list run_into(const SessionGraph& graph, nb::handle names, nb::handle values, const RunControl* control,
                   const nb::tuple& buffers) {
   return run_with_buffers(graph, values, graph.select(names, control), buffers);
 }
 
-nb::tuple profile(const Graph& graph, nb::handle names, nb::handle values, const RunControl* control,
+nb::tuple profile(const SessionGraph& graph, nb::handle names, nb::handle values, const RunControl* control,
                   const nb::tuple& buffers) {
   std::vector<StepProfile> steps;
   RunOptions options = graph.select(names, control);
@@ -315,35 +316,35 @@ nb::tuple profile(const Graph& graph, nb::handle names, nb::handle values, const
                         to_list(steps, [](const StepProfile& step) { return nb::cast(step, nb::rv_policy::copy); }));
 }
 
-nb::list run_reference(const Graph& graph, nb::handle values) {
+nb::list run_reference(const SessionGraph& graph, nb::handle values) {
   return to_outputs(graph.call(&Session::internal_run_reference, graph.convert(values).values));
 }
 
-nb::list run_graph(const Graph& graph, nb::handle values) {
+nb::list run_graph(const SessionGraph& graph, nb::handle values) {
   Feed feed = graph.convert(values);
   return to_outputs(graph.call(&Session::run_graph, Inputs(std::move(feed.values))));
 }
 
-void run_async(const Graph& graph, nb::handle names, nb::handle values, const RunControl* control,
+void run_async(const SessionGraph& graph, nb::handle names, nb::handle values, const RunControl* control,
                nb::object callback) {
   graph.start_run(values, std::move(callback), [&](Inputs inputs, RunCallback finish) {
     graph.call(&Session::run_async, std::move(inputs), std::move(finish), graph.select(names, control));
   });
 }
 
-void run_graph_async(const Graph& graph, nb::handle values, nb::object callback) {
+void run_graph_async(const SessionGraph& graph, nb::handle values, nb::object callback) {
   graph.start_run(values, std::move(callback), [&](Inputs inputs, RunCallback finish) {
     graph.call(&Session::run_graph_async, std::move(inputs), std::move(finish));
   });
 }
 
-void run_graph_on_stream(const Graph& graph, const Stream& stream, nb::handle values, nb::object callback) {
+void run_graph_on_stream(const SessionGraph& graph, const Stream& stream, nb::handle values, nb::object callback) {
   graph.start_run(values, std::move(callback), [&](Inputs inputs, RunCallback finish) {
     graph.call(&Session::run_graph_with_stream_async, stream, std::move(inputs), std::move(finish));
   });
 }
 
-void compile(const Graph& graph, nb::handle values) {
+void compile(const SessionGraph& graph, nb::handle values) {
   using FromHints = void (Session::*)(uint32_t);
   using FromInputs = void (Session::*)(uint32_t, const Inputs&);
   if (values.is_none()) return graph.call(FromHints{&Session::compile_graph});
@@ -351,7 +352,7 @@ void compile(const Graph& graph, nb::handle values) {
   graph.call(FromInputs{&Session::compile_graph}, Inputs(std::move(feed.values)));
 }
 
-nb::list nodes(const Graph& graph) {
+nb::list nodes(const SessionGraph& graph) {
   return to_list(graph.call(&Session::graph_nodes), [](const NodeInfo& node) { return to_dict(node); });
 }
 
@@ -381,7 +382,7 @@ void bind_session(nb::module_& module) {
       .def("create_stream",
            [](const SharedSession& shared) { return without_gil([&] { return shared.session->create_stream(); }); });
 
-  nb::class_<Graph>(module, "Graph")
+  nb::class_<SessionGraph>(module, "Graph")
       .def(nb::init<const SharedSession&, uint32_t, nb::handle, const nb::dict&, const nb::dict&>())
       .def("run", run, any, any, any)
       .def("run_for_all", run_for_all)
@@ -393,20 +394,25 @@ void bind_session(nb::module_& module) {
       .def("run_graph_async", run_graph_async, any, nb::arg())
       .def("run_graph_on_stream", run_graph_on_stream, nb::arg(), any, nb::arg())
       .def("compile", compile, any)
-      .def("load", [](const Graph& graph) { graph.call(&Session::load_graph); })
-      .def("remove", [](const Graph& graph) { graph.call(&Session::remove_graph); })
-      .def("get_mode", [](const Graph& graph) { return static_cast<int>(graph.call(&Session::get_run_graph_mode)); })
-      .def("set_mode",
-           [](const Graph& graph, uint8_t mode) { graph.call(&Session::set_run_graph_mode, RunGraphMode{mode}); })
+      .def("load", [](const SessionGraph& graph) { graph.call(&Session::load_graph); })
+      .def("remove", [](const SessionGraph& graph) { graph.call(&Session::remove_graph); })
+      .def("get_mode",
+           [](const SessionGraph& graph) { return static_cast<int>(graph.call(&Session::get_run_graph_mode)); })
+      .def("set_mode", [](const SessionGraph& graph,
+                          uint8_t mode) { graph.call(&Session::set_run_graph_mode, RunGraphMode{mode}); })
       .def(
           "set_const_memory",
-          [](Graph& graph, nb::handle buffer) { graph.lend(&Session::set_graph_const_memory_base, buffer); }, any)
+          [](SessionGraph& graph, nb::handle buffer) { graph.lend(&Session::set_graph_const_memory_base, buffer); },
+          any)
       .def(
           "set_feature_memory",
-          [](Graph& graph, nb::handle buffer) { graph.lend(&Session::update_graph_feature_memory_base, buffer); }, any)
-      .def("info", [](const Graph& graph) { return to_dict(graph.info()); })
+          [](SessionGraph& graph, nb::handle buffer) {
+            graph.lend(&Session::update_graph_feature_memory_base, buffer);
+          },
+          any)
+      .def("info", [](const SessionGraph& graph) { return to_dict(graph.info()); })
       .def("nodes", nodes)
-      .def("summary", [](const Graph& graph) { return to_dict(graph.call(&Session::summary)); });
+      .def("summary", [](const SessionGraph& graph) { return to_dict(graph.call(&Session::summary)); });
 }
 
 }  // namespace symfuse::python

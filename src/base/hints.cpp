@@ -10,12 +10,10 @@
 namespace symfuse {
 namespace {
 
-constexpr size_t kNowhere = std::string_view::npos;
-
 Hint parse_entry(std::string_view entry) {
   // Names hold colons and brackets too, so this reads from the end.
   const size_t open = entry.rfind('[');
-  if (open == kNowhere || !entry.ends_with(']')) {
+  if (open == std::string_view::npos || !entry.ends_with(']')) {
     fail(ErrorCode::InvalidArgument, "brackets are missing; expected the form input:[n, n, ...]");
   }
   const std::string_view head = trimmed(entry.substr(0, open));
@@ -25,7 +23,7 @@ Hint parse_entry(std::string_view entry) {
     fail(ErrorCode::InvalidArgument, "the input's index or name is missing; expected the form input:[n, n, ...]");
   }
   Hint hint{.text = std::string(entry)};
-  if (input.find_first_not_of("-0123456789") != kNowhere) {
+  if (input.find_first_not_of("-0123456789") != std::string_view::npos) {
     hint.name = input;
   } else {
     const int64_t index = parse_integer(input);

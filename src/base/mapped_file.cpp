@@ -19,7 +19,7 @@
 namespace symfuse {
 namespace {
 
-constexpr size_t kSmallestMapped = size_t{1} << 20;
+constexpr size_t kSmallestMappedFile = size_t{1} << 20;
 
 /// The deleter of a mapping. Its type is also how a tensor's owner is recognised as one.
 struct Unmap {
@@ -61,7 +61,7 @@ SharedBytes map_whole(int descriptor, size_t length, const std::string& path) {
 
 bool is_worth_a_file(size_t length) {
   rlimit limit = {};  // Writing past it raises a signal.
-  return length >= kSmallestMapped && getrlimit(RLIMIT_FSIZE, &limit) == 0 && length <= limit.rlim_cur;
+  return length >= kSmallestMappedFile && getrlimit(RLIMIT_FSIZE, &limit) == 0 && length <= limit.rlim_cur;
 }
 
 std::string folder_for_copies() {
@@ -116,7 +116,7 @@ SharedBytes with_regular_file(const std::string& path, const Use& use) {
 
 SharedBytes map_file(const std::string& path) {
   return with_regular_file(path, [&](int file, size_t length) {
-    return length < kSmallestMapped ? read_whole(file, length, path) : map_whole(file, length, path);
+    return length < kSmallestMappedFile ? read_whole(file, length, path) : map_whole(file, length, path);
   });
 }
 

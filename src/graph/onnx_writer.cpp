@@ -19,7 +19,6 @@ namespace symfuse::graph {
 namespace {
 
 namespace fs = std::filesystem;
-namespace field = onnx_field;
 
 /// Protobuf's limit is 2 GiB, and nodes need room too.
 constexpr size_t kMostInlineBytes = size_t{1800} << 20;
@@ -48,25 +47,25 @@ struct Edge {
 };
 
 constexpr std::array<Edge, 19> kEdges = {{
-    {Message::Model, field::model::kGraph, Message::Graph},
-    {Message::Model, field::model::kFunctions, Message::Function},
-    {Message::Function, field::function::kNode, Message::Node},
-    {Message::Function, field::function::kAttributeProto, Message::Attribute},
-    {Message::Graph, field::graph::kNode, Message::Node},
-    {Message::Graph, field::graph::kInitializer, Message::Initializer},
-    {Message::Graph, field::graph::kSparseInitializer, Message::Sparse},
-    {Message::Graph, field::graph::kInput, Message::Input},
-    {Message::Node, field::node::kAttribute, Message::Attribute},
-    {Message::Attribute, field::attribute::kTensor, Message::Tensor},
-    {Message::Attribute, field::attribute::kTensors, Message::Tensor},
-    {Message::Attribute, field::attribute::kGraph, Message::Graph},
-    {Message::Attribute, field::attribute::kSparseTensor, Message::Sparse},
-    {Message::Sparse, field::sparse_tensor::kValues, Message::Tensor},
-    {Message::Sparse, field::sparse_tensor::kIndices, Message::Tensor},
-    {Message::Input, field::value_info::kType, Message::Type},
-    {Message::Type, field::type::kTensor, Message::TensorType},
-    {Message::TensorType, field::type::kShape, Message::Shape},
-    {Message::Shape, field::type::kDim, Message::Dimension},
+    {Message::Model, onnx_field::model::kGraph, Message::Graph},
+    {Message::Model, onnx_field::model::kFunctions, Message::Function},
+    {Message::Function, onnx_field::function::kNode, Message::Node},
+    {Message::Function, onnx_field::function::kAttributeProto, Message::Attribute},
+    {Message::Graph, onnx_field::graph::kNode, Message::Node},
+    {Message::Graph, onnx_field::graph::kInitializer, Message::Initializer},
+    {Message::Graph, onnx_field::graph::kSparseInitializer, Message::Sparse},
+    {Message::Graph, onnx_field::graph::kInput, Message::Input},
+    {Message::Node, onnx_field::node::kAttribute, Message::Attribute},
+    {Message::Attribute, onnx_field::attribute::kTensor, Message::Tensor},
+    {Message::Attribute, onnx_field::attribute::kTensors, Message::Tensor},
+    {Message::Attribute, onnx_field::attribute::kGraph, Message::Graph},
+    {Message::Attribute, onnx_field::attribute::kSparseTensor, Message::Sparse},
+    {Message::Sparse, onnx_field::sparse_tensor::kValues, Message::Tensor},
+    {Message::Sparse, onnx_field::sparse_tensor::kIndices, Message::Tensor},
+    {Message::Input, onnx_field::value_info::kType, Message::Type},
+    {Message::Type, onnx_field::type::kTensor, Message::TensorType},
+    {Message::TensorType, onnx_field::type::kShape, Message::Shape},
+    {Message::Shape, onnx_field::type::kDim, Message::Dimension},
 }};
 
 /// Takes its place only once it is whole, so that a failure loses nothing and a session that maps the old one is safe.
@@ -154,7 +153,7 @@ class ModelWriter {
     if (kind == Message::Input && depth > 1) return keep(message);
     if (kind == Message::Dimension) {
       const auto size = file_.size_for(parse_dimension(message));
-      return size ? writer.add_int64(field::type::kDimValue, *size) : keep(message);
+      return size ? writer.add_int64(onnx_field::type::kDimValue, *size) : keep(message);
     }
     for (protozero::pbf_reader fields(message.data(), message.size()); fields;) {
       const char* start = fields.data().data();
@@ -184,11 +183,12 @@ class ModelWriter {
     const bool may_move = is_initializer && data_ != nullptr;
     if (!may_move && file_.tensors().is_self_contained(message, is_initializer)) return keep(message);
     const auto [name, tensor] = file_.tensors().read(message, is_initializer);
-    for (const int64_t size : tensor.shape()) writer.add_int64(field::tensor::kDims, size);
-    writer.add_int32(field::tensor::kDataType, static_cast<int32_t>(tensor.dtype()));
-    writer.add_string(field::tensor::kName, name.data(), name.size());
+    for (const int64_t size : tensor.shape()) writer.add_int64(onnx_field::tensor::kDims, size);
+    writer.add_int32(onnx_field::tensor::kDataType, static_cast<int32_t>(tensor.dtype()));
+    writer.add_string(onnx_field::tensor::kName, name.data(), name.size());
     if (tensor.dtype() == DType::String) {
-      for (const std::string& text : tensor.elements<std::string>()) writer.add_bytes(field::tensor::kStringData, text);
+      for (const std::string& text : tensor.elements<std::string>())
+        writer.add_bytes(onnx_field::tensor::kStringData, text);
       return;
     }
     const bool is_narrow = tensor.dtype() != DType::Bool && info(tensor.dtype()).bits < 8;
@@ -198,19 +198,19 @@ class ModelWriter {
     if (may_move && bytes.size() >= least) return move_out(bytes, writer);
     if (encoded_.size() + bytes.size() > INT32_MAX)
       fail(ErrorCode::Unsupported, "it would pass protobuf's limit of 2 GiB");
-    writer.add_bytes(field::tensor::kRawData, bytes.data(), bytes.size());
+    writer.add_bytes(onnx_field::tensor::kRawData, bytes.data(), bytes.size());
   }
 
   void move_out(std::string_view bytes, protozero::pbf_writer& writer) {
     const auto add = [&](const char* key, const std::string& value) {
-      protozero::pbf_writer entry(writer, field::tensor::kExternalData);
+      protozero::pbf_writer entry(writer, onnx_field::tensor::kExternalData);
       entry.add_string(1, key);
       entry.add_string(2, value);
     };
     add("location", output_file_.data_file);
     add("offset", std::to_string(data_->append(bytes)));
     add("length", std::to_string(bytes.size()));
-    writer.add_enum(field::tensor::kDataLocation, 1);
+    writer.add_enum(onnx_field::tensor::kDataLocation, 1);
   }
 
   ModelFile& file_;

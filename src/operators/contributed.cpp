@@ -71,7 +71,7 @@ Values standard(Context& c) {
 
 Values expand_dims(Context& c) { return lower_as(c, "Unsqueeze", {c.input(0), c.input(1)}); }
 
-Values range(Context& c) {
+Values contributed_range(Context& c) {
   return lower_as(c, "Range", {c.input(0), c.input(1), c.has_input(2) ? c.input(2) : like(c.input(0), 1)});
 }
 
@@ -174,7 +174,7 @@ void refuse_unless(const Context& c, std::string_view attribute, int64_t usual) 
   fail(ErrorCode::Unsupported, "the attribute '{}' is supported only as {}", attribute, usual);
 }
 
-Values linear_attention(Context& c) {
+Values contributed_linear_attention(Context& c) {
   refuse_unless(c, "state_window", 0);
   return standard<27>(c);
 }
@@ -186,7 +186,7 @@ Values linear_attention_gate(Context& c) {
   return {convert(decay, c.input(0).dtype()), c.has_input(3) ? sigmoid(c.input(3)) : Value()};
 }
 
-Values causal_conv_with_state(Context& c) {
+Values contributed_causal_conv(Context& c) {
   for (const char* name : {"channels_last", "input_channel_offset", "input_channels", "state_length",
                            "state_update_capacity", "state_window"}) {
     refuse_unless(c, name, 0);
@@ -235,7 +235,7 @@ Values matmul_integer16(Context& c) {
   return {matmul(cast(c.input(0), dtype), cast(c.input(1), dtype))};
 }
 
-Values unique(Context& c) {
+Values contributed_unique(Context& c) {
   const Values found =
       lower_as(c, "Unique", {with_rank(c.input(0), 1, "the input")}, graph::Attributes().set("sorted", 0));
   return {found[0], found[2], found[3]};
@@ -289,7 +289,7 @@ Table contributed_operators() {
       {"com.microsoft.BranchwiseRMSNorm", branchwise_rms_norm, 2, {"epsilon", "num_branches"}},
       {"com.microsoft.CDist", distances, 2, {"metric"}},
       {"com.microsoft.CausalConvWithState",
-       causal_conv_with_state,
+       contributed_causal_conv,
        4,
        {"activation", "channels_last", "dilation", "input_channel_offset", "input_channels", "ndim",
         "state_channels_last", "state_length", "state_update_capacity", "state_window"}},
@@ -319,7 +319,7 @@ Table contributed_operators() {
       {"com.microsoft.GridSample", standard<16>, 2, {"align_corners", "mode", "padding_mode"}},
       {"com.microsoft.Inverse", inverse, 1},
       {"com.microsoft.LinearAttention",
-       linear_attention,
+       contributed_linear_attention,
        6,
        {"chunk_size", "kv_num_heads", "q_num_heads", "scale", "state_window", "update_rule"}},
       {"com.microsoft.LinearAttentionGate", linear_attention_gate, 4},
@@ -330,12 +330,12 @@ Table contributed_operators() {
         "scale"}},
       {"com.microsoft.MatMulInteger16", matmul_integer16, 2},
       {"com.microsoft.Pad", standard<11>, 3, {"mode"}, {1}},
-      {"com.microsoft.Range", range, 3, {}, {0, 1, 2}},
+      {"com.microsoft.Range", contributed_range, 3, {}, {0, 1, 2}},
       {"com.microsoft.ScaledSiLU", scaled_silu, 2, {"alpha"}},
       {"com.microsoft.TransposeMatMul", transpose_matmul, 2, {"alpha", "transA", "transB"}},
       {"com.microsoft.Trilu", standard<14>, 2, {"upper"}},
       {"com.microsoft.UnfoldTensor", unfold_tensor, 1, {"dim", "size", "step"}},
-      {"com.microsoft.Unique", unique, 1},
+      {"com.microsoft.Unique", contributed_unique, 1},
   };
 }
 

@@ -58,7 +58,7 @@ Values attend(const Context& c, const Values& heads, const Values& past, Value m
 }
 
 /// One position of an axis, without the axis.
-Value pick(Value x, int axis, int position) { return take(x, x.builder().size_scalar(position), axis); }
+Value pick_part(Value x, int axis, int position) { return take(x, x.builder().size_scalar(position), axis); }
 
 Values projected_attention(Context& c) {
   refuse_if(c.flag("do_rotary"), "do_rotary");
@@ -69,7 +69,7 @@ Values projected_attention(Context& c) {
   check(widths.size() == 3, "expected 3 numbers in qkv_hidden_sizes, but got {}", widths.size());
   const Values heads = mapped(split_into(plus_optional(matmul(c.input(0), weights), bias), -1, widths),
                               [&](Value part) { return split_heads(part, head_count(c, "num_heads")); });
-  const Values past = c.has_input(4) ? Values{pick(c.input(4), 0, 0), pick(c.input(4), 0, 1)} : Values(2);
+  const Values past = c.has_input(4) ? Values{pick_part(c.input(4), 0, 0), pick_part(c.input(4), 0, 1)} : Values(2);
   const Values results = attend(c, heads, past, c.optional_input(3), c.optional_input(5));
   if (!c.wants_output(1)) return {results[0]};
   return {results[0], c.builder.concat({unsqueeze(results[1], 0), unsqueeze(results[2], 0)}, 0)};
@@ -78,7 +78,7 @@ Values projected_attention(Context& c) {
 Values multi_head_attention(Context& c) {
   refuse_if(c.has_input(8) || c.has_input(9), "a cache that shares its buffer");
   refuse_if(c.wants_output(3), "the output qk");
-  const auto unpacked = [&](int input, int part) { return merge_axes(pick(c.input(input), 3, part), 2); };
+  const auto unpacked = [&](int input, int part) { return merge_axes(pick_part(c.input(input), 3, part), 2); };
   Values parts;
   if (c.input(0).rank() == 5) {
     parts = {unpacked(0, 0), unpacked(0, 1), unpacked(0, 2)};
@@ -204,7 +204,7 @@ Values group_query_attention(Context& c) {
   return {merge_heads(attention.output()), keys, values};
 }
 
-Values rotary_embedding(Context& c) {
+Values contributed_rotary_embedding(Context& c) {
   refuse_if(c.flag("is_packed_batching"), "is_packed_batching");
   const Value x = with_rank(c.input(0), 3, 4, "the input");
   const bool packed = x.rank() == 3;
@@ -243,7 +243,7 @@ Table microsoft_attention_operators() {
        10,
        {"mask_filter_value", "num_heads", "scale", "unidirectional"}},
       {"com.microsoft.RotaryEmbedding",
-       rotary_embedding,
+       contributed_rotary_embedding,
        4,
        {"interleaved", "is_packed_batching", "num_heads", "rotary_embedding_dim", "scale"}},
   };

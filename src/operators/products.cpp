@@ -104,7 +104,7 @@ Labels among(const Labels& labels, const Labels& others, bool present = true) {
   return filtered(labels, [&](int label) { return contains(others, label) == present; });
 }
 
-Labels joined(Labels labels, const Labels& more) {
+Labels joined_labels(Labels labels, const Labels& more) {
   append(labels, more);
   return distinct(labels);
 }
@@ -118,11 +118,11 @@ Factor reduced(const Factor& factor, const Labels& needed) {
 
 /// Contracts in the order of a matrix product: batch, rows, columns, depth.
 Factor multiplied(const Factor& left, const Factor& right, const Labels& needed) {
-  const Factor a = reduced(left, joined(needed, right.labels));
-  const Factor b = reduced(right, joined(needed, left.labels));
+  const Factor a = reduced(left, joined_labels(needed, right.labels));
+  const Factor b = reduced(right, joined_labels(needed, left.labels));
   const Labels shared = among(a.labels, b.labels);
-  const Labels kept = among(joined(joined(shared, a.labels), b.labels), needed);
-  const Labels order = joined(kept, shared);
+  const Labels kept = among(joined_labels(joined_labels(shared, a.labels), b.labels), needed);
+  const Labels order = joined_labels(kept, shared);
   const Value x = arranged(a, order);
   const Value y = arranged(b, order);
   return {order == kept ? x * y : x.builder().contract(x, y, count_of(order) - count_of(kept)), kept};
@@ -161,7 +161,7 @@ Values einsum(Context& c) {
   Factor product = factors.front();
   for (size_t k = 1; k < factors.size(); ++k) {
     Labels needed = result;
-    for (size_t later = k + 1; later < factors.size(); ++later) needed = joined(needed, factors[later].labels);
+    for (size_t later = k + 1; later < factors.size(); ++later) needed = joined_labels(needed, factors[later].labels);
     product = multiplied(product, factors[k], needed);
   }
   return {arranged(reduced(product, result), result)};

@@ -10,7 +10,7 @@
 namespace symfuse::ops {
 namespace {
 
-struct Activation {
+struct GateFunction {
   std::string_view name;  // in lower case
   int parameters;
   double alpha, beta;
@@ -20,7 +20,7 @@ struct Activation {
 };
 
 // clang-format off
-constexpr Activation kActivations[] = {
+constexpr GateFunction kActivations[] = {
     {"sigmoid", 0, 0, 0, [](Value x, double, double) { return sigmoid(x); }},
     {"tanh", 0, 0, 0, [](Value x, double, double) { return tanh(x); }},
     {"relu", 0, 0, 0, [](Value x, double, double) { return maximum(x, 0.0); }},
@@ -36,7 +36,7 @@ constexpr Activation kActivations[] = {
 // clang-format on
 
 /// Those of each direction in turn. The functions that have parameters take them from the two lists in order.
-std::vector<Activation> read_activations(const Context& c, int directions, const std::vector<std::string>& defaults) {
+std::vector<GateFunction> read_activations(const Context& c, int directions, const std::vector<std::string>& defaults) {
   auto names = c.attributes().get_or("activations", defaults);
   // The specification's own default for RNN names two functions, whatever the directions.
   if (defaults.size() == 1 && directions == 1 && names.size() == 2) names.pop_back();
@@ -49,9 +49,9 @@ std::vector<Activation> read_activations(const Context& c, int directions, const
   auto beta = betas.begin();
   return mapped(names, [&](std::string name) {
     for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-    const auto* found = std::ranges::find(kActivations, name, &Activation::name);
+    const auto* found = std::ranges::find(kActivations, name, &GateFunction::name);
     check(found != std::end(kActivations), "there is no activation '{}'", name);
-    Activation activation = *found;
+    GateFunction activation = *found;
     if (activation.parameters >= 1 && alpha != alphas.end()) activation.alpha = *alpha++;
     if (activation.parameters >= 2 && beta != betas.end()) activation.beta = *beta++;
     return activation;
@@ -68,7 +68,7 @@ Value pick(Value x, int axis, int index) {
 /// One step in one direction. Each operator's function gives the next states.
 struct Cell {
   const Context& c;
-  std::span<const Activation> activations;
+  std::span<const GateFunction> activations;
   Values states;    // [row, unit]
   Value projected;  // [row, gate, unit], with the biases
   Values weights;   // by gate: [k, unit]

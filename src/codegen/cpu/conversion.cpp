@@ -8,8 +8,8 @@
 namespace symfuse::codegen::cpu {
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+constexpr double kInfinite = std::numeric_limits<double>::infinity();
+constexpr double kNotANumber = std::numeric_limits<double>::quiet_NaN();
 constexpr int kFloatMantissaBits = 23;
 constexpr int kFloatBias = 127;
 
@@ -38,7 +38,7 @@ LaneValue decode_float(const LaneValue& x, DType from) {
   if (from == DType::BFloat16) return (stored << 16).reinterpreted(float32);
   if (from == DType::Float8E8M0) {
     const LaneValue power = (stored << kFloatMantissaBits).reinterpreted(float32);
-    return power.unless(stored.equals(0), 0x1p-127).unless(stored.equals(255), kNan);
+    return power.unless(stored.equals(0), 0x1p-127).unless(stored.equals(255), kNotANumber);
   }
 
   const TypeInfo& format = info(from);
@@ -52,10 +52,10 @@ LaneValue decode_float(const LaneValue& x, DType from) {
   const uint64_t largest = encode_scalar(highest_scalar(from), from);
   switch (format.specials) {
     case FloatSpecials::InfinityAndNan:
-      value = value.unless(magnitude > largest, kInfinity).unless(magnitude > largest + 1, kNan);
+      value = value.unless(magnitude > largest, kInfinite).unless(magnitude > largest + 1, kNotANumber);
       break;
-    case FloatSpecials::NanAtTop: value = value.unless(magnitude > largest, kNan); break;
-    case FloatSpecials::NanAtMinusZero: value = value.unless(stored.equals(sign_bit), kNan); break;
+    case FloatSpecials::NanAtTop: value = value.unless(magnitude > largest, kNotANumber); break;
+    case FloatSpecials::NanAtMinusZero: value = value.unless(stored.equals(sign_bit), kNotANumber); break;
     case FloatSpecials::None: break;
   }
   return value.with_sign_of((stored << (32 - format.bits)).reinterpreted(float32));
@@ -73,7 +73,7 @@ LaneValue encode_float(const LaneValue& x, DType to) {
   const auto encoded = [&](double value) { return encode_scalar(float_bits(value), to); };
   const int dropped = kFloatMantissaBits - format.mantissa_bits;
   if (to == DType::BFloat16) {
-    return round_off(x.bits(), dropped).unless(x.is_nan(), encoded(kNan)).converted(element_for(x, to));
+    return round_off(x.bits(), dropped).unless(x.is_nan(), encoded(kNotANumber)).converted(element_for(x, to));
   }
 
   const LaneValue normal =
@@ -82,8 +82,8 @@ LaneValue encode_float(const LaneValue& x, DType to) {
   const LaneValue rounder = x.like(std::ldexp(1.0, 1 - format.exponent_bias + dropped));
   const LaneValue denormal = (x.abs() + rounder).bits() - rounder.bits();
   LaneValue magnitude = normal.unless(x.abs() < std::ldexp(1.0, 1 - format.exponent_bias), denormal);
-  magnitude = magnitude.unless(magnitude > encode_scalar(highest_scalar(to), to), encoded(kInfinity))
-                  .unless(x.is_nan(), encoded(kNan));
+  magnitude = magnitude.unless(magnitude > encode_scalar(highest_scalar(to), to), encoded(kInfinite))
+                  .unless(x.is_nan(), encoded(kNotANumber));
   LaneValue stored = magnitude | ((x.bits() >> 31) & (1 << (format.bits - 1)));
   if (format.specials == FloatSpecials::NanAtMinusZero) stored = stored.unless(magnitude.equals(0), 0);
   return stored.converted(element_for(x, to));

@@ -21,7 +21,7 @@ void* open_cublas() {
                       "cuBLAS, which symfuse[cuda] installs,");
 }
 
-struct Api {
+struct CublasApi {
   Driver blas{open_cublas(), [](int status) { return status == 3; }};
   DriverCall<void**> create{blas, "cublasCreate_v2"};
   DriverCall<void*, void*> set_stream{blas, "cublasSetStream_v2"};
@@ -34,10 +34,10 @@ struct Api {
       multiply_batch{blas, "cublasGemmStridedBatchedEx"};
 };
 
-const std::optional<Api>& api() {
-  static const auto loaded = []() -> std::optional<Api> {
+const std::optional<CublasApi>& api() {
+  static const auto loaded = []() -> std::optional<CublasApi> {
     try {
-      return Api();
+      return CublasApi();
     } catch (const Error& error) {
       warn("matrix products will use slower kernels: {}", error.what());
       return std::nullopt;
@@ -86,7 +86,7 @@ Cublas::Cublas(const CudaApi& cuda) {
 }
 
 void Cublas::multiply(const GemmCall& call, void* stream) {
-  const Api& blas = api().value();
+  const CublasApi& blas = api().value();
   if (stream != stream_) {
     blas.set_stream(handle_, stream_ = stream);
     // A new stream resets the workspace, and without one a recorded call would allocate.

@@ -55,7 +55,7 @@ class Creator {
   void* (*function_)(Parameters..., int*);
 };
 
-struct Api {
+struct OpenClApi {
   using Query = DriverCall<void*, uint32_t, size_t, void*, size_t*>;
   using Transfer = DriverCall<void*, void*, uint32_t, size_t, size_t, const void*, uint32_t, void*, void*>;
 
@@ -88,7 +88,7 @@ struct Api {
 };
 
 template <typename Value>
-Value query(const Api::Query& call, void* object, uint32_t what) {
+Value query(const OpenClApi::Query& call, void* object, uint32_t what) {
   Value value{};
   call(object, what, sizeof value, &value, nullptr);
   return value;
@@ -110,7 +110,9 @@ struct Kernel {
 
 class ClQueue final : public Queue {
  public:
-  ClQueue(const Api& api, void* handle, void* fault) : api_(api), handle_(handle), fault_(fault) { clear_fault(); }
+  ClQueue(const OpenClApi& api, void* handle, void* fault) : api_(api), handle_(handle), fault_(fault) {
+    clear_fault();
+  }
 
   void upload(void* buffer, const void* host, size_t bytes) override { transfer(api_.write, buffer, host, bytes); }
   void download(void* host, void* buffer, size_t bytes) override { transfer(api_.read, buffer, host, bytes); }
@@ -141,13 +143,13 @@ class ClQueue final : public Queue {
   }
 
  private:
-  void transfer(const Api::Transfer& call, void* buffer, const void* host, size_t bytes) const {
+  void transfer(const OpenClApi::Transfer& call, void* buffer, const void* host, size_t bytes) const {
     call(handle_, buffer, /*blocking=*/1, 0, bytes, host, 0, nullptr, nullptr);
   }
 
   void clear_fault() const { transfer(api_.write, fault_, FaultRecord{}.data(), sizeof(FaultRecord)); }
 
-  const Api& api_;
+  const OpenClApi& api_;
   void* handle_;
   void* fault_;
 };
@@ -256,7 +258,7 @@ class ClDevice final : public Device {
                                      api_.create_buffer(context_, kMemReadWrite, sizeof(FaultRecord), nullptr));
   }
 
-  Api api_;
+  OpenClApi api_;
   void* device_;
   void* context_;
   std::string options_ = "-w -cl-std=CL1.2";
