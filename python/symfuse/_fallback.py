@@ -100,6 +100,9 @@ class _RealGraph:
         except Exception as cause:  # Its classes share no other base.
             raise RunError(f"ONNX Runtime failed: {cause}") from cause
 
+    def run_for_all(self, feed: Any) -> list[Any]:
+        return self.run(None, feed, None)
+
     def run_into(self, names: Any, feed: Any, control: Any, buffers: tuple[Any, ...]) -> list[Any]:
         results = self.run(names, feed, control)
         for k, (target, is_optional) in ((k, buffer) for k, buffer in enumerate(buffers) if buffer):

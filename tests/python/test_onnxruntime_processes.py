@@ -203,7 +203,7 @@ def test_the_native_module_stands_alone():
 import importlib.util, sys
 spec = importlib.util.spec_from_file_location("_native", {_native.__file__!r})
 spec.loader.exec_module(native := importlib.util.module_from_spec(spec))
-print(len(native.operators()) > 0, [name for name in sys.modules if "symfuse" in name])
+print(len(native.operators()) > 0, [name for name in sys.modules if name.startswith("symfuse")])
 """
     assert run_python("-c", script) == "True []\n"
 
