@@ -138,8 +138,7 @@ class SessionGraph {
   }
 
   /// From a dict by name, or a list in order.
-  Feed convert(nb::handle values) const {
-    Feed feed;
+  Feed convert(nb::handle values, Feed feed = {}) const {
     feed.values.reserve(inputs_.size());
     feed.lenders.reserve(inputs_.size());
     if (nb::isinstance<nb::dict>(values)) {
@@ -280,7 +279,13 @@ nb::list run(const SessionGraph& graph, nb::handle names, nb::handle values, con
 
 /// The usual call, which is quicker to dispatch without the arguments that may be None.
 nb::list run_for_all(const SessionGraph& graph, nb::handle values) {
-  return to_outputs(graph.call(&Session::run, graph.convert(values).values, RunOptions()));
+  static Feed spare;  // Empty lists that keep their memory from call to call. The GIL guards them.
+  Feed feed = graph.convert(values, std::exchange(spare, {}));
+  nb::list outputs = to_outputs(graph.call(&Session::run, feed.values, RunOptions()));
+  feed.values.clear();
+  feed.lenders.clear();
+  spare = std::move(feed);
+  return outputs;
 }
 
 /// `buffers` has None or (array, is_optional) for the first outputs. An output that is in its array is that object.

@@ -63,7 +63,7 @@ std::vector<Datum> Activation::run(std::span<const Datum> inputs, std::span<cons
   frame_->begin(context);
   const std::unique_ptr<Activation, Ending> ending(this);
   inputs_ = inputs;
-  is_skipped_.assign(module_.steps.size(), 0);
+  if (!destinations.empty()) is_skipped_.assign(module_.steps.size(), 0);
   for (const ValueId value : linked_.inputs) {
     if (const auto* tensor = std::get_if<Tensor>(&inputs[module_.values[value].index])) frame_->bind(value, *tensor);
   }
@@ -79,7 +79,7 @@ std::vector<Datum> Activation::run(std::span<const Datum> inputs, std::span<cons
     }
   }
   for (int at = 0; at < count_of(module_.steps); ++at) {
-    if (is_skipped_[at] != 0) continue;
+    if (!destinations.empty() && is_skipped_[at] != 0) continue;
     context.pass_checkpoint();
     context.profile == nullptr ? run_step(at, context) : profile_step(at, context);
   }
@@ -197,6 +197,7 @@ void Activation::run_step(int at, const RunContext& context) {
   if (library != nullptr) {
     blaming([&] { return describe_step(module_, step); }, [&] { call_library(at, operands, context); });
   }
+  if (step.released.empty()) return;
   frame_->release(step.released);
   if (results_.empty()) return;
   for (const ValueId value : step.released) results_[value] = {};
