@@ -14,14 +14,12 @@ READ_DIRECTLY: dict[tuple[str, str], list[int]] = {("", "Constant"): []}
 # What ONNX Runtime's CPU provider runs beyond the registry, by the reason. A test holds this against its kernels.
 LACKING = {
     "Saved for one kind of processor. Use the original file": "nchwc.AveragePool nchwc.Conv nchwc.GlobalAveragePool "
-    "nchwc.GlobalMaxPool nchwc.MaxPool nchwc.ReorderInput nchwc.ReorderOutput nchwc.Upsample NhwcMaxPool",
+    "nchwc.GlobalMaxPool nchwc.MaxPool nchwc.ReorderInput nchwc.ReorderOutput nchwc.Upsample",
     "Internal to ONNX Runtime": "MaxpoolWithMask MemcpyFromHost MemcpyToHost SampleOp",
     "A whole search for a text, or a part of one. Export the decoder alone": "BeamSearch BifurcationDetector "
     "DecoderMaskedMultiHeadAttention DynamicTimeWarping GreedySearch NGramRepeatBlock Sampling WhisperBeamSearch",
     "Takes a sparse tensor": "SparseToDenseMatMul",
-    "Quantized forms that are not written yet": "DynamicQuantizeLSTM DynamicQuantizeMatMul GatherPacked MatMulFpQ4 "
-    "MatMulIntegerToFloat QAttention QEmbedLayerNormalization QGemm QLinearAdd QLinearAveragePool QLinearConcat "
-    "QLinearConv QLinearGlobalAveragePool QLinearLeakyRelu QLinearMul QLinearSigmoid QLinearSoftmax QLinearWhere",
+    "Quantized forms that are not written yet": "GatherPacked MatMulFpQ4",
     "Layers of particular models that are not written yet": "AttnLSTM EngramGate GatedDeltaNet HyperConnectionPostMix "
     "HyperConnectionPreMix MoEGroupRouter NGramHashMapping SparseAttention VarlenCausalConvWithState "
     "VarlenNGramHashMapping WordConvEmbedding",

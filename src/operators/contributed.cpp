@@ -41,7 +41,7 @@ const Activation& activation_of(const Context& c) {
 
 Values activated(const Context& c, Value x, graph::Attributes parameters) {
   constexpr int kClipHasAttributes = 10;
-  return lower_as(c, std::string(activation_of(c).name), {x}, std::move(parameters), kClipHasAttributes);
+  return lower_as(c, activation_of(c).name, {x}, std::move(parameters), kClipHasAttributes);
 }
 
 Values fused_conv(Context& c) {

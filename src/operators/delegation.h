@@ -4,11 +4,14 @@
 
 namespace symfuse::ops {
 
-/// Lowers a standard operator in the place of the node. Its value inputs must be where the node has them.
-inline Values lower_as(const Context& c, std::string op_type, Values inputs, graph::Attributes attributes = {},
+/// Lowers another operator, named as in its table, in the place of the node. Its value inputs must be where the node
+/// has them.
+inline Values lower_as(const Context& c, std::string_view name, Values inputs, graph::Attributes attributes = {},
                        int opset = 21) {
+  const Operator named{name};
   const graph::Node node{.id = c.node.id,
-                         .op_type = std::move(op_type),
+                         .domain = std::string(named.domain()),
+                         .op_type = std::string(named.op_type()),
                          .opset = opset,
                          .outputs = c.node.outputs,
                          .attributes = std::move(attributes)};

@@ -15,6 +15,7 @@ Table accumulation_operators();
 Table attention_operators();
 Table block_quantized_operators();
 Table contributed_operators();
+Table contributed_quantized_operators();
 Table control_flow_operators();
 Table convolution_operators();
 Table elementwise_operators();

@@ -36,6 +36,7 @@ Table collect_operators() {
       attention_operators,
       block_quantized_operators,
       contributed_operators,
+      contributed_quantized_operators,
       control_flow_operators,
       convolution_operators,
       elementwise_operators,
