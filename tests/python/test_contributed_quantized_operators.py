@@ -44,7 +44,9 @@ def test_binary_operators(op_type, dtype):
 
 @pytest.mark.parametrize("dtype", BYTES)
 def test_omitted_zero_points_are_zeros_of_the_input_type(dtype):
-    check_codes("QLinearLeakyRelu", codes(4, 37, dtype=dtype), np.float32(0.0213), None, np.float32(0.0531), alpha=0.3)
+    x = codes(4, 37, dtype=dtype)
+    model, feed = node_model("QLinearLeakyRelu", x, np.float32(1), None, np.float32(2), alpha=0.5, domain=MICROSOFT)
+    assert_same(run(model, feed), [np.rint(np.where(x < 0, x / 4, x / 2)).astype(dtype)])
 
 
 @pytest.mark.parametrize("dtype", BYTES)
