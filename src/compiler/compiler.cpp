@@ -35,7 +35,7 @@ void compile_cells(Draft& draft, const CompileSettings& settings, codegen::cpu::
   for (size_t k = 0; k < draft.cells.size(); ++k) {
     const auto& [step, lowered] = draft.cells[k];
     const Dumper cell_dumper = dumper.within(format("cell{}_", k));
-    const prim::Graph graph = prim::run_passes(lowered, cell_dumper, {});
+    const prim::Graph graph = prim::run_passes(lowered, {}, cell_dumper, {});
     cell_dumper.write("primitives.txt", [&] { return prim::to_string(graph); });
     Draft cell = draft_module(graph, settings.fusion, cell_dumper, {});
     build_for_cpu(cell, cache, codegen::cpu::cpu_options(settings), cell_dumper);
@@ -81,7 +81,7 @@ Compiler::~Compiler() = default;
 Compiled Compiler::compile(const prim::Graph& lowered, runtime::Guards guards, const Dumper& dumper,
                            const sym::SymbolNames& names) {
   const CompileSettings& settings = state_->settings;
-  const prim::Graph graph = prim::run_passes(lowered, dumper, names);
+  const prim::Graph graph = prim::run_passes(lowered, {.bytes = !state_->device_kernels}, dumper, names);
   dumper.write("primitives.txt", [&] { return prim::to_string(graph, names); });
   Draft draft =
       timed("fusion and memory planning", [&] { return draft_module(graph, settings.fusion, dumper, names); });

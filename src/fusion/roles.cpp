@@ -7,6 +7,7 @@
 #include "base/algorithm.h"
 #include "fusion/layout.h"
 #include "loop/nominal.h"
+#include "primitives/quantized.h"
 
 namespace symfuse::fusion {
 namespace {
@@ -163,7 +164,8 @@ class RoleAssigner {
     if (reach.crosses_isolation || reach.depth > kMostDepth || reach.index_growth > kMostNestedDivisions)
       return Role::Anchor;
     const bool is_free = moves_only(node) || node.is<prim::Iota>() || dwarfs_its_sources(node, formulas_[id]) ||
-                         (reach.only_packed && widens_bytes(graph_, node));
+                         (reach.only_packed && widens_bytes(graph_, node)) ||
+                         (!reach.repeated && !roles_.constant[id] && prim::is_cheap_dequantization(graph_, id));
     if (!is_free && roles_.constant[id] && reach.from_variable) {
       // Weights are computed as they are packed, and quantized tables as they are read.
       return reach.only_packed && node.is<prim::Map>() ? Role::Inlined : Role::Anchor;

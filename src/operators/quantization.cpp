@@ -81,44 +81,8 @@ Value for_rows(Value parameter) {
   return parameter.rank() == 1 && parameter.size(0) != 1 ? unsqueeze(parameter, 1) : parameter;
 }
 
-/// Whether it is omitted, or a constant of zeros.
-bool is_zero(Value zero_point) {
-  if (!zero_point) return true;
-  const auto* constant = zero_point.builder().nodes()[zero_point.id()].as<prim::Constant>();
-  return constant != nullptr &&
-         all_of(std::span(static_cast<const char*>(constant->tensor.data()), constant->tensor.byte_size()),
-                [](char byte) { return byte == 0; });
-}
-
-/// Processors multiply unsigned with signed bytes, so both are shifted to those ranges, and the zero points are taken
-/// out of the sum: (a - p)(b - q) = ab - pb - q(a - p).
 Value integer_matmul(Value a, Value a_zero, Value b, Value b_zero) {
-  const Value left = centred(a, a_zero, for_rows);
-  const Value right = centred(b, b_zero, std::identity());
-  const auto is_byte = [](Value x) { return x.dtype() == DType::UInt8 || x.dtype() == DType::Int8; };
-  if (!is_byte(a) || !is_byte(b) || a.rank() < 2 || b.rank() < 2) return matmul(left, right);
-  const auto shifted = [&](Value x, double shift) {
-    if (!x) return a.builder().scalar(shift, DType::Int32);
-    return shift == 0 ? cast(x, DType::Int32) : cast(x, DType::Int32) + shift;
-  };
-  const auto as_bytes = [&](Value x, DType type) {
-    return cast(x.dtype() == type ? x : cast(shifted(x, type == DType::UInt8 ? 128 : -128), type), DType::Int32);
-  };
-  const auto flat = [](Value zero) { return zero.element_count() == 1 ? reshape(zero, {}) : zero; };
-  const double a_shift = a.dtype() == DType::Int8 ? 128 : 0;
-  const double b_shift = b.dtype() == DType::UInt8 ? -128 : 0;
-  const Value p = for_rows(flat(shifted(a_zero, a_shift)));
-  const Value q = flat(shifted(b_zero, b_shift));
-  if ((p.rank() > 0 && p.size(-1) != 1) || (q.rank() > 1 && q.size(-2) != 1)) return matmul(left, right);
-  // Through another type than the product's operand, which would be stored if it had two readers.
-  const auto total_of = [](Value x, int axis) {
-    return cast(sum(cast(x, DType::UInt32), {x.axis(axis)}), DType::Int32);
-  };
-  Value total = matmul(as_bytes(a, DType::UInt8), as_bytes(b, DType::Int8));
-  const Value depth = a.builder().size_scalar(a.size(-1), DType::Int32);
-  if (a_shift != 0 || !is_zero(a_zero)) total = total - p * (total_of(b, -2) + depth * b_shift);
-  if (b_shift != 0 || !is_zero(b_zero)) total = total - q * (total_of(a, -1) + depth * (a_shift - p));
-  return total;
+  return matmul(centred(a, a_zero, for_rows), centred(b, b_zero, std::identity()));
 }
 
 Value integer_convolution(const Context& c, Value x, Value x_zero, Value weights, Value weight_zero) {

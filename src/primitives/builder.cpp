@@ -5,6 +5,7 @@
 
 #include "base/algorithm.h"
 #include "base/error.h"
+#include "primitives/integer_products.h"
 #include "primitives/type_error.h"
 
 namespace symfuse::prim {
@@ -390,7 +391,11 @@ Value Builder::contract(Value a, Value b, int reduced_rank) {
   const DType held = compute_type(a.dtype());
   const auto operand = [&](Value value) { return broadcast_to({this, widened(value), held}, whole).id(); };
   const Shape shape(whole.begin(), whole.end() - reduced_rank);
-  return {this, add(Contraction{}, {held, shape}, {operand(a), operand(b)}), a.dtype()};
+  const std::vector operands{operand(a), operand(b)};
+  // Under this guard their product can run on integers.
+  if (is_float(held) && all_of(operands, [&](Id id) { return reads_dequantized_bytes(nodes_.graph(), id); }))
+    env_.decide(sym::less_equal(sym::product(std::span(whole).subspan(shape.size())), kDeepestByteProduct));
+  return {this, add(Contraction{}, {held, shape}, operands), a.dtype()};
 }
 
 std::vector<Value> Builder::call(std::string name, Attributes attributes, const std::vector<Value>& operands,

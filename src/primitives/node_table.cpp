@@ -40,6 +40,15 @@ bool keeps_order(const View& view, const Shape& from, const Shape& to) {
   return moving == filtered(sym::identity_index(to), [](const Expr& index) { return index != 0; });
 }
 
+/// However few they are, quantized weights stay codes, or their product could not run on integers.
+bool widens_byte_weights(const Graph& graph, const Node& node) {
+  if (!node.is<Map>() || node.as<Map>()->op != ScalarOp::Cast) return false;
+  const Node& codes = graph[node.inputs[0]];
+  return codes.is<Constant>() && is_integer(codes.type.dtype) && element_size(codes.type.dtype) == 1 &&
+         (node.type.dtype == DType::Float32 || node.type.dtype == DType::Int32) &&
+         std::ranges::count_if(node.shape(), [](const Expr& size) { return size != 1; }) > 1;
+}
+
 }  // namespace
 
 int NodeTable::add_origin(Origin origin) {
@@ -104,7 +113,7 @@ NodeTable::Elements NodeTable::try_evaluate(const Node& node) const {
   if (!fixed) return nullptr;
   const int64_t count = checked_element_count(*fixed);
   if (count == 0) return std::make_shared<const std::vector<Expr>>();
-  if (count > fold_limit_) return nullptr;
+  if (count > fold_limit_ || (fold_limit_ < INT32_MAX && widens_byte_weights(graph_, node))) return nullptr;
   std::vector<Operand> operands;
   for (const Id input : node.inputs) {
     const auto* constant = graph_[input].as<Constant>();

@@ -18,6 +18,7 @@ class NodeTable {
   int64_t fold_limit() const { return fold_limit_; }
   Id add(Node node);
   int add_origin(Origin origin);
+  const Graph& graph() const { return graph_; }
   const Node& operator[](Id id) const { return graph_.nodes[id]; }
   /// Simplified under the guards so far.
   Shape shape(Id id) const { return env_.simplify(graph_[id].shape()); }

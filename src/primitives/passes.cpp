@@ -5,6 +5,8 @@
 #include "base/algorithm.h"
 #include "base/passes.h"
 #include "primitives/evaluator.h"
+#include "primitives/integer_products.h"
+#include "primitives/requantization.h"
 
 namespace symfuse::prim {
 namespace {
@@ -79,10 +81,14 @@ void verify(const Graph& graph) {
   }
 }
 
-Graph run_passes(const Graph& graph, const Dumper& dumper, const sym::SymbolNames& names) {
+Graph run_passes(const Graph& graph, ProductTypes products, const Dumper& dumper, const sym::SymbolNames& names) {
   const Passes<Graph> passes = {
       {"store_known_tensors", store_known_tensors},
       {"inline_zeros", inline_zeros},
+      {"move_codes", move_codes},
+      {"multiply_in_integers", [&](const Graph& each) { return multiply_in_integers(each, products.bytes); }},
+      {"fold_output_scales", fold_output_scales},
+      {"drop_unused", [](const Graph& each) { return rewrite(each, add_node); }},
   };
   const auto print = [&](const Graph& each) { return to_string(each, names); };
   PassRunner<Graph> runner(dumper.for_passes("primitives_"), "txt", print, verify);

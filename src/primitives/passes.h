@@ -15,7 +15,12 @@ Id add_node(Node node, Graph& graph);
 /// Throws INVALID_GRAPH unless each node comes after its inputs, and has the shapes that its kind calls for.
 void verify(const Graph& graph);
 
+/// The arithmetic that a back end would rather multiply in than in float32.
+struct ProductTypes {
+  bool bytes = true;  // where both operands are dequantized
+};
+
 /// Runs the list of passes that lies between lowering and fusion.
-Graph run_passes(const Graph& graph, const Dumper& dumper, const sym::SymbolNames& names);
+Graph run_passes(const Graph& graph, ProductTypes products, const Dumper& dumper, const sym::SymbolNames& names);
 
 }  // namespace symfuse::prim

@@ -86,12 +86,29 @@ CaseModel model_of(const Case& each, const CpuOptions& options) {
   return model;
 }
 
+std::vector<runtime::cpu::OrderedPanels> find_ordered_panels(const Schedule& schedule, const CpuOptions& options) {
+  std::vector<runtime::cpu::OrderedPanels> found;
+  for (const Case& each : schedule.cases) {
+    for (const Group& group : each.groups) {
+      for (const Stage& stage : group.stages) {
+        if (stage.kind != Stage::Kind::Gemm || !options.microkernels[stage.gemm.microkernel].is_ordered) continue;
+        const loop::Graph& graph = group.impl;
+        const loop::Node& weights = graph[graph[graph[stage.stores[0]].inputs[0]].inputs[1]];
+        add_unique(found, {group.inputs[graph[weights.inputs[0]].as<loop::Data>()->index].index,
+                           stage.gemm.depth.constant_term(), stage.gemm.b_depth_stride.constant_term()});
+      }
+    }
+  }
+  return found;
+}
+
 }  // namespace
 
 runtime::cpu::LaunchModel make_launch_model(const Schedule& schedule, const CpuOptions& options) {
-  return {options.target, mapped(schedule.packing, [&](const Group& group) { return model_of(group, options); }),
-          schedule.constant_bytes, mapped(schedule.cases, [&](const Case& each) { return model_of(each, options); }),
-          schedule.tables};
+  return {
+      options.target,          mapped(schedule.packing, [&](const Group& group) { return model_of(group, options); }),
+      schedule.constant_bytes, mapped(schedule.cases, [&](const Case& each) { return model_of(each, options); }),
+      schedule.tables,         find_ordered_panels(schedule, options)};
 }
 
 }  // namespace symfuse::schedule

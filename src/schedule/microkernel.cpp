@@ -4,17 +4,18 @@
 
 namespace symfuse::schedule {
 
-int CpuOptions::find_microkernel(std::array<DType, 2> operands, DType accumulator) const {
+int CpuOptions::find_microkernel(std::array<DType, 2> operands, DType accumulator, bool ordered) const {
   for (int k = 0; k < count_of(microkernels); ++k) {
-    if (microkernels[k].operands == operands && microkernels[k].accumulator == accumulator) return k;
+    const Microkernel& each = microkernels[k];
+    if (each.operands == operands && each.accumulator == accumulator && each.is_ordered == ordered) return k;
   }
   return -1;
 }
 
-int CpuOptions::find_microkernel(const loop::Node& contraction) const {
+int CpuOptions::find_microkernel(const loop::Node& contraction, bool ordered) const {
   const auto& fields = *contraction.as<loop::Contraction>();
   const DType sums = contraction.dtype;
-  return find_microkernel({fields.a_elements.value_or(sums), fields.b_elements.value_or(sums)}, sums);
+  return find_microkernel({fields.a_elements.value_or(sums), fields.b_elements.value_or(sums)}, sums, ordered);
 }
 
 }  // namespace symfuse::schedule

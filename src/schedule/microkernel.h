@@ -30,6 +30,8 @@ struct Microkernel {
   DType accumulator;
   RegisterBlock block;
   double cycles;  // to add the products of one word to one vector of sums
+  /// It serves only packed weights, each panel of which follows an order for its steps; see runtime/cpu/step_order.h.
+  bool is_ordered = false;
 
   int depth_granule() const { return kWordBytes / static_cast<int>(element_size(operands[0])); }
   int panel_columns(const Target& target) const { return block.vectors * target.float_lanes(); }
@@ -42,9 +44,9 @@ struct CpuOptions {
   bool winograd = true;
 
   /// The position of the microkernel for these operand and accumulator types, or -1.
-  int find_microkernel(std::array<DType, 2> operands, DType accumulator) const;
+  int find_microkernel(std::array<DType, 2> operands, DType accumulator, bool ordered = false) const;
   /// Likewise, for those of a contraction: the elements of its words, or else its own type.
-  int find_microkernel(const loop::Node& contraction) const;
+  int find_microkernel(const loop::Node& contraction, bool ordered = false) const;
   /// For a contraction that has one.
   const Microkernel& microkernel_of(const loop::Node& contraction) const {
     return microkernels.at(find_microkernel(contraction));

@@ -8,6 +8,7 @@
 #include "loop/nominal.h"
 #include "loop/queries.h"
 #include "loop/rewrite.h"
+#include "runtime/cpu/step_order.h"
 #include "schedule/products.h"
 #include "schedule/workspace.h"
 
@@ -59,7 +60,8 @@ class WeightPacker {
       return graph_[id].is<loop::Load>() &&
              kMostGrowth * element_size(graph_[id].dtype) < element_size(microkernel.operands[1]);
     };
-    if (!any_of(cone, would_grow)) return pack(weights, product.reduced_axes(), column, widest, result);
+    if (!any_of(cone, would_grow))
+      return pack(weights, product.reduced_axes(), column, widest, result, room_for_order(product));
 
     loop::Copier expansion(graph_, result);
     for (const NodeId id : cone) {
@@ -72,8 +74,17 @@ class WeightPacker {
     return expansion[product.inputs[1]];
   }
 
-  /// Packs a constant value as [other axes][panel][depth][lane], and returns a load of it.
-  Edge pack(NodeId value, const std::vector<AxisId>& depth, AxisId column_id, int64_t widest, Graph& result) {
+  int64_t room_for_order(const Node& product) const {
+    const auto depth = static_cast<int64_t>(loop::nominal_volume(graph_, product.reduced_axes()));
+    const bool orders =
+        options_.find_microkernel(product, true) >= 0 && depth > 1 && depth <= runtime::cpu::kMostOrderedSteps;
+    return orders ? runtime::cpu::order_words(depth) : 0;
+  }
+
+  /// Packs a constant value as [other axes][panel][depth][lane], with `room` elements free before each panel, and
+  /// returns a load of it.
+  Edge pack(NodeId value, const std::vector<AxisId>& depth, AxisId column_id, int64_t widest, Graph& result,
+            int64_t room = 0) {
     const DType dtype = graph_[value].dtype;
     const loop::Axis& column = graph_.axis(column_id);
     const int64_t columns = column.size.constant_term();
@@ -82,9 +93,12 @@ class WeightPacker {
     const AxisId lane = result.create_axis("lane", width);
     auto axes = filtered(varying_[value], [&](AxisId axis) { return axis != column_id && !contains(depth, axis); });
     axes.push_back(panel);
+    const DenseLayout panels = dense_layout(result, axes);
     append(axes, depth);
     axes.push_back(lane);
-    const auto [offset, element_count] = dense_layout(result, axes);
+    auto [offset, element_count] = dense_layout(result, axes);
+    offset += (panels.offset + 1) * room;
+    element_count += panels.element_count * room;
 
     const Expr position = result.axis(panel).index() * width + result.axis(lane).index();
     const Edge element =

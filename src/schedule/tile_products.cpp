@@ -6,6 +6,7 @@
 #include "loop/nominal.h"
 #include "loop/queries.h"
 #include "loop/rewrite.h"
+#include "runtime/cpu/step_order.h"
 #include "schedule/products.h"
 #include "schedule/strides.h"
 #include "schedule/tile_plan.h"
@@ -111,16 +112,19 @@ void TilePlan::plan_product(NodeId id) {
   };
   const ScratchLayout& result = scratch_[id] =
       lay_out(joined(joined(axes.batch, axes.rows), {axes.column}), axes.column);
-  const int microkernel = options_.find_microkernel(product);
-  const int64_t block = options_.microkernels.at(microkernel).panel_columns(target_);
   const bool packed = is_packed(graph_, graph_[product.inputs[1]]);
+  // Packing leaves room before each panel where its steps are to be ordered.
+  const int64_t room = packed ? operand_offset(1).constant_term() : 0;
+  const bool ordered = room == runtime::cpu::order_words(count(depth).constant_term());
+  const int microkernel = options_.find_microkernel(product, ordered);
+  const int64_t block = options_.microkernels.at(microkernel).panel_columns(target_);
   const GemmShape shape{.rows = count(axes.rows),
                         .columns = graph_.axis(axes.column).size,
                         .depth = count(depth),
                         .a_row_stride = last_stride(operand_offset(0), axes.rows),
                         .a_depth_stride = last_stride(operand_offset(0), depth),
                         .b_depth_stride = last_stride(operand_offset(1), depth),
-                        .b_panel_stride = packed ? count(depth) * block : Expr(block),
+                        .b_panel_stride = packed ? count(depth) * block + (ordered ? room : 0) : Expr(block),
                         .c_row_stride = last_stride(result.offset, axes.rows),
                         .microkernel = microkernel};
   sinks_.push_back({id,

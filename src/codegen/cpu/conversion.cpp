@@ -147,6 +147,22 @@ LaneValue cast(const LaneValue& x, DType from, DType to) {
 
 }  // namespace
 
+LaneValue emit_saturation(const LaneValue& x, DType to, bool rounds) {
+  llvm::IRBuilder<>& builder = x.builder();
+  const Scalar lowest = lowest_scalar(to);
+  const Scalar highest = highest_scalar(to);
+  LaneValue clipped = x.like(lowest).unless(x > lowest, x);
+  clipped = clipped.like(highest).unless(clipped < highest, clipped);
+  if (lowest != 0) clipped = clipped.unless(x.is_nan(), 0);
+  llvm::Type* words = x.type()->getWithNewType(builder.getInt32Ty());
+  LaneValue whole = rounds && x.targets(InstructionSet::Avx2) && x.count() > 1
+                        ? x.with(builder.CreateIntrinsic(llvm::Intrinsic::lrint, {words, x.type()}, {clipped.value()}))
+                        : (rounds ? clipped.rounded(ScalarOp::Round) : clipped).converted(builder.getInt32Ty());
+  // This changes nothing, but lets LLVM narrow with the instructions that saturate.
+  whole = whole.unless(whole < lowest, lowest);
+  return whole.unless(whole > highest, highest).converted(element_for(x, to));
+}
+
 LaneValue emit_conversion(TypedOp function, const LaneValue& x) {
   const auto [op, from, to] = function;
   if (op == ScalarOp::Cast) return cast(x, from, to);

@@ -8,6 +8,7 @@
 #include "base/algorithm.h"
 #include "base/format.h"
 #include "codegen/cpu/function_builder.h"
+#include "codegen/cpu/ordered_block.h"
 #include "runtime/kernel_abi.h"
 
 namespace symfuse::codegen::cpu {
@@ -124,6 +125,10 @@ std::string block_function(int rows, int vectors) { return format("block_{}x{}",
 
 void emit_gemm_blocks(llvm::Module& module, const Target& target, const MicrokernelRow& row, int vectors) {
   for (int rows = 1; rows <= row.microkernel.block.rows; ++rows) {
+    if (row.microkernel.is_ordered) {
+      emit_ordered_block(module, target, row, rows, vectors);
+      continue;
+    }
     emit_block(module, target, row, rows, vectors);
     const auto panels = static_cast<int>(runtime::GemmRoutines::panels_at_once(rows, vectors));
     if (vectors == row.microkernel.block.vectors && panels > 1) emit_block(module, target, row, rows, panels * vectors);

@@ -10,6 +10,7 @@
 #include "codegen/cpu/transpose.h"
 #include "codegen/in_parallel.h"
 #include "loop/serialize.h"
+#include "runtime/cpu/step_order.h"
 #include "schedule/launch_model.h"
 
 namespace symfuse::codegen::cpu {
@@ -134,10 +135,11 @@ class KernelCache::Batch {
       // A block of weights and the one being fetched share the second cache with the rows.
       gemm.depth_block = std::clamp(target_.l2_bytes / 8 / row.panel_columns(target_) / schedule::kWordBytes,
                                     target_.tiles.gemm_depth.first, target_.tiles.gemm_depth.second);
+      if (row.is_ordered) gemm.depth_block = runtime::cpu::kMostOrderedSteps;
       for (int rows = 1; rows <= gemm.rows; ++rows) {
         find(object, block_function(rows, width), gemm.blocks.at(rows - 1).at(width - 1));
         const auto panels = static_cast<int>(runtime::GemmRoutines::panels_at_once(rows, width));
-        if (width == gemm.vectors && panels > 1)
+        if (width == gemm.vectors && panels > 1 && !row.is_ordered)
           find(object, block_function(rows, panels * width), gemm.wide_blocks.at(rows - 1));
       }
     }

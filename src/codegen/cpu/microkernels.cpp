@@ -43,6 +43,18 @@ Value* multiply_pairs(FunctionBuilder& f, const Target& /*target*/, Value* a, Va
   return f.CreateAdd(sums, f.CreateIntrinsic(kInstruction, {}, {a, b}));
 }
 
+template <intrinsic::ID kInstruction>
+Value* multiply_byte_pairs(FunctionBuilder& f, Value* a, Value* b) {
+  const unsigned lanes = llvm::cast<llvm::FixedVectorType>(a->getType())->getNumElements();
+  llvm::Type* bytes = llvm::FixedVectorType::get(f.getInt8Ty(), schedule::kWordBytes * lanes);
+  return f.CreateIntrinsic(kInstruction, {}, {f.CreateBitCast(a, bytes), f.CreateBitCast(b, bytes)});
+}
+
+template <intrinsic::ID kMultiplyPairs>
+Value* add_pairs(FunctionBuilder& f, Value* halves) {
+  return f.CreateIntrinsic(kMultiplyPairs, {}, {halves, llvm::ConstantInt::get(halves->getType(), 1)});
+}
+
 /// The product of an unsigned and a signed byte fits in 16 bits.
 Value* multiply_byte_pairs_on_arm(FunctionBuilder& f, const Target& /*target*/, Value* a, Value* b, Value* sums) {
   return f.CreateAdd(sums, f.CreateIntrinsic(sums->getType(), intrinsic::aarch64_neon_saddlp, {f.CreateMul(a, b)}));
@@ -66,6 +78,9 @@ constexpr auto kMicrokernels = std::to_array<MicrokernelRow>({
      {multiply_pairs<intrinsic::x86_avx512_pmaddw_d_512>, widen_bytes, 2}},
     {{"u8s8_avx2",       {UInt8, Int8},      Int32,   {6, 2}, 1.5}, Avx2,        {},
      {multiply_pairs<intrinsic::x86_avx2_pmadd_wd>, widen_bytes, 2}},
+    {{"u8s8_avx2_ordered", {UInt8, Int8},    Int32,   {6, 2}, 0.8, true}, Avx2,  {},
+     {multiply_pairs<intrinsic::x86_avx2_pmadd_wd>, widen_bytes, 2,
+      multiply_byte_pairs<intrinsic::x86_avx2_pmadd_ub_sw>, add_pairs<intrinsic::x86_avx2_pmadd_wd>}},
     {{"u8s8_sse2",       {UInt8, Int8},      Int32,   {6, 2}, 1.5}, X86Baseline, {},
      {multiply_pairs<intrinsic::x86_sse2_pmadd_wd>, widen_bytes, 2}},
     {{"u8s8_neon",       {UInt8, Int8},      Int32,   {6, 4}, 1.5}, Neon,        {},
@@ -88,7 +103,8 @@ schedule::CpuOptions cpu_options(const CompileSettings& settings) {
   schedule::CpuOptions options{.target = settings.target, .winograd = settings.winograd};
   for (const MicrokernelRow& row : kMicrokernels) {
     if (row.instruction_set == options.target.instruction_set && options.target.features.covers(row.features) &&
-        options.find_microkernel(row.microkernel.operands, row.microkernel.accumulator) < 0) {
+        options.find_microkernel(row.microkernel.operands, row.microkernel.accumulator, row.microkernel.is_ordered) <
+            0) {
       options.microkernels.push_back(row.microkernel);
     }
   }

@@ -23,6 +23,9 @@ struct Multiplier {
   llvm::Value* (*unpack)(FunctionBuilder& f, llvm::Value* words, DType elements, int round) = nullptr;
   /// How often the two are applied to one word.
   int rounds = 1;
+  /// Of an ordered microkernel: the two 16-bit sums that each pair of words gives, and their total in 32 bits.
+  llvm::Value* (*short_sums)(FunctionBuilder& f, llvm::Value* a, llvm::Value* b) = nullptr;
+  llvm::Value* (*widen_short_sums)(FunctionBuilder& f, llvm::Value* sums) = nullptr;
 };
 
 struct MicrokernelRow {

@@ -5,6 +5,7 @@
 
 #include "base/algorithm.h"
 #include "base/error.h"
+#include "codegen/cpu/conversion.h"
 #include "codegen/cpu/elementwise.h"
 #include "loop/queries.h"
 #include "runtime/kernel_abi.h"
@@ -98,6 +99,16 @@ Value* NodeEmitter::load_vector(const Node& array, const Expr& offset, llvm::Arr
   const bool in_panel = array.is<loop::Data>() && array.as<loop::Data>()->constant && !lane_stride(offset, indirect);
   const int64_t stride = in_panel ? 1 : lane_stride(offset, indirect).value_or(INT64_MAX);
   const auto first = [&](int64_t shift) { return scope_.address(array, scope_.evaluate(offset + shift, indirect)); };
+  if (stride == 1 && mask != nullptr && mask != lanes_.mask && element_size(array.dtype) < 4 &&
+      !scope_.target.has_cheap_masks) {
+    // Such a masked load goes lane by lane, and away from a border it need not.
+    llvm::AllocaInst* value = f_.slot(vector);
+    Value* address = first(0);
+    f_.when(
+        f_.CreateAndReduce(mask), [&] { f_.CreateStore(f_.load_lanes(vector, address), value); },
+        [&] { f_.CreateStore(f_.load_lanes(vector, address, mask), value); });
+    return f_.get(value);
+  }
   if (stride == 1) return f_.load_lanes(vector, first(0), mask);
   if (stride == -1) {
     return f_.CreateVectorReverse(
@@ -116,8 +127,60 @@ Value* NodeEmitter::load_vector(const Node& array, const Expr& offset, llvm::Arr
   return f_.CreateShuffleVector(all, mapped(iota_range(0, lanes), [&](int k) { return static_cast<int>(k * stride); }));
 }
 
+Value* NodeEmitter::load_or_fill(NodeId id, Value* fill) {
+  const Node& node = graph_[id];
+  const auto& load = *node.as<loop::Load>();
+  if (load.conditions.empty() || node.inputs.size() > 1 || !is_integer(node.dtype) || !is_vector(id) ||
+      lanes_.mask != nullptr || scope_.target.has_cheap_masks || lane_stride(load.offset, {}) != 1 ||
+      !all_of(load.conditions, [&](const Expr& condition) { return lane_stride(condition, {}) == 0; })) {
+    return nullptr;
+  }
+  llvm::Type* vector = llvm::FixedVectorType::get(fill->getType(), lanes_.count);
+  Value*& filled = fills_[{fill, lanes_.count}];
+  if (filled == nullptr) {
+    filled = f_.slot(vector);
+    auto* earliest = llvm::cast<llvm::Instruction>(llvm::isa<llvm::Instruction>(fill) ? fill : filled);
+    llvm::IRBuilder<> there(earliest->getParent(), llvm::isa<llvm::PHINode>(earliest)
+                                                       ? earliest->getParent()->getFirstInsertionPt()
+                                                       : std::next(earliest->getIterator()));
+    there.CreateStore(there.CreateVectorSplat(lanes_.count, fill), filled);
+  }
+  Value* inside = scope_.address(graph_[node.inputs[0]], scope_.evaluate(load.offset));
+  return f_.load_lanes(vector, f_.CreateSelect(all_hold(load.conditions, {}), inside, filled));
+}
+
+Value* NodeEmitter::shortcut(NodeId id) {
+  const Node& node = graph_[id];
+  const auto computes = [](const Node& each, ScalarOp op) {
+    return each.is<loop::Compute>() && each.as<loop::Compute>()->op == op;
+  };
+  if (computes(node, ScalarOp::Select)) {
+    const auto* predicate = graph_[node.inputs[0]].as<loop::Predicate>();
+    const auto* load = graph_[node.inputs[1]].as<loop::Load>();
+    const bool pads = predicate != nullptr && load != nullptr && predicate->conditions == load->conditions &&
+                      !is_vector(node.inputs[2].node);
+    return pads ? load_or_fill(node.inputs[1].node, (*this)[node.inputs[2]]) : nullptr;
+  }
+  // The end of a quantization: a cast of what is clipped to the range of the type.
+  const DType to = node.dtype;
+  if (!computes(node, ScalarOp::Cast) || !is_integer(to) || compute_type(to) != to || info(to).bits > 16 ||
+      graph_.type_of(node.inputs[0]) != DType::Float32) {
+    return nullptr;
+  }
+  loop::Edge value = node.inputs[0];
+  for (const auto& [op, bound] : {std::pair{ScalarOp::Min, highest_scalar(to)}, {ScalarOp::Max, lowest_scalar(to)}}) {
+    const auto* literal =
+        computes(graph_[value], op) ? graph_[graph_[value].inputs[1]].as<loop::ScalarValue>() : nullptr;
+    if (literal == nullptr || literal->value != convert(bound, to, DType::Float32)) return nullptr;
+    value = graph_[value].inputs[0];
+  }
+  const bool rounds = computes(graph_[value], ScalarOp::Round);
+  return emit_saturation({f_, scope_.target, (*this)[rounds ? graph_[value].inputs[0] : value]}, to, rounds).value();
+}
+
 Value* NodeEmitter::load(NodeId id) {
   const Node& node = graph_[id];
+  if (Value* padded = load_or_fill(id, llvm::Constant::getNullValue(scope_.memory_type(node.dtype)))) return padded;
   const auto& load = *node.as<loop::Load>();
   const Node& array = graph_[node.inputs[0]];
   const auto indirect = indirect_values(node, 1);
@@ -175,7 +238,11 @@ Value* NodeEmitter::checked_index(NodeId id) {
 
 void NodeEmitter::emit(NodeId id) {
   const Node& node = graph_[id];
-  Value* value = nullptr;
+  Value* value = shortcut(id);
+  if (value != nullptr) {
+    values_[id] = value;
+    return;
+  }
   if (const auto* compute = node.as<loop::Compute>()) {
     const auto operands = mapped(node.inputs, [&](loop::Edge input) {
       return is_vector(id) ? f_.spread((*this)[input], lanes_.count) : (*this)[input];

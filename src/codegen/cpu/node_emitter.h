@@ -40,6 +40,11 @@ class NodeEmitter {
   llvm::Value* both(llvm::Value* a, llvm::Value* b);
   llvm::Value* spaced(llvm::Value* vector, int64_t stride);
   llvm::Value* load(loop::NodeId id);
+  /// A padded load of integers as one plain load, from the array or from a vector of the fill. Null unless all lanes
+  /// lie on one side of the border.
+  llvm::Value* load_or_fill(loop::NodeId id, llvm::Value* fill);
+  /// What does a Compute and the nodes before it in fewer instructions than they would take one by one; or null.
+  llvm::Value* shortcut(loop::NodeId id);
   llvm::Value* load_vector(const loop::Node& array, const sym::Expr& offset, llvm::ArrayRef<llvm::Value*> indirect,
                            llvm::Value* mask);
   llvm::Value* lane_addresses(const loop::Node& array, const sym::Expr& offset, llvm::ArrayRef<llvm::Value*> indirect);
@@ -60,6 +65,7 @@ class NodeEmitter {
   loop::AxisId vector_axis_;
   Lanes lanes_;
   std::map<loop::NodeId, llvm::Value*> values_;
+  std::map<std::pair<llvm::Value*, int>, llvm::Value*> fills_;  // memory that holds a scalar in so many lanes
 };
 
 }  // namespace symfuse::codegen::cpu

@@ -19,11 +19,12 @@ void multiply_tile(const SharedRoutines* routines, const GemmTile* tile) {
   const int64_t depth_block = depth <= gemm.depth_block ? depth : ceil_div(depth, ceil_div(depth, gemm.depth_block));
   // Packed panels follow each other in memory. The row blocks share the work of fetching what comes next.
   const int64_t step_bytes = b_depth_stride * static_cast<int64_t>(sizeof(Word));
-  const bool packed = b_panel_stride == depth * b_depth_stride;
+  const bool packed = b_panel_stride >= depth * b_depth_stride;
   const int64_t ahead_step =
       packed ? std::min(ceil_div(step_bytes, row_blocks), std::max(step_bytes / 2, Target::kCacheLineBytes)) : 0;
 
-  const int64_t wide_panels = GemmRoutines::panels_at_once(rows, gemm.vectors);
+  const bool has_wide_block = rows <= gemm.rows && gemm.wide_blocks[rows - 1] != nullptr;
+  const int64_t wide_panels = has_wide_block ? GemmRoutines::panels_at_once(rows, gemm.vectors) : 1;
   const Word* panel = b;
   for (int64_t column = 0, panels = 1; column < columns; column += panels * panel_columns) {
     panels = wide_panels > 1 && columns - column >= wide_panels * panel_columns ? wide_panels : 1;

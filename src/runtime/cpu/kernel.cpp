@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "runtime/cpu/step_order.h"
 
 namespace symfuse::runtime::cpu {
 namespace {
@@ -77,6 +78,12 @@ void pack(const Kernel& kernel, const KernelArrays& arrays, ThreadPool& threads)
     IndexFault unused;
     launch_group(kernel, kernel.model.packing[k], kernel.code.packing[k], plan, arrays,
                  {nullptr, {}, static_cast<std::byte*>(scratch.get())}, threads, unused);
+  }
+  for (const OrderedPanels& panels : kernel.model.ordered) {
+    const int64_t stride = order_words(panels.depth) + panels.depth * panels.width;
+    const int64_t count = kernel.model.constant_bytes[panels.array] / stride / static_cast<int64_t>(sizeof(Word));
+    for (int64_t k = 0; k < count; ++k)
+      order_steps(static_cast<Word*>(arrays.constants[panels.array]) + k * stride, panels.depth, panels.width);
   }
 }
 

@@ -94,6 +94,14 @@ struct CaseModel {
   std::vector<GroupModel> groups;
 };
 
+/// A Constant array of panels whose steps are ordered once it is packed; see step_order.h.
+struct OrderedPanels {
+  int array = 0;
+  int64_t depth = 0;
+  int64_t width = 0;
+  bool operator==(const OrderedPanels&) const = default;
+};
+
 struct LaunchModel {
   Target target;
   /// These run once, and fill the Constant arrays that all cases read. They have no size variables.
@@ -102,6 +110,7 @@ struct LaunchModel {
   std::vector<CaseModel> cases;
   /// Constant inputs of which a reduction gathers many rows. They gain from aligned memory in huge pages.
   std::vector<int> tables;
+  std::vector<OrderedPanels> ordered;
 };
 
 }  // namespace symfuse::runtime::cpu

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+
+#include "runtime/kernel_abi.h"
+
+/// Without a dot product, x86 multiplies bytes fastest into 16-bit sums, which can saturate. Whether they can depends
+/// on the weights alone, so each panel of packed bytes starts with an order for its steps (the words of the depth) in
+/// which none does. It is a list of 16-bit numbers:
+///
+///   n, and n steps whose bytes must be widened first
+///   n, and n steps whose 16-bit sums are safe, but only one at a time
+///   any number of runs: n, and n steps whose 16-bit sums can be added up in 16 bits
+///   0
+namespace symfuse::runtime::cpu {
+
+using OrderEntry = uint16_t;
+
+constexpr int64_t kMostOrderedSteps = UINT16_MAX;
+constexpr int64_t kOrderAlignment = 16;  // in words: a cache line
+constexpr int64_t kOrderSpare = 2;       // likewise: the counts of the first two lists, and the end
+
+/// The words before a panel that its order may take.
+constexpr int64_t order_words(int64_t depth) { return (depth + kOrderSpare + kOrderAlignment - 1) & -kOrderAlignment; }
+
+/// `panel` points at the room for the order, which `depth` rows of `width` words of signed bytes follow. The order
+/// holds for any unsigned bytes that they are multiplied with.
+void order_steps(Word* panel, int64_t depth, int64_t width);
+
+}  // namespace symfuse::runtime::cpu
