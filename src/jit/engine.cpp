@@ -89,6 +89,13 @@ void Engine::count_compilation(std::string reason) {
   if (reasons.size() > kMostReasons) reasons.erase(reasons.begin());
 }
 
+void Engine::warn_of_storm(int compilations, const std::string& reason) {
+  if (has_warned_.exchange(true)) return;
+  warn(
+      "the model has been compiled {} times, and runs that wait for that are slow. The guard that failed last is at {}",
+      compilations, reason);
+}
+
 Dumper Engine::next_dumper(int point) {
   if (settings().dump_directory.empty() || setup_.reference) return {};
   const char* mode = lowering_options_.sliced ? "Sliced" : "Whole";

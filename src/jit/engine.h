@@ -52,6 +52,8 @@ class Engine {
   int count_point(ExecutionPoint::Kind kind);
   /// The reason is empty for the first variant of a point.
   void count_compilation(std::string reason);
+  /// Only the first call warns.
+  void warn_of_storm(int compilations, const std::string& reason);
   Dumper next_dumper(int point);
 
   /// Only the counts and reasons; see `summarize` for the rest.
@@ -66,6 +68,7 @@ class Engine {
   std::shared_ptr<runtime::SharedSteps> shared_steps_ = std::make_shared<runtime::SharedSteps>();
   ops::LoweringOptions lowering_options_;
   std::atomic<int> dumps_ = 0;
+  std::atomic<bool> has_warned_ = false;
 
   mutable std::mutex mutex_;  // for all below but `main_`; never held while compiling
   std::unique_ptr<compiler::Compiler> compiler_;

@@ -11,6 +11,11 @@
 namespace symfuse::jit {
 namespace {
 
+/// So many variants are specialized to their inputs. Later ones take a general form wherever a guard has failed.
+constexpr int kSpecializedVariants = 4;
+/// That many compilations of one point are more than general forms can mend.
+constexpr int kStormCompilations = 12;
+
 std::string part_text(const graph::Model& model, const ops::Part& part) {
   const auto names = [&](const std::vector<graph::ValueId>& values) {
     return join(values, ", ", [&](graph::ValueId id) { return id == graph::kNoValue ? "" : model.values[id].name; });
@@ -119,7 +124,9 @@ std::shared_ptr<const ExecutionPoint::Variants> ExecutionPoint::variants() const
 
 std::shared_ptr<const Variant> ExecutionPoint::find(std::span<const Datum> inputs, SymbolValues& symbols) {
   const auto cached = variants();
-  for (const auto& variant : *cached) {
+  // The oldest are the most specialized.
+  for (auto entry = cached->rbegin(); entry != cached->rend(); ++entry) {
+    const auto& variant = *entry;
     if (!variant->accepts(inputs, symbols)) continue;
     variant->touch(clock_, symbols.values());
     return variant;
@@ -143,7 +150,10 @@ std::shared_ptr<const Variant> ExecutionPoint::compile(std::span<const Datum> in
   const FloatModeScope standard{FloatMode()};  // What is compiled also serves callers in other modes.
   const graph::Model& model = engine_.model();
   find_needs(inputs);
+  const auto earlier = variants();
+  for (const auto& variant : *earlier) variant->note_failures(inputs, failures_);
   sym::ShapeEnv env;
+  if (compilations_ >= kSpecializedVariants) env.set_failures(failures_);
   ops::Lowered lowered = ops::lower(model, part_, needs_, inputs, env, engine_.lowering_options());
 
   if (!number_) number_ = engine_.count_point(kind_);
@@ -163,7 +173,9 @@ std::shared_ptr<const Variant> ExecutionPoint::compile(std::span<const Datum> in
   dumper.write("guards.txt", [&] { return join(variant->describe_guards(model, part_), "\n") + "\n"; });
 
   const auto previous = last_used();
-  engine_.count_compilation(previous ? previous->refusal(inputs, model, part_) : "");
+  std::string reason = previous ? previous->refusal(inputs, model, part_) : "";
+  if (++compilations_ == kStormCompilations && previous) engine_.warn_of_storm(compilations_, reason);
+  engine_.count_compilation(std::move(reason));
   return variant;
 }
 

@@ -60,6 +60,8 @@ class ExecutionPoint final : public runtime::NestedGraph {
   /// Held while compiling, so that runs which miss together compile once. Runs that hit never take it.
   std::mutex compiling_;
   std::optional<int> number_;
+  int compilations_ = 0;
+  sym::FailedExpectations failures_;
 
   /// Held only to copy or replace the pointer. The list itself never changes.
   mutable std::mutex variants_mutex_;

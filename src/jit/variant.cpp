@@ -11,6 +11,8 @@ Variant::Variant(ops::Lowered lowered, const sym::ShapeEnv& env, std::shared_ptr
                  std::shared_ptr<ExecutionPoint> next, std::vector<std::shared_ptr<ExecutionPoint>> nested)
     : lowered_(std::move(lowered)),
       symbols_(env.symbols()),
+      expectations_(
+          filtered(env.guards(), [](const sym::Guard& guard) { return guard.kind == GuardKind::Expectation; })),
       executable_(std::move(executable)),
       guards_(executable_->guards()),
       next_(std::move(next)),
@@ -30,6 +32,20 @@ std::string Variant::refusal(std::span<const Datum> inputs, const graph::Model& 
   symbols.read(guards_, inputs);
   const auto failure = guards_.conditions.first_failure(symbols.values());
   return failure ? failure->describe() : "the inputs changed while they were read";
+}
+
+void Variant::note_failures(std::span<const Datum> inputs, sym::FailedExpectations& failures) const {
+  if (runtime::first_mismatch(guards_, inputs)) return;
+  SymbolValues symbols;
+  symbols.read(guards_, inputs);
+  const auto value_of = [&](sym::Symbol symbol) { return symbols.values()[symbol.id]; };
+  for (const sym::Guard& guard : expectations_) {
+    const auto& [left, relation, right] = guard.condition;
+    if (holds(relation, sym::evaluate(left, value_of), sym::evaluate(right, value_of))) continue;
+    for (const sym::Expr& side : {left, right}) {
+      for (const int id : side.symbols(sym::SymbolKind::Size)) failures[guard.where].insert(symbols_[id].name);
+    }
+  }
 }
 
 sym::SymbolNames Variant::names() const {

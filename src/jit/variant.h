@@ -29,6 +29,8 @@ class Variant {
   }
   /// For inputs that it does not accept.
   std::string refusal(std::span<const Datum> inputs, const graph::Model& model, const ops::Part& part) const;
+  /// Adds each expectation that the inputs fail, and not only the first.
+  void note_failures(std::span<const Datum> inputs, sym::FailedExpectations& failures) const;
 
   runtime::Executable& executable() const { return *executable_; }
   /// The point after the cut, if there is one.
@@ -51,6 +53,7 @@ class Variant {
  private:
   ops::Lowered lowered_;
   std::vector<sym::SymbolInfo> symbols_;
+  std::vector<sym::Guard> expectations_;
   std::shared_ptr<runtime::Executable> executable_;
   const runtime::Guards& guards_;
   std::shared_ptr<ExecutionPoint> next_;

@@ -35,14 +35,23 @@ Value slice_axis(Value x, int axis, const Expr& start, Expr end, const Expr& giv
   const bool forward = nonnegative(given_step);
   // As in ONNX Runtime, the largest integers mean "to the end" in either direction.
   if (!forward && (env.decide(sym::equal(end, INT64_MAX)) || env.decide(sym::equal(end, INT32_MAX)))) end = -INT64_MAX;
-  const bool start_from_front = nonnegative(start);
-  const bool end_from_front = nonnegative(end);
+  // Nothing, if the sign keeps changing.
+  const auto counts_from_front = [&](const Expr& bound) {
+    return env.is_unsettled(bound) ? env.known(sym::less_equal(0, bound)) : std::optional(nonnegative(bound));
+  };
+  const std::optional<bool> start_from_front = counts_from_front(start);
+  const std::optional<bool> end_from_front = counts_from_front(end);
   const Expr size = x.size(axis);
   const auto bounded = [&](const Expr& number) { return tamed(env, env.simplify(number), size); };
   const Expr step = bounded(given_step);
+  const auto from_either_side = [&](const Expr& bound) { return bound + size * sym::clamp(-bound, 0, 1); };
   // A bound is clamped only on the side where the slice is not empty anyway, which keeps the expressions simple.
-  Expr first = start_from_front ? bounded(start) : size - sym::min(-bounded(start), size);
-  Expr last = end_from_front ? bounded(end) : bounded(end) + size;
+  Expr first = bounded(start);
+  if (!start_from_front.has_value()) first = sym::max(from_either_side(first), 0);
+  if (start_from_front == false) first = size - sym::min(-first, size);
+  Expr last = bounded(end);
+  if (!end_from_front.has_value()) last = from_either_side(last);
+  if (end_from_front == false) last += size;
   if (forward) {
     last = sym::min(last, size);
   } else {

@@ -1,5 +1,6 @@
 #include "primitives/builder.h"
 
+#include <array>
 #include <cmath>
 #include <utility>
 
@@ -243,6 +244,47 @@ Value Builder::padded_view(Value value, const Shape& shape, const IndexMap& sour
   return moved(value, std::move(view), shape, {held_as(reshape(fill, {}), held_type(value))});
 }
 
+namespace {
+
+constexpr int64_t kSizeCount = sym::kSizeRange.high + 1;
+
+/// Of two sizes that broadcast together, the result is the one of greater precedence. That of 1 is 0.
+Expr precedence(const Expr& size) { return sym::mod(size - 1, kSizeCount); }
+
+/// That the size is 1 or the whole.
+sym::Condition stretches_to(const Expr& size, const Expr& whole) {
+  return sym::less_equal(sym::min(precedence(size), sym::max(size - whole, whole - size)), 0);
+}
+
+/// The size that two broadcast to, whichever of them are 1. Nothing unless it keeps changing which are.
+std::optional<Expr> general_broadcast(sym::ShapeEnv& env, const Expr& a, const Expr& b) {
+  if ((!env.is_unsettled(a) && !env.is_unsettled(b)) || env.proves(sym::equal(a, b))) return std::nullopt;
+  Expr whole = sym::mod(sym::max(precedence(a), precedence(b)) + 1, kSizeCount);
+  if (a.is_constant() || env.proves(stretches_to(b, a))) whole = a;
+  if (b.is_constant() || env.proves(stretches_to(a, b))) whole = b;
+  const std::array conditions = {stretches_to(a, whole), stretches_to(b, whole)};
+  if (!all_of(conditions, [&](const sym::Condition& each) { return env.holds_for_hints(each); })) return std::nullopt;
+  for (const sym::Condition& condition : conditions) env.decide(condition);
+  return whole;
+}
+
+/// How far an index into an axis of this size moves for each position of the whole: 0 if it is stretched, else 1.
+Expr broadcast_step(sym::ShapeEnv& env, const Expr& size, const Expr& whole) {
+  const auto same = sym::equal(size, whole);
+  if (!size.is_constant() && (env.is_unsettled(size) || env.is_unsettled(whole)) && !env.proves(same) &&
+      env.holds_for_hints(stretches_to(size, whole))) {
+    env.decide(stretches_to(size, whole));
+    return sym::min(precedence(size), 1);
+  }
+  // Expecting a size of 1, rather than unequal sizes, also serves the runs in which both are 1.
+  if (!env.holds_for_hints(same) && env.hint(size) == 1) env.specialize(size);
+  if (!env.proves(sym::equal(size, 1)) && env.decide(same)) return 1;
+  env.require(sym::equal(size, 1), "only a size of 1 can be broadcast");
+  return 0;
+}
+
+}  // namespace
+
 Shape Builder::broadcast_shapes(const Shape& a, const Shape& b) {
   if (a.size() < b.size()) return broadcast_shapes(b, a);
   Shape result = a;
@@ -251,6 +293,8 @@ Shape Builder::broadcast_shapes(const Shape& a, const Shape& b) {
     if (size == b[k] || env_.proves(sym::equal(b[k], 1))) continue;
     if (env_.proves(sym::equal(size, 1))) {
       size = b[k];
+    } else if (const auto whole = general_broadcast(env_, size, b[k])) {
+      size = *whole;
     } else if (env_.holds_for_hints(sym::equal(size, b[k]))) {
       env_.decide(sym::equal(size, b[k]));
     } else if (env_.hint(size) == 1) {
@@ -279,16 +323,10 @@ Value Builder::broadcast_to(Value value, const Shape& shape) {
     fail(ErrorCode::InvalidGraph, "cannot broadcast rank {} to rank {}", source.size(), shape.size());
   }
   const size_t added = shape.size() - source.size();
-  std::vector<bool> stretched(source.size());
-  for (size_t k = 0; k < source.size(); ++k) {
-    const auto same = sym::equal(source[k], shape[added + k]);
-    // Expecting a size of 1, rather than unequal sizes, also serves the runs in which both are 1.
-    if (!env_.holds_for_hints(same) && env_.hint(source[k]) == 1) env_.specialize(source[k]);
-    stretched[k] = env_.proves(sym::equal(source[k], 1)) || !env_.decide(same);
-    if (stretched[k]) env_.require(sym::equal(source[k], 1), "only a size of 1 can be broadcast");
-  }
+  const auto axes = iota_range(0, count_of(source));
+  const Shape steps = mapped(axes, [&](int k) { return broadcast_step(env_, source[k], shape[added + k]); });
   return view(value, shape, [&](const Index& position) {
-    return mapped(iota_range(0, count_of(source)), [&](int k) { return stretched[k] ? Expr(0) : position[added + k]; });
+    return mapped(axes, [&](int k) { return position[added + k] * steps[k]; });
   });
 }
 

@@ -39,6 +39,12 @@ SymbolNames ShapeEnv::names() const {
   };
 }
 
+bool ShapeEnv::is_unsettled(const Expr& expr) const {
+  const auto failed = failures_.find(context_);
+  return failed != failures_.end() &&
+         any_of(expr.symbols(SymbolKind::Size), [&](int id) { return failed->second.contains(symbols_[id].name); });
+}
+
 Expr ShapeEnv::simplify(const Expr& expr) const {
   if (expr.is_constant() || replacements_.empty()) return expr;
   // Indices are equal whatever their extents, so only expressions without them can be remembered.
@@ -214,6 +220,21 @@ void ShapeEnv::replace(const AtomPtr& atom, const Expr& value) {
   const AtomRule rule = [&](const Atom& other) {
     return compare(other, *atom) == 0 ? std::optional(value) : std::nullopt;
   };
+  if (atom->kind == AtomKind::Symbol && !replacement_symbols_.contains(atom->symbol.id)) {
+    replacements_.emplace(atom->hash, std::pair(atom, value));
+  } else {
+    rebuild_replacements(atom, value, rule);
+  }
+  for (const Expr& side : {Expr(atom), value}) {
+    for (const int id : side.symbols(SymbolKind::Size)) replacement_symbols_.insert(id);
+  }
+  simplified_.clear();
+  for (auto* facts : {&zero_, &nonzero_, &nonnegative_}) {
+    for (Expr& fact : *facts) fact = rewrite(fact, rule);
+  }
+}
+
+void ShapeEnv::rebuild_replacements(const AtomPtr& atom, const Expr& value, const AtomRule& rule) {
   // What was known of a derived atom also holds for the form that it takes from now on.
   std::vector<std::pair<AtomPtr, Expr>> entries;
   for (const auto& [hash, entry] : replacements_) {
@@ -239,10 +260,6 @@ void ShapeEnv::replace(const AtomPtr& atom, const Expr& value) {
     if (k == 0 || compare(*entries[k - 1].first, *entries[k].first) != 0) {
       replacements_.emplace(entries[k].first->hash, entries[k]);
     }
-  }
-  simplified_.clear();
-  for (auto* facts : {&zero_, &nonzero_, &nonnegative_}) {
-    for (Expr& fact : *facts) fact = rewrite(fact, rule);
   }
 }
 

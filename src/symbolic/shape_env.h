@@ -1,8 +1,12 @@
 #pragma once
 
+#include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
+#include <utility>
 #include <vector>
 
 #include "base/signature.h"
@@ -24,6 +28,9 @@ class FixedSizesError : public Error {
   explicit FixedSizesError(const std::string& message) : Error(ErrorCode::InvalidArgument, message) {}
 };
 
+/// By `Guard::where`, the names of the symbols in expectations that runs have failed.
+using FailedExpectations = std::map<std::string, std::set<std::string>>;
+
 /// The symbols of one compilation, and the guards under which what it has assumed about them holds.
 /// Each guard also teaches the environment: equal symbols merge, and ranges narrow.
 class ShapeEnv {
@@ -37,6 +44,9 @@ class ShapeEnv {
 
   /// Names the node on whose behalf the next guards are made.
   void set_context(std::string where) { context_ = std::move(where); }
+  void set_failures(FailedExpectations failures) { failures_ = std::move(failures); }
+  /// Whether this node's expectations of the expression keep failing. It should then take a form that needs none.
+  bool is_unsettled(const Expr& expr) const;
 
   /// The expression under everything that the guards so far imply.
   Expr simplify(const Expr& expr) const;
@@ -60,10 +70,13 @@ class ShapeEnv {
   void learn_nonnegative(const Expr& expr);
   void narrow(const AtomPtr& atom, Range range);
   void replace(const AtomPtr& atom, const Expr& value);
+  void rebuild_replacements(const AtomPtr& atom, const Expr& value, const AtomRule& rule);
 
   std::vector<SymbolInfo> symbols_;
   std::vector<Guard> guards_;
   std::string context_;
+  FailedExpectations failures_;
+  std::unordered_set<int> replacement_symbols_;                               // all that occur on either side of one
   std::unordered_multimap<uint64_t, std::pair<AtomPtr, Expr>> replacements_;  // by the atom's hash
   std::vector<Expr> zero_, nonzero_, nonnegative_;                            // facts that fit no replacement
   mutable std::unordered_map<Expr, Expr, ExprHash> simplified_;
