@@ -11,6 +11,7 @@
 #include "base/format.h"
 #include "fusion/merit.h"
 #include "fusion/region_dag.h"
+#include "fusion/shared_starts.h"
 #include "loop/nominal.h"
 
 namespace symfuse::fusion {
@@ -232,7 +233,9 @@ class Fuser {
 }  // namespace
 
 std::vector<KernelOrCall> fuse(const prim::Graph& graph, const FusionSettings& settings) {
-  return Fuser(graph, settings).run();
+  std::vector<KernelOrCall> steps = Fuser(graph, settings).run();
+  share_across_starts(steps);
+  return steps;
 }
 
 }  // namespace symfuse::fusion

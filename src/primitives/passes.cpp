@@ -1,5 +1,6 @@
 #include "primitives/passes.h"
 
+#include <span>
 #include <utility>
 
 #include "base/algorithm.h"
@@ -31,6 +32,46 @@ Graph inline_zeros(const Graph& graph) {
     if (constant != nullptr && constant->tensor.element_count() == 1 &&
         load_scalar(constant->tensor.data(), 0, DType::Float32) == 0) {
       node.operation = Symbolic{{0}};
+    }
+    return add_node(std::move(node), result);
+  });
+}
+
+/// How many parts of a wide concatenation make a bundle. Each size that is not fixed weighs on a kernel's offsets.
+int bundle_size(const Graph& graph, const Node& concat) {
+  constexpr size_t kMostOpenSizes = 16;
+  std::vector<Expr> open_sizes;
+  for (const Id part : concat.inputs) {
+    const Expr& size = graph[part].shape()[concat.as<Concat>()->axis];
+    if (!size.is_constant()) add_unique(open_sizes, size);
+    if (open_sizes.size() > kMostOpenSizes) return 8;
+  }
+  return 32;
+}
+
+Id add_bundle(const Node& concat, std::span<const Id> parts, Graph& graph) {
+  if (parts.size() == 1) return parts[0];
+  const int axis = concat.as<Concat>()->axis;
+  Node bundle{.operation = concat.operation, .type = concat.type, .inputs = {parts.begin(), parts.end()}};
+  bundle.origin = concat.origin;
+  bundle.type.shape[axis] = 0;
+  for (const Id part : parts) bundle.type.shape[axis] += graph[part].shape()[axis];
+  return add_node(std::move(bundle), graph);
+}
+
+/// Joins very many parts in bundles first. That costs a copy, but a kernel's compile time grows faster than its parts,
+/// and bundles that are alike share their code.
+Graph bundle_wide_concats(const Graph& graph) {
+  return rewrite(graph, [](Node node, Graph& result) {
+    while (node.is<Concat>()) {
+      const size_t size = bundle_size(result, node);
+      if (node.inputs.size() <= 2 * size) break;
+      std::vector<Id> bundles;
+      for (size_t first = 0; first < node.inputs.size(); first += size) {
+        const auto rest = std::span(node.inputs).subspan(first);
+        bundles.push_back(add_bundle(node, rest.first(std::min(size, rest.size())), result));
+      }
+      node.inputs = std::move(bundles);
     }
     return add_node(std::move(node), result);
   });
@@ -85,6 +126,7 @@ Graph run_passes(const Graph& graph, ProductTypes products, const Dumper& dumper
   const Passes<Graph> passes = {
       {"store_known_tensors", store_known_tensors},
       {"inline_zeros", inline_zeros},
+      {"bundle_wide_concats", bundle_wide_concats},
       {"move_codes", move_codes},
       {"multiply_in_integers", [&](const Graph& each) { return multiply_in_integers(each, products.bytes); }},
       {"fold_output_scales", fold_output_scales},
