@@ -33,9 +33,7 @@ LaneValue on_floats(TypedOp function, const LaneValue& a, const LaneValue& b) {
     case LessEqual: return a <= b;
     default: break;
   }
-  if (function.operand == DType::Float32) {
-    if (const std::optional<LaneValue> result = inline_function(function.op, a, b)) return *result;
-  }
+  if (const std::optional<LaneValue> result = inline_function(function.op, a, b)) return *result;
   return evaluate_each(function, a, b);
 }
 

@@ -9,6 +9,8 @@
 
 #include "base/format.h"
 #include "codegen/cpu/coefficients.h"
+#include "codegen/cpu/double_math.h"
+#include "codegen/cpu/math_parts.h"
 
 namespace symfuse::codegen::cpu {
 namespace {
@@ -17,26 +19,14 @@ using namespace coefficients;
 using std::numbers::ln2;
 using std::numbers::log2e;
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
-/// Adding one of these rounds to an integer, and leaves it in the low bits of the sum.
+/// Adding this rounds to an integer, and leaves it in the low bits of the sum.
 constexpr double kFloatRounder = 0x1.8p23;
-constexpr double kDoubleRounder = 0x1.8p52;
 /// ln 2 to so few bits that its product with an exponent is exact.
 constexpr double kShortLn2 = 355.0 / 512;
 
 LaneValue as_float(const LaneValue& bits) { return bits.reinterpreted(bits.builder().getFloatTy()); }
 LaneValue to_float(const LaneValue& x) { return x.converted(x.builder().getFloatTy()); }
 LaneValue to_double(const LaneValue& x) { return x.converted(x.builder().getDoubleTy()); }
-
-template <typename Number, size_t kCount>
-LaneValue polynomial(const LaneValue& x, const Number (&terms)[kCount]) {
-  size_t degree = kCount - 1;
-  while (terms[degree] == 0) --degree;
-  LaneValue sum = x.like(terms[degree]);
-  while (degree-- > 0) sum = multiply_add(sum, x, terms[degree]);
-  return sum;
-}
 
 /// Applies an AVX-512 instruction to each 16 lanes. Scalars and short vectors are padded, so a result does not depend
 /// on how a loop was vectorized.
@@ -128,30 +118,12 @@ LaneValue expm1(const LaneValue& input) {
 
 LaneValue sigmoid(const LaneValue& x) { return x.like(1) / (exp(-x) + 1); }
 
-struct Factored {
-  LaneValue mantissa;  // between sqrt(1/2) and sqrt(2)
-  LaneValue exponent;
-};
-
-/// Of a positive, normal float or double.
-Factored factor(const LaneValue& x) {
-  llvm::Type* element = x.type()->getScalarType();
-  const int mantissa_bits = element->getFPMantissaWidth() - 1;
-  const LaneValue exponent = (x.bits() - x.like(std::numbers::sqrt2 / 2).bits()) >> mantissa_bits;
-  return {(x.bits() - (exponent << mantissa_bits)).reinterpreted(element),
-          exponent.converted(x.builder().getInt32Ty()).converted(element)};
-}
-
 /// log(mantissa * 2^exponent) + correction.
 LaneValue log_of(const Factored& x, const LaneValue::Operand& correction) {
   const LaneValue f = x.mantissa - 1;
   const LaneValue small =
       multiply_add(f * f, polynomial(f, kLog), multiply_add(x.exponent, ln2 - kShortLn2, correction));
   return multiply_add(x.exponent, kShortLn2, f + small);
-}
-
-LaneValue with_special_logarithms(const LaneValue& logarithm, const LaneValue& x) {
-  return logarithm.unless(!(x < kInfinity), x).unless(x <= 0, x.like(kNan).unless(x.equals(0), -kInfinity));
 }
 
 LaneValue log(const LaneValue& x) {
@@ -183,14 +155,16 @@ LaneValue saturating(const LaneValue& x, const Piecewise& pieces, const Rational
   return (numerator / polynomial(square, rational.denominator)).at_least(-1).at_most(1);
 }
 
-/// `quick`, with `evaluate` of x in the lanes that are `hard`. The branch is in a function of its own, inlined later,
-/// so that the caller's basic block stays whole.
-LaneValue with_hard_lanes(ScalarOp op, const LaneValue& x, const LaneValue& quick, const LaneValue& hard) {
+/// `quick`, with `slow(x, y)` in the lanes that are `hard`. The branch is in a function of its own, inlined later, so
+/// that the caller's basic block stays whole.
+LaneValue with_hard_lanes(ScalarOp op, const LaneValue& x, const LaneValue& y, const LaneValue& quick,
+                          const LaneValue& hard,
+                          llvm::function_ref<LaneValue(const LaneValue&, const LaneValue&)> slow) {
   llvm::Module& module = *x.builder().GetInsertBlock()->getModule();
   const std::string name = format("hard_{}_{}", info(op).name, x.type()->isVectorTy() ? x.count() : 0);
   llvm::Function* function = module.getFunction(name);
   if (function == nullptr) {
-    auto* type = llvm::FunctionType::get(x.type(), {x.type(), x.type(), hard.type()}, false);
+    auto* type = llvm::FunctionType::get(x.type(), {x.type(), x.type(), x.type(), hard.type()}, false);
     function = llvm::Function::Create(type, llvm::Function::InternalLinkage, name, module);
     function->addFnAttr(llvm::Attribute::AlwaysInline);
     const auto block = [&] { return llvm::BasicBlock::Create(module.getContext(), "", function); };
@@ -198,21 +172,25 @@ LaneValue with_hard_lanes(ScalarOp op, const LaneValue& x, const LaneValue& quic
     const auto argument = [&](unsigned index) { return LaneValue(builder, x.target(), function->getArg(index)); };
     llvm::BasicBlock* common = block();
     llvm::BasicBlock* rare = block();
-    llvm::Value* lanes = function->getArg(2);
+    llvm::Value* lanes = builder.CreateFreeze(function->getArg(3));
     builder.CreateCondBr(x.type()->isVectorTy() ? builder.CreateOrReduce(lanes) : lanes, rare, common);
     builder.SetInsertPoint(common);
-    builder.CreateRet(function->getArg(1));
+    builder.CreateRet(function->getArg(2));
     builder.SetInsertPoint(rare);
-    const LaneValue exact = evaluate_each({op, DType::Float32, DType::Float32}, argument(0), argument(0));
-    builder.CreateRet(argument(1).unless(argument(2), exact).value());
+    builder.CreateRet(argument(2).unless(argument(3), slow(argument(0), argument(1))).value());
   }
-  return x.with(x.builder().CreateCall(function, {x.value(), quick.value(), hard.value()}));
+  return x.with(x.builder().CreateCall(function, {x.value(), y.value(), quick.value(), hard.value()}));
 }
+
+/// A float64 result, and the bit that negates it as a float32.
+struct Signed {
+  LaneValue value;
+  LaneValue sign;
+};
 
 /// Both are plus or minus sin(|x| - n pi), where n is an integer for the sine and half less for the cosine. The
 /// difference cancels many digits, so it is taken in double precision.
-LaneValue sine_or_cosine(ScalarOp op, const LaneValue& x) {
-  constexpr double kLimit = 0x1p22;
+Signed sine_or_cosine(ScalarOp op, const LaneValue& x) {
   // The first has so few bits that its product with n is exact up to the limit.
   constexpr double kPiHigh = 0x1.921fb54p1;
   constexpr double kPiLow = 0x1.10b4611a62633p-29;
@@ -221,10 +199,21 @@ LaneValue sine_or_cosine(ScalarOp op, const LaneValue& x) {
   const LaneValue shifted = multiply_add(magnitude, std::numbers::inv_pi, phase) + kDoubleRounder;
   const LaneValue n = shifted - kDoubleRounder - phase;
   const LaneValue r = multiply_add(n, -kPiLow, multiply_add(n, -kPiHigh, magnitude));
-  LaneValue sign = shifted.bits().converted(x.builder().getInt32Ty()) << 31;
-  if (op == ScalarOp::Sin) sign = sign ^ (x.bits() & INT32_MIN);
-  const LaneValue quick = as_float(to_float(r * polynomial(r * r, kSin)).bits() ^ sign);
-  return with_hard_lanes(op, x, quick, x.abs() > kLimit);
+  const LaneValue sign = shifted.bits().converted(x.builder().getInt32Ty()) << 31;
+  return {r * polynomial(r * r, kSin), op == ScalarOp::Sin ? sign ^ (x.bits() & INT32_MIN) : sign};
+}
+
+LaneValue circular(ScalarOp op, const LaneValue& x) {
+  constexpr double kLimit = 0x1p22;
+  Signed result = sine_or_cosine(op == ScalarOp::Tan ? ScalarOp::Sin : op, x);
+  if (op == ScalarOp::Tan) {
+    const Signed cosine = sine_or_cosine(ScalarOp::Cos, x);
+    result = {result.value / cosine.value, result.sign ^ cosine.sign};
+  }
+  const auto exact = [&](const LaneValue& a, const LaneValue& b) {
+    return evaluate_each({op, DType::Float32, DType::Float32}, a, b);
+  };
+  return with_hard_lanes(op, x, x, as_float(to_float(result.value).bits() ^ result.sign), x.abs() > kLimit, exact);
 }
 
 /// |x|^y by Taylor series in double precision, since the exponent magnifies the logarithm's error.
@@ -254,6 +243,7 @@ LaneValue pow(const LaneValue& x, const LaneValue& y) {
 }  // namespace
 
 std::optional<LaneValue> inline_function(ScalarOp op, const LaneValue& a, const LaneValue& b) {
+  if (a.type()->getScalarType()->isDoubleTy()) return double_function(op, a, DType::Float64);
   switch (op) {
     case ScalarOp::Exp: return exp(a);
     case ScalarOp::Expm1: return expm1(a);
@@ -263,10 +253,13 @@ std::optional<LaneValue> inline_function(ScalarOp op, const LaneValue& a, const 
     case ScalarOp::Erf: return saturating(a, kErfPieces, kErfRational);
     case ScalarOp::Sigmoid: return sigmoid(a);
     case ScalarOp::Sin:
-    case ScalarOp::Cos: return sine_or_cosine(op, a);
-    case ScalarOp::Pow: return pow(a, b);
-    default: return std::nullopt;
+    case ScalarOp::Cos:
+    case ScalarOp::Tan: return circular(op, a);
+    case ScalarOp::Pow: return with_hard_lanes(op, a, b, a * a, !b.equals(2), pow);
+    default: break;
   }
+  const std::optional<LaneValue> wide = double_function(op, to_double(a), DType::Float32);
+  return wide ? std::optional(to_float(*wide)) : std::nullopt;
 }
 
 }  // namespace symfuse::codegen::cpu

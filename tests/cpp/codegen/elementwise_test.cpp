@@ -42,17 +42,30 @@ constexpr Bound kBounds[] = {
     {Sigmoid, [](double x) { return 1 / (1 + std::exp(-x)); }, 4, 4, 4},
     {Sin, std::sin, 1, 1, 1},
     {Cos, std::cos, 1, 1, 1},
+    {Tan, std::tan, 1.5, 1.5, 1.5},
+    {Asin, std::asin, 1, 1, 1},
+    {Acos, std::acos, 1, 1, 1},
+    {Atan, std::atan, 1, 1, 1},
+    {Sinh, std::sinh, 1, 1, 1},
+    {Cosh, std::cosh, 1, 1, 1},
+    {Asinh, std::asinh, 1, 1, 1},
+    {Acosh, std::acosh, 1, 1, 1},
+    {Atanh, std::atanh, 1, 1, 1},
 };
+constexpr double kDoubleBound = 4;
 constexpr double kPowBound = 1;
 
 /// Infinite if a NaN, an infinity or the sign is wrong.
-double error_in_ulps(float found, double exact) {
+template <typename Real>
+double error_in_ulps(Real found, double exact) {
+  using Limits = std::numeric_limits<Real>;
   if (std::isnan(exact) || std::isnan(found)) return std::isnan(exact) && std::isnan(found) ? 0 : kInfinity;
   if (std::signbit(found) != std::signbit(exact)) return kInfinity;
-  if (std::isinf(found) || std::isinf(static_cast<float>(exact))) {
-    return found == static_cast<float>(exact) ? 0 : kInfinity;
+  if (std::isinf(found) || std::isinf(static_cast<Real>(exact))) {
+    return found == static_cast<Real>(exact) ? 0 : kInfinity;
   }
-  return std::fabs(found - exact) * std::ldexp(1.0, 23 - std::max(std::ilogb(exact), -126));
+  return std::ldexp(std::fabs(found - exact),
+                    Limits::digits - 1 - std::max(std::ilogb(exact), Limits::min_exponent - 1));
 }
 
 double error_in_ulps(ScalarOp op, float found, double exact) {
@@ -62,8 +75,9 @@ double error_in_ulps(ScalarOp op, float found, double exact) {
 }
 
 double allowed_ulps(TypedOp function, const Target& target) {
-  if (function.operand != DType::Float32) return 0;
   const auto* bound = std::ranges::find(kBounds, function.op, &Bound::op);
+  if (function.operand == DType::Float64 && bound != std::end(kBounds)) return kDoubleBound;
+  if (function.operand != DType::Float32) return 0;
   // Half an ulp more, since `evaluate` has rounded too.
   if (bound != std::end(kBounds)) return bound->on(target) + 0.5;
   return function.op == Pow ? kPowBound : 0;
@@ -148,7 +162,10 @@ void expect_agreement(const Target& target, const std::vector<ElementwiseLoop>& 
       const double exact = number(expected, function.result);
       const double got = number(found, function.result);
       if (found == expected || (std::isnan(exact) && std::isnan(got))) continue;
-      if (allowed > 0 && error_in_ulps(function.op, static_cast<float>(got), exact) <= allowed) continue;
+      const double error = function.result == DType::Float64
+                               ? error_in_ulps(got, exact)
+                               : error_in_ulps(function.op, static_cast<float>(got), exact);
+      if (allowed > 0 && error <= allowed) continue;
       ADD_FAILURE() << format("{} from {} to {} in {} lanes on {}: ({}, {}) gives {}, not {}", info(function.op).name,
                               to_string(function.operand), to_string(function.result), loops[loop].lanes,
                               to_string(target.instruction_set), number(values[0], types[0]),
@@ -209,7 +226,7 @@ TEST(Elementwise, ConstantOperandsAgreeWithEvaluate) {
       }
     };
     for (const ScalarOp op : {Min, Max}) add(op, DType::Float32, {0.0, -0.0, 6, -kInfinity, kNan});
-    add(Pow, DType::Float32, {0, 3, -0.5});
+    add(Pow, DType::Float32, {0, 2, 3, -0.5});
     for (const ScalarOp op : {Div, Rem, Mod, ShiftLeft, ShiftRight}) {
       for (const DType type : {DType::Int32, DType::UInt8}) add(op, type, {0, -1, 7, -3});
     }
@@ -277,13 +294,39 @@ TEST(InlineFunctions, StayWithinTheirBoundsOverAllFloats) {
   }
 }
 
+TEST(InlineFunctions, StayWithinTheirBoundInFloat64) {
+  constexpr int64_t kCount = 1 << 16;
+  std::mt19937_64 random(1);
+  std::vector<double> inputs(kCount);
+  std::vector<double> results(kCount);
+  for (int64_t index = 0; index < kCount; ++index) {
+    const double fraction = std::uniform_real_distribution<double>(-1, 1)(random);
+    const double small = std::ldexp(fraction, -static_cast<int>(random() % 55));
+    const double kinds[] = {fraction, 4 * fraction, 760 * fraction, small, 1 + small, 709 + 2 * fraction};
+    inputs[index] = kinds[index % std::size(kinds)];
+  }
+  std::vector<ElementwiseLoop> loops;
+  for (const Bound& bound : kBounds) loops.push_back({{bound.op, DType::Float64, DType::Float64}, 8});
+  for (const Target& target : runnable_targets()) {
+    const ElementwiseKernels kernels(target, loops);
+    for (size_t loop = 0; loop < loops.size(); ++loop) {
+      kernels.run(loop, kCount, results.data(), inputs.data(), nullptr);
+      for (int64_t index = 0; index < kCount; ++index) {
+        ASSERT_LE(error_in_ulps(results[index], kBounds[loop].exact(inputs[index])), kDoubleBound)
+            << format("{} of {} on {}", info(kBounds[loop].op).name, inputs[index], to_string(target.instruction_set));
+      }
+    }
+  }
+}
+
 TEST(InlineFunctions, SaturateExactly) {
   for (const Target& target : runnable_targets()) {
     const ElementwiseKernels kernels(target, inline_loops(1));
     for (size_t loop = 0; loop < std::size(kBounds); ++loop) {
       const ScalarOp op = kBounds[loop].op;
       for (const double value : {0.0, 200.0, 1e4, 1e9, 1e30, 3e38, kInfinity}) {
-        if (value != 0 && (op == Log || op == Log1p || op == Sin || op == Cos)) continue;
+        const bool saturates = op == Exp || op == Expm1 || op == Tanh || op == Erf || op == Sigmoid;
+        if (op == Acosh || (value != 0 && !saturates)) continue;
         for (const float input : {static_cast<float>(value), static_cast<float>(-value)}) {
           float result = 0;
           kernels.run(loop, 1, &result, &input, nullptr);
