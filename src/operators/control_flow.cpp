@@ -1,4 +1,5 @@
 // Control flow, as library steps that call nested graphs. An If whose condition is known never gets here.
+#include <unordered_map>
 #include <utility>
 
 #include "operators/arguments.h"
@@ -39,6 +40,28 @@ graph::Attributes with_scan_outputs(const Context& c, const graph::Graph& body, 
 
 Values branch(Context& c) { return call_step(c, "if", c.attributes(), c.output_count()); }
 
+/// The carried values to which the body does nothing but append, so that it need not be given their earlier items.
+std::vector<int64_t> find_appended(const graph::Model& model, const graph::Graph& body, int carried) {
+  std::unordered_map<graph::ValueId, int> uses;
+  std::unordered_map<graph::ValueId, graph::ValueId> extended;
+  for (const graph::ValueId output : body.outputs) ++uses[output];
+  for (const graph::NodeId id : body.nodes) {
+    const graph::Node& node = model.nodes[id];
+    for (const graph::ValueId input : node.inputs) ++uses[input];
+    for (const graph::ValueId capture : node.captures) ++uses[capture];
+    const bool has_position = node.inputs.size() > 2 && node.inputs[2] != graph::kNoValue;
+    const bool extends = has_trait(node, PassesOn) || (has_trait(node, Appends) && !has_position);
+    if (extends && !node.inputs.empty() && node.outputs.size() == 1) extended[node.inputs[0]] = node.outputs[0];
+  }
+  std::vector<int64_t> appended;
+  for (int k = 0; k < carried; ++k) {
+    graph::ValueId list = body.inputs[2 + k];
+    while (list != graph::kNoValue && uses[list] == 1 && extended.contains(list)) list = extended[list];
+    if (list == body.outputs[1 + k] && uses[list] == 1) appended.push_back(k);
+  }
+  return appended;
+}
+
 Values loop(Context& c) {
   if (c.input_count() < 2) c.inputs.resize(2);
   const graph::Graph& body = body_of(c, c.input_count());
@@ -50,6 +73,7 @@ Values loop(Context& c) {
     return int64_t{shape && shape->size() == 1 ? 1 : 0};
   };
   attributes.set("iteration_rank", declared_rank(0)).set("condition_rank", declared_rank(1));
+  attributes.set("appended", find_appended(c.model, body, carried));
   return call_step(c, "loop", std::move(attributes), count_of(body.outputs) - 1);
 }
 

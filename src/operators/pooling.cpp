@@ -34,7 +34,31 @@ Value fold_taps(Value windows, const Window& window, ScalarOp op) {
   return windows.builder().reduce(op, windows, iota_range(2 + count_of(window), windows.rank()), false);
 }
 
-Value pool(Value x, const Window& window, ScalarOp op) { return fold_taps(windows_of(x, window, op), window, op); }
+/// Whether pooling one axis after another reads less, which it does where large windows overlap.
+bool is_worth_separating(const Window& window) {
+  constexpr double kCostOfPassingOn = 4;  // in taps
+  double whole = 1;
+  double separated = 0;
+  for (const WindowAxis& axis : window) {
+    if (axis.output == 1) return false;
+    const auto taps = static_cast<double>(axis.kernel.constant_term());
+    whole *= taps;
+    separated = separated * static_cast<double>(axis.stride) + taps + kCostOfPassingOn;
+  }
+  return separated < whole;
+}
+
+Value pool(Value x, const Window& window, ScalarOp op) {
+  if (!is_worth_separating(window)) return fold_taps(windows_of(x, window, op), window, op);
+  for (size_t k = 0; k < window.size(); ++k) {
+    Window one_axis = mapped(spatial_sizes(x), [](const Expr& size) {
+      return WindowAxis{.input = size, .kernel = 1, .output = size, .overhangs = false};
+    });
+    one_axis[k] = window[k];
+    x = fold_taps(windows_of(x, one_axis, op), one_axis, op);
+  }
+  return x;
+}
 
 /// Row-major positions in `x` as positions in which the spatial axes are column-major.
 Value to_column_major(Value positions, Value x) {

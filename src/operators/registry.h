@@ -27,6 +27,7 @@ enum class Trait : uint16_t {
   NeedsWholeGraph = 1 << 10,  // a graph with it is not sliced
   /// Arithmetic without jumps. As the only reader of a float16 or bfloat16 result, it takes that unrounded.
   Smooth = 1 << 11,
+  Appends = 1 << 12,  // without input 2, it only adds to the end of the sequence in input 0
 };
 
 constexpr Trait operator|(Trait a, Trait b) {

@@ -157,7 +157,7 @@ Table sequence_operators() {
       {"SequenceConstruct", sequence_construct, kAnyCount, {}, {}, NeedsWholeGraph},
       {"SequenceEmpty", sequence_empty, 0, {"dtype"}, {}, NeedsWholeGraph},
       {"SequenceErase", sequence_erase, 2, {}, {}, NeedsWholeGraph},
-      {"SequenceInsert", sequence_insert, 3, {}, {}, NeedsWholeGraph},
+      {"SequenceInsert", sequence_insert, 3, {}, {}, NeedsWholeGraph | Appends},
       {"SequenceLength", sequence_length, 1, {}, {}, NeedsWholeGraph},
       {"SplitToSequence", split_to_sequence, 2, {"axis", "keepdims"}, {}, NeedsWholeGraph},
   };

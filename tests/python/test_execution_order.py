@@ -228,6 +228,23 @@ def test_the_tensors_of_a_sequence_belong_to_the_caller():
     assert not any(np.shares_memory(a, b) for a, b in itertools.combinations([x, *s, *t], 2))
 
 
+@pytest.mark.parametrize(
+    "step",
+    [
+        "u = SequenceInsert(s, v)  w = Identity(u)  t = SequenceInsert(w, x)",
+        "t = SequenceInsert(s, v, zero)",
+        "z = SequenceAt(s, last)  u = Add(z, v)  t = SequenceInsert(s, u)",
+        "t = Identity(s)",
+    ],
+)
+def test_a_loop_builds_a_sequence(step):
+    text = f"""(int64 n, float[m] x) => (seq(float[m]) y) {{ first = SequenceConstruct(x)
+        y = Loop(n, yes, first) <body = b (int64 i, bool c, seq(float[m]) s) => (bool d, seq(float[m]) t) {{
+            d = Identity(c)  f = Cast<to = 1>(i)  v = Mul(x, f)  {step} }}> }}"""
+    model = parse(text, {"yes": True, "zero": 0, "last": -1})
+    check(model, *({"n": np.array(n), "x": random(3)} for n in (0, 1, 5)))
+
+
 def test_an_optional_input_may_come_and_go():
     model = parse("""(optional(float[n]) maybe, float[n] x) => (float[n] y) { has = OptionalHasElement(maybe)
         y = If(has) <then_branch = t () => (float[n] p) { got = OptionalGetElement(maybe)  p = Add(got, x) },

@@ -75,6 +75,10 @@ def test_running_totals(axis, exclusive, reverse):
     check_runs("CumProd", runs, opset=26, oracle=open_reference, **description)
 
 
+def test_running_sums_of_many_columns():
+    check_runs("CumSum", [(random(3, 2500), np.int64(0))], constant=[1])
+
+
 def test_long_running_sums_stay_accurate():
     (y,) = run(*node_model("CumSum", np.full(10**6, 0.1, np.float32), np.int64(0)))
     assert y[-1] == pytest.approx(1e5, rel=1e-6)

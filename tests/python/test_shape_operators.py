@@ -141,6 +141,9 @@ def test_pads_of_any_width(mode):
         kept = x[tuple(slice(max(-pads[k], 0), shape[k] + min(pads[k + 2], 0)) for k in range(2))]
         want = np.pad(kept, np.maximum(pads, 0).reshape(2, 2).T, mode)
         assert_same(run(session, {"x": x, "pads": np.int64(pads)}), [want])
+    for width, pad in itertools.product([31, 32, 130], [1, 30, 140]):  # so that whole vectors lie inside
+        x = numbered(2, width)
+        assert_same(run(session, {"x": x, "pads": np.int64([0, pad, 0, 3])}), [np.pad(x, [(0, 0), (pad, 3)], mode)])
 
 
 def test_ranges_follow_sizes():

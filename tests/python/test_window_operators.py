@@ -106,6 +106,20 @@ def test_pools(seed):
     check_runs("AveragePool", runs, count_include_pad=1, **attributes | {"dilations": None})
 
 
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {"kernel_shape": [13, 5], "pads": [6, 2, 6, 1]},
+        {"kernel_shape": [7, 8], "strides": [2, 2], "pads": [3, 0, 1, 4], "ceil_mode": 1},
+        {"kernel_shape": [5, 5], "dilations": [2, 1]},
+    ],
+)
+def test_large_windows_that_overlap(attributes):
+    runs = [(random(1, 3, 20, 19),), (random(2, 1, 9, 5),)]
+    check_runs("MaxPool", runs, outputs=2, **attributes)
+    check_runs("AveragePool", runs, **attributes)
+
+
 def test_max_pool_ignores_padding_and_names_the_first_maximum():
     check_node("MaxPool", -random(2, 2, 7, dtype=np.uint8).astype(np.int8), outputs=2, kernel_shape=[3], pads=[2, 2])
     x = np.float32([[[-np.inf, -np.inf, 1, np.nan]]])

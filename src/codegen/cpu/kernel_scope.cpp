@@ -90,6 +90,15 @@ Value* KernelScope::evaluate_lanes(const sym::Expr& expr, loop::AxisId axis, int
   return f.spread(result, lanes);
 }
 
+Value* KernelScope::evaluate_lane(const sym::Expr& expr, loop::AxisId axis, int lane, llvm::ArrayRef<Value*> indirect) {
+  Binding& binding = axes_.at(axis);
+  Value* first = binding.value;
+  binding.value = f.CreateAdd(first, f.integer(lane));
+  Value* result = evaluate(expr, indirect);
+  binding.value = first;
+  return result;
+}
+
 Value* KernelScope::atom(const sym::Atom& atom, llvm::ArrayRef<Value*> indirect) {
   if (atom.kind == AtomKind::Symbol) {
     if (atom.symbol.kind == SymbolKind::Size) return sizes_[atom.symbol.id];

@@ -33,6 +33,7 @@ class KernelScope {
   /// The same for the lanes that start at the bound value of `axis`.
   llvm::Value* evaluate_lanes(const sym::Expr& expr, loop::AxisId axis, int lanes,
                               llvm::ArrayRef<llvm::Value*> indirect);
+  llvm::Value* evaluate_lane(const sym::Expr& expr, loop::AxisId axis, int lane, llvm::ArrayRef<llvm::Value*> indirect);
   /// The address of an element, or of one for each lane.
   llvm::Value* address(const loop::Node& array, llvm::Value* offset);
   llvm::Type* memory_type(DType dtype) const;

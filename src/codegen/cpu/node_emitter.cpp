@@ -22,6 +22,31 @@ constexpr int64_t kMostNarrowStride = 1 << 20;
 
 bool is_vector_value(const Value* value) { return value->getType()->isVectorTy(); }
 
+/// How much the expression can grow when the axis moves on by one, as far as sums, extremes and remainders tell.
+sym::Range step_range(const Expr& expr, sym::Symbol axis) {
+  sym::Range total{0, 0};
+  for (const sym::Term& term : expr.terms()) {
+    if (!any_of(term.factors, [&](const sym::AtomPtr& factor) { return factor->uses(axis); })) continue;
+    if (term.factors.size() > 1) return {};
+    const sym::Atom& atom = *term.factors[0];
+    sym::Range step;
+    if (atom.kind == sym::AtomKind::Symbol && atom.symbol == axis) {
+      step = {1, 1};
+    } else if (atom.kind == sym::AtomKind::Min || atom.kind == sym::AtomKind::Max) {
+      step = step_range(atom.operands[0], axis);
+      for (const Expr& operand : std::span(atom.operands).subspan(1)) {
+        const sym::Range other = step_range(operand, axis);
+        step = {std::min(step.low, other.low), std::max(step.high, other.high)};
+      }
+    } else if (atom.kind == sym::AtomKind::Mod && !atom.operands[1].uses(axis) && atom.operands[1].range().low >= 0) {
+      const sym::Range dividend = step_range(atom.operands[0], axis);
+      if (dividend.low >= 0) step.high = dividend.high;
+    }
+    total = total + step * sym::Range{term.coefficient, term.coefficient};
+  }
+  return total;
+}
+
 }  // namespace
 
 bool NodeEmitter::is_vector(NodeId id) const { return contains(scope_.varying[id], vector_axis_); }
@@ -115,12 +140,26 @@ Value* NodeEmitter::load_vector(const Node& array, const Expr& offset, llvm::Arr
         f_.load_lanes(vector, first(1 - lanes), mask == nullptr ? nullptr : f_.CreateVectorReverse(mask)));
   }
   llvm::Type* flags = llvm::FixedVectorType::get(f_.getInt1Ty(), lanes);
+  Value* given_mask = mask;
   if (mask == nullptr) mask = llvm::Constant::getAllOnesValue(flags);
   const bool has_masked_loads =
       scope_.target.has_cheap_masks || (scope_.target.vector_bytes >= 32 && element_size(array.dtype) >= 4);
   if (stride < 2 || stride > schedule::kMostShuffledStride || !has_masked_loads) {
-    return f_.CreateMaskedGather(vector, lane_addresses(array, offset, indirect), llvm::Align(1), mask,
-                                 llvm::Constant::getNullValue(vector));
+    const auto gather = [&] {
+      return f_.CreateMaskedGather(vector, lane_addresses(array, offset, indirect), llvm::Align(1), mask,
+                                   llvm::Constant::getNullValue(vector));
+    };
+    const sym::Symbol axis{sym::SymbolKind::Axis, vector_axis_};
+    if (any_of(indirect, is_vector_value) || step_range(offset, axis).high != 1) return gather();
+    // No step is longer than 1, as in a pad that reflects. So where the ends are far enough apart, all steps are 1.
+    Value* last = scope_.evaluate_lane(offset, vector_axis_, lanes - 1, indirect);
+    Value* start = scope_.evaluate(offset, indirect);
+    llvm::AllocaInst* loaded = f_.slot(vector);
+    f_.when(
+        f_.CreateICmpEQ(f_.CreateSub(last, start), f_.integer(lanes - 1)),
+        [&] { f_.CreateStore(f_.load_lanes(vector, scope_.address(array, start), given_mask), loaded); },
+        [&] { f_.CreateStore(gather(), loaded); });
+    return f_.get(loaded);
   }
   Value* spaced_mask = spaced(mask, stride);
   Value* all = f_.load_lanes(spaced_mask->getType()->getWithNewType(element), first(0), spaced_mask);

@@ -44,20 +44,22 @@ struct Running {
   template <int Columns, typename T>
   void run_along(const T* from, T* to, const AxisSplit& split, int64_t columns) const {
     Wide<T> totals[Columns];
-    std::fill_n(totals, Columns, static_cast<Wide<T>>(Fold::kIdentity));
+    columns = std::clamp<int64_t>(columns, 1, Columns);
+    std::fill_n(totals, columns, static_cast<Wide<T>>(Fold::kIdentity));
+    const bool gives_earlier = exclusive;
     for (int64_t step = 0; step < split.size; ++step) {
       const int64_t row = (reverse ? split.size - 1 - step : step) * split.inner;
-      for (int64_t k = 0; k < Columns && k < columns; ++k) {
+      for (int64_t k = 0; k < columns; ++k) {
         const Wide<T> before = totals[k];
         totals[k] = Fold()(before, static_cast<Wide<T>>(from[row + k]));
-        to[row + k] = static_cast<T>(exclusive ? before : totals[k]);
+        to[row + k] = static_cast<T>(gives_earlier ? before : totals[k]);
       }
     }
   }
 
   template <typename T>
   void run(const Tensor& x, const Tensor& result, const RunContext& context) const {
-    constexpr int kColumns = 64;
+    constexpr int kColumns = 1024;  // so that memory is read in long runs
     const AxisSplit split = split_at(x.shape(), axis);
     const int64_t strips = (split.inner + kColumns - 1) / kColumns;
     const int64_t tasks = split.outer * strips;

@@ -153,8 +153,38 @@ LibraryStep make_if(const Attributes& attributes, const NestedGraphs& nested_gra
   };
 }
 
+/// The carried sequences that a body only appends to. It gets them empty, so no iteration copies the earlier items.
+class AppendedLists {
+ public:
+  AppendedLists(const Numbers& positions, std::span<Datum> carried) {
+    for (const int64_t k : positions) {
+      if (!std::holds_alternative<Sequence>(carried[k]) || holds_maps(carried[k])) continue;
+      lists_.emplace_back(&carried[k], std::exchange(std::get<Sequence>(carried[k]), {}));
+    }
+  }
+
+  void take_new_items() {
+    for (auto& [argument, items] : lists_) {
+      for (Tensor& item : std::exchange(std::get<Sequence>(*argument), {})) {
+        const DType held = items.empty() ? item.dtype() : items.front().dtype();
+        require(item.dtype() == held, "a sequence cannot hold both {} and {}", to_string(held),
+                to_string(item.dtype()));
+        items.push_back(std::move(item));
+      }
+    }
+  }
+
+  void give_back() {
+    for (auto& [argument, items] : lists_) *argument = std::move(items);
+  }
+
+ private:
+  std::vector<std::pair<Datum*, Sequence>> lists_;
+};
+
 LibraryStep make_loop(const Attributes& attributes, const NestedGraphs& nested_graphs) {
   return [body = Body(attributes, nested_graphs), carried = attributes.get<int64_t>("input_count") - 2,
+          appended = attributes.get_or<Numbers>("appended", {}),
           iteration_shape = Numbers(attributes.get<int64_t>("iteration_rank"), 1),
           condition_shape = Numbers(attributes.get<int64_t>("condition_rank"), 1)](std::span<const Datum> operands,
                                                                                    const RunContext& context) {
@@ -168,10 +198,13 @@ LibraryStep make_loop(const Attributes& attributes, const NestedGraphs& nested_g
     arguments[0] = Tensor(DType::Int64, iteration_shape, &iteration, nullptr);
     arguments[1] = Tensor(DType::Bool, condition_shape, &goes_on, nullptr);
     auto slices = body.no_slices();
+    AppendedLists lists(appended, std::span(arguments).subspan(2));
     for (; goes_on && iteration < trips; ++iteration) {
       body.iterate(arguments, 1, 1 + carried, slices, context);
+      lists.take_new_items();
       goes_on = only_element(arguments[1], "the body's condition") != 0;
     }
+    lists.give_back();
     return body.results(std::span(arguments).subspan(2, carried), std::move(slices), iteration, context);
   };
 }

@@ -1,7 +1,7 @@
 // Steps that choose or order elements by their values.
 #include <algorithm>
+#include <bit>
 #include <cmath>
-#include <numeric>
 #include <string>
 
 #include "base/algorithm.h"
@@ -11,12 +11,6 @@
 
 namespace symfuse::runtime {
 namespace {
-
-std::vector<int64_t> first_positions(int64_t count) {
-  std::vector<int64_t> positions(count);
-  std::iota(positions.begin(), positions.end(), 0);
-  return positions;
-}
 
 /// The positions of true bools or of strings that are not empty.
 std::vector<int64_t> true_positions(const Tensor& mask) {
@@ -134,7 +128,7 @@ struct Unique {
   explicit Unique(const Attributes& attributes)
       : axis(attributes.get<int64_t>("axis")), sorted(attributes.get<int64_t>("sorted") != 0) {}
 
-  /// For each slice, the position of the first that equals it; and those first positions in the order of their slices.
+  /// For each slice, the position of the first that equals it; and those first positions in the result's order.
   std::pair<std::vector<int64_t>, std::vector<int64_t>> group_slices(const Tensor& x) const {
     const AxisSplit split = split_at(x.shape(), axis);
     const auto keys = all_keys(x);
@@ -146,22 +140,32 @@ struct Unique {
       }
       return 0;
     };
-    auto order = first_positions(split.size);
-    std::sort(order.begin(), order.end(),
-              [&](int64_t a, int64_t b) { return std::pair(compare(a, b), a) < std::pair(0, b); });
+    // A hash table of first positions, so that only the distinct slices are sorted.
+    constexpr uint64_t kSpreader = 0x9e3779b97f4a7c15;
+    const int bits = std::bit_width(static_cast<uint64_t>(split.size)) + 1;
+    std::vector<int64_t> table(size_t{1} << bits, -1);
     std::vector<int64_t> first_equal(split.size);
     std::vector<int64_t> firsts;
-    for (const int64_t position : order) {
-      if (firsts.empty() || compare(firsts.back(), position) != 0) firsts.push_back(position);
-      first_equal[position] = firsts.back();
+    for (int64_t position = 0; position < split.size; ++position) {
+      uint64_t hash = 0;
+      for (size_t row = 0; row < keys.size(); row += split.size * split.inner) {
+        for (const int64_t key : std::span(keys).subspan(row + position * split.inner, split.inner)) {
+          hash = (hash ^ key) * kSpreader;
+          hash ^= hash >> 32;
+        }
+      }
+      size_t slot = hash * kSpreader >> (64 - bits);
+      while (table[slot] >= 0 && compare(table[slot], position) != 0) slot = (slot + 1) & (table.size() - 1);
+      if (table[slot] < 0) firsts.push_back(table[slot] = position);
+      first_equal[position] = table[slot];
     }
+    if (sorted) std::sort(firsts.begin(), firsts.end(), [&](int64_t a, int64_t b) { return compare(a, b) < 0; });
     return {std::move(first_equal), std::move(firsts)};
   }
 
   Results operator()(Operands operands, const RunContext& context) const {
     const Tensor x = tensor_at(operands, 0);
     auto [inverse, firsts] = group_slices(x);
-    if (!sorted) std::sort(firsts.begin(), firsts.end());
     std::vector<int64_t> group_at(inverse.size());
     for (int64_t group = 0; group < std::ssize(firsts); ++group) group_at[firsts[group]] = group;
     std::vector<int64_t> counts(firsts.size());

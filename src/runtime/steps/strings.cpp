@@ -36,12 +36,17 @@ Results each(const Tensor& x, DType dtype, const RunContext& context, Element el
 Results pick_strings(Operands operands, const RunContext& context) {
   const Tensor numbers = tensor_at(operands, 0);
   const std::string empty;
-  std::vector<const std::string*> strings{&empty};
+  std::vector<std::span<const std::string>> sources{{&empty, 1}};
+  std::vector<int64_t> starts{0, 1};
   for (const Datum& source : operands.subspan(1)) {
-    for (const std::string& text : std::get<Tensor>(source).elements<std::string>()) strings.push_back(&text);
+    sources.emplace_back(std::get<Tensor>(source).elements<std::string>());
+    starts.push_back(starts.back() + std::ssize(sources.back()));
   }
-  return each(numbers, DType::String, context,
-              [&](int64_t k) { return *strings[checked_index(numbers.elements<int64_t>()[k], std::ssize(strings))]; });
+  return each(numbers, DType::String, context, [&](int64_t k) {
+    const int64_t number = checked_index(numbers.elements<int64_t>()[k], starts.back());
+    const auto source = std::ranges::upper_bound(starts, number) - starts.begin() - 1;
+    return sources[source][number - starts[source]];
+  });
 }
 
 template <DType Result, typename Function>
