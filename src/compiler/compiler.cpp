@@ -81,7 +81,8 @@ Compiler::~Compiler() = default;
 Compiled Compiler::compile(const prim::Graph& lowered, runtime::Guards guards, const Dumper& dumper,
                            const sym::SymbolNames& names) {
   const CompileSettings& settings = state_->settings;
-  const prim::Graph graph = prim::run_passes(lowered, {.bytes = !state_->device_kernels}, dumper, names);
+  const bool on_cpu = !state_->device_kernels;
+  const prim::Graph graph = prim::run_passes(lowered, {.bytes = on_cpu, .narrow_weights = on_cpu}, dumper, names);
   dumper.write("primitives.txt", [&] { return prim::to_string(graph, names); });
   Draft draft =
       timed("fusion and memory planning", [&] { return draft_module(graph, settings.fusion, dumper, names); });

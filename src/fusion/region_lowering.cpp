@@ -453,7 +453,8 @@ class RegionLowering {
     const auto reduced = iota_range(count_of(node.shape()), count_of(graph_[node.inputs[0]].shape()));
     const Position inner = with_reduced_axes(node, reduced, position, over);
     auto operands = mapped(node.inputs, [&](Id input) { return value(input, inner); });
-    return add(loop::Contraction{over}, node.type.dtype, std::move(operands));
+    const loop::Contraction product{.over = over, .may_quantize = node.as<prim::Contraction>()->may_quantize};
+    return add(product, node.type.dtype, std::move(operands));
   }
 
   const prim::Graph& graph_;

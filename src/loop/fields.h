@@ -65,10 +65,14 @@ void for_each_field(AnyOperation& any, Visit visit) {
         if constexpr (std::is_same_v<T, Compute>) one(operation, "function");
         if constexpr (std::is_same_v<T, Reduce>) two(operation, "reduction", "over");
         if constexpr (std::is_same_v<T, Contraction>) {
-          auto& [over, a_elements, b_elements] = operation;
+          auto& [over, a_elements, b_elements, may_quantize, record_steps, scales, zero_points] = operation;
           visit("over", over);
           visit("a_elements", a_elements);
           visit("b_elements", b_elements);
+          visit("may_quantize", may_quantize);
+          visit("record_steps", record_steps);
+          visit("scales", scales);
+          visit("zero_points", zero_points);
         }
         if constexpr (std::is_same_v<T, Concat>) two(operation, "axis", "parts");
         if constexpr (std::is_same_v<T, Store>) {

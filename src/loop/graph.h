@@ -154,9 +154,18 @@ struct Reduce {
 struct Contraction {
   std::vector<AxisId> over;
   /// Set by the scheduler, for narrow operands. Each input is then a uint32 that holds as many elements of this type as
-  /// fit, and the products of all of them are summed.
+  /// fit, and the products of all of them are summed. Beside float32 activations, narrower float weights stay as they
+  /// are.
   std::optional<DType> a_elements;
   std::optional<DType> b_elements;
+  /// Whether the first input may be rounded to int8, in blocks with a scale each, where the second is quantized
+  /// weights.
+  bool may_quantize = false;
+  /// Set by the scheduler, for quantized weights. Each input is then the first word of a record of this many steps, and
+  /// the weights' records end in numbers of these types. schedule/record_format.h has the layout.
+  int record_steps = 0;
+  std::optional<DType> scales;
+  std::optional<DType> zero_points;
 
   bool has_words() const { return a_elements || b_elements; }
   bool operator==(const Contraction&) const = default;

@@ -196,7 +196,13 @@ class Script {
   }
   static Call call_for(const Node& node, const Contraction& contraction) {
     Call call = with_inputs("contract", node).keyword("over", axes_text(contraction.over));
+    call.keyword("may_quantize", "True", contraction.may_quantize);
     if (!contraction.a_elements || !contraction.b_elements) return call;
+    const auto type_text = [](std::optional<DType> type) { return type ? quoted(name_of(*type)) : "None"; };
+    call.keyword("records",
+                 format("({}, {}, {})", contraction.record_steps, type_text(contraction.scales),
+                        type_text(contraction.zero_points)),
+                 contraction.record_steps != 0);
     return call
         .keyword("elements",
                  format("({}, {})", quoted(name_of(*contraction.a_elements)), quoted(name_of(*contraction.b_elements))))

@@ -148,6 +148,18 @@ class OperationChecker {
   }
   void operator()(const Contraction& contraction) const {
     require(contraction.a_elements.has_value() == contraction.b_elements.has_value(), "only one operand is words");
+    if (contraction.record_steps != 0) {
+      require(contraction.has_words() && contraction.scales, "its records lack a type");
+      expect_inputs(2, 2);
+      expect_value(0, contraction.a_elements == DType::Float32 ? DType::Float32 : DType::UInt32);
+      return expect_value(1, DType::UInt32);
+    }
+    require(!contraction.scales && !contraction.zero_points, "only records have scales and zero points");
+    if (contraction.a_elements == DType::Float32) {
+      expect_inputs(2, 2);
+      expect_value(0, DType::Float32);
+      return expect_value(1, contraction.b_elements.value_or(DType::Float32));
+    }
     expect_values(2, contraction.has_words() ? DType::UInt32 : node_.dtype);
     require(node_.dtype != DType::Bool, "type mismatch: a contraction does not take bool");
   }

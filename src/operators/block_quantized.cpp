@@ -6,6 +6,7 @@ namespace symfuse::ops {
 namespace {
 
 constexpr int kByteBits = 8;
+constexpr int kLevelOfInt8 = 4;  // of MatMulNBits' `accuracy_level`, the lowest precision that activations may have
 
 int code_bits(const Context& c) {
   const int64_t bits = c.int_or("bits", 4);
@@ -24,7 +25,10 @@ Value leading(Value x, int axis, const Expr& count) {
 Value unpack(Value bytes, int bits) {
   check(bytes.dtype() == DType::UInt8, "expected packed codes as uint8, but got {}", to_string(bytes.dtype()));
   if (bits == kByteBits) return bytes;
-  const Value shifts = convert(arange(bytes.builder(), kByteBits / bits) * static_cast<double>(bits), DType::UInt8);
+  Shape shape = bytes.shape();
+  shape.push_back(kByteBits / bits);
+  const Value shifts =
+      cast(bytes.builder().iota(shape, [&](const Index& at) { return at.back() * bits; }), DType::UInt8);
   return merge_axes(map(ScalarOp::ShiftRight, unsqueeze(bytes, -1), shifts) & like(bytes, (1 << bits) - 1), -2);
 }
 
@@ -63,7 +67,8 @@ Values matmul_n_bits(Context& c) {
     zeros = for_each_code(reshape(c.input(3), {columns, blocks}));
   }
   const Value weights = (convert(codes, dtype) - zeros) * for_each_code(reshape(c.input(2), {columns, blocks}));
-  return {with_bias(matmul(c.input(0), swap_axes(leading(merge_axes(weights, 1), 1, depth), 0, 1)))};
+  const prim::Contraction kind{.may_quantize = c.int_or("accuracy_level", 0) == kLevelOfInt8};
+  return {with_bias(matmul(c.input(0), swap_axes(leading(merge_axes(weights, 1), 1, depth), 0, 1), kind))};
 }
 
 /// The numbers that the codes of bitsandbytes stand for: floats of four bits, or quantiles of a normal distribution.

@@ -107,15 +107,15 @@ Value softmax(Value a, const std::vector<int>& axes) {
   return weights * (1.0 / sum(weights, axes));
 }
 
-Value matmul(Value a, Value b) {
+Value matmul(Value a, Value b, Contraction kind) {
   if (a.rank() == 0 || b.rank() == 0)
     fail(ErrorCode::InvalidGraph, "a matrix product needs operands of rank 1 or more");
   Builder& builder = a.builder();
   builder.env().require(sym::equal(a.size(-1), b.size(b.rank() == 1 ? 0 : -2)), "the inner sizes must agree");
-  if (b.rank() == 1) return builder.contract(a, b, 1);
+  if (b.rank() == 1) return builder.contract(a, b, 1, kind);
   const Value columns = swap_axes(b, -1, -2);
-  if (a.rank() == 1) return builder.contract(a, columns, 1);
-  return builder.contract(unsqueeze(a, -2), unsqueeze(columns, -3), 1);
+  if (a.rank() == 1) return builder.contract(a, columns, 1, kind);
+  return builder.contract(unsqueeze(a, -2), unsqueeze(columns, -3), 1, kind);
 }
 
 }  // namespace symfuse::prim

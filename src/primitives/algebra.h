@@ -75,6 +75,6 @@ inline Value reduce_max(Value a, const std::vector<int>& axes, bool keep_axes = 
 Value mean(Value a, const std::vector<int>& axes, bool keep_axes = true);
 Value softmax(Value a, const std::vector<int>& axes);
 /// As NumPy's.
-Value matmul(Value a, Value b);
+Value matmul(Value a, Value b, Contraction kind = {});
 
 }  // namespace symfuse::prim

@@ -421,7 +421,7 @@ Value Builder::reduce(ScalarOp op, Value value, const std::vector<int>& axes, bo
   return moved({this, total, value.dtype()}, Reshape{}, result);
 }
 
-Value Builder::contract(Value a, Value b, int reduced_rank) {
+Value Builder::contract(Value a, Value b, int reduced_rank, Contraction kind) {
   require_same_type(a, b);
   if (!accepts(ScalarOp::Mul, a.dtype())) throw TypeError(format("cannot multiply {}", to_string(a.dtype())));
   const Shape whole = broadcast_shapes(a.shape(), b.shape());
@@ -433,7 +433,7 @@ Value Builder::contract(Value a, Value b, int reduced_rank) {
   // Under this guard their product can run on integers.
   if (is_float(held) && all_of(operands, [&](Id id) { return reads_dequantized_bytes(nodes_.graph(), id); }))
     env_.decide(sym::less_equal(sym::product(std::span(whole).subspan(shape.size())), kDeepestByteProduct));
-  return {this, add(Contraction{}, {held, shape}, operands), a.dtype()};
+  return {this, add(kind, {held, shape}, operands), a.dtype()};
 }
 
 std::vector<Value> Builder::call(std::string name, Attributes attributes, const std::vector<Value>& operands,

@@ -116,7 +116,7 @@ class Builder {
   /// With Add, Mul, Min, Max, And or Or. No axes means no reduction.
   Value reduce(ScalarOp op, Value value, const std::vector<int>& axes, bool keep_axes);
   /// Broadcasts a against b and sums their product over the last `reduced_rank` axes.
-  Value contract(Value a, Value b, int reduced_rank);
+  Value contract(Value a, Value b, int reduced_rank, Contraction kind = {});
 
   /// A step of the runtime's library. An operand may be omitted; results are dense and of the given types.
   std::vector<Value> call(std::string name, Attributes attributes, const std::vector<Value>& operands,

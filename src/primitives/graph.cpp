@@ -88,7 +88,10 @@ std::string to_string(const Graph& graph, const sym::SymbolNames& names) {
         },
         [](const Concat& concat) { return format("concat along {}", concat.axis); },
         [](const Reduce& reduce) { return format("reduce {} over {}", info(reduce.op).name, join(reduce.axes)); },
-        [](const Contraction&) { return format("contraction"); }, [](const Call& call) { return "call " + call.name; },
+        [](const Contraction& product) {
+          return format("contraction{}", product.may_quantize ? ", may quantize" : "");
+        },
+        [](const Call& call) { return "call " + call.name; },
         [](const Result& result) { return format("result {}", result.index); });
     text += format("%{}: {}{} = {} ({}){}\n", id, symfuse::to_string(node.type.dtype), list(node.shape()), operation,
                    join(node.inputs, ", ", [](Id input) { return format("%{}", input); }),

@@ -98,6 +98,8 @@ struct Reduce {
 
 /// The sum of products of two inputs of one shape, over the axes that they have beyond the node's own.
 struct Contraction {
+  /// Whether the model lets a back end round the first input to int8 in blocks, where the second is quantized weights.
+  bool may_quantize = false;
   bool operator==(const Contraction&) const = default;
 };
 

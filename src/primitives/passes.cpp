@@ -7,6 +7,7 @@
 #include "base/passes.h"
 #include "primitives/evaluator.h"
 #include "primitives/integer_products.h"
+#include "primitives/narrow_weights.h"
 #include "primitives/requantization.h"
 
 namespace symfuse::prim {
@@ -131,6 +132,8 @@ Graph run_passes(const Graph& graph, ProductTypes products, const Dumper& dumper
       {"multiply_in_integers", [&](const Graph& each) { return multiply_in_integers(each, products.bytes); }},
       {"fold_output_scales", fold_output_scales},
       {"drop_unused", [](const Graph& each) { return rewrite(each, add_node); }},
+      {"narrow_exact_weights",
+       [&](const Graph& each) { return products.narrow_weights ? narrow_exact_weights(each) : each; }},
   };
   const auto print = [&](const Graph& each) { return to_string(each, names); };
   PassRunner<Graph> runner(dumper.for_passes("primitives_"), "txt", print, verify);

@@ -17,7 +17,8 @@ void verify(const Graph& graph);
 
 /// The arithmetic that a back end would rather multiply in than in float32.
 struct ProductTypes {
-  bool bytes = true;  // where both operands are dequantized
+  bool bytes = true;           // where both operands are dequantized
+  bool narrow_weights = true;  // bfloat16, where that holds them exactly
 };
 
 /// Runs the list of passes that lies between lowering and fusion.

@@ -33,7 +33,7 @@ struct GemmTile {
   int64_t b_depth_stride;
   int64_t b_panel_stride;
   int64_t c_row_stride;
-  int64_t microkernel;  // a position in `SharedRoutines::gemms`
+  int64_t microkernel;  // the key of one of `SharedRoutines::gemms`
 };
 
 /// The functions of one microkernel.
@@ -50,6 +50,7 @@ struct GemmRoutines {
                          Word* c, int64_t c_row_stride, int64_t accumulate, const char* ahead, int64_t ahead_step,
                          int64_t a_depth_stride, int64_t b_panel_stride);
 
+  int64_t key = 0;
   int64_t lanes = 0;
   int64_t rows = 0;  // of a full block
   int64_t vectors = 0;

@@ -24,7 +24,15 @@ StageModel model_of(const Stage& stage, const Group& group) {
                    .bytes_written = stage.bytes_written,
                    .scratch_bytes = stage.scratch_bytes};
   const auto stored = [&](NodeId store) -> const loop::Node& { return group.impl[group.impl[store].inputs[0]]; };
-  if (stage.kind == Stage::Kind::Gemm) model.depth_axes = stored(stage.stores[0]).reduced_axes();
+  if (stage.kind == Stage::Kind::Gemm) {
+    const loop::Node& product = stored(stage.stores[0]);
+    model.depth_axes = product.reduced_axes();
+    model.column_words = static_cast<double>(element_size(group.impl.type_of(product.inputs[1]))) / kWordBytes;
+  }
+  if (const auto& records = stage.gemm.records) {
+    model.row_words = records->row_words();
+    model.column_words = static_cast<double>(records->panel_words(kWordBytes)) / kWordBytes;
+  }
   for (const NodeId store : stage.stores) {
     const auto* reduce = stored(store).as<loop::Reduce>();
     if (reduce != nullptr && reduce->kind == loop::Reduction::Sum && is_float(stored(store).dtype)) {

@@ -15,7 +15,8 @@ int CpuOptions::find_microkernel(std::array<DType, 2> operands, DType accumulato
 int CpuOptions::find_microkernel(const loop::Node& contraction, bool ordered) const {
   const auto& fields = *contraction.as<loop::Contraction>();
   const DType sums = contraction.dtype;
-  return find_microkernel({fields.a_elements.value_or(sums), fields.b_elements.value_or(sums)}, sums, ordered);
+  const DType second = fields.record_steps != 0 ? kRecords : fields.b_elements.value_or(sums);
+  return find_microkernel({fields.a_elements.value_or(sums), second}, sums, ordered);
 }
 
 }  // namespace symfuse::schedule

@@ -13,6 +13,9 @@ namespace symfuse::schedule {
 /// Every microkernel reads its operands in words of this size, and keeps one sum in each such lane of a vector.
 constexpr int kWordBytes = 4;
 
+/// In place of a microkernel's second operand type: quantized weights in records, of any `RecordFormat`.
+constexpr DType kRecords = DType::Undefined;
+
 /// The sums that a microkernel holds in registers.
 struct RegisterBlock {
   int rows;
@@ -26,13 +29,14 @@ struct RegisterBlock {
 /// panel].
 struct Microkernel {
   std::string_view name;
-  std::array<DType, 2> operands;  // of one size
+  std::array<DType, 2> operands;  // of one size, unless they are float32 and narrower weights
   DType accumulator;
   RegisterBlock block;
-  double cycles;  // to add the products of one word to one vector of sums
+  double cycles;  // to add the products of one word to one vector of sums; with records, those of one step
   /// It serves only packed weights, each panel of which follows an order for its steps; see runtime/cpu/step_order.h.
   bool is_ordered = false;
 
+  bool multiplies_bytes_and_codes() const { return operands == std::array{DType::Int8, kRecords}; }
   int depth_granule() const { return kWordBytes / static_cast<int>(element_size(operands[0])); }
   int panel_columns(const Target& target) const { return block.vectors * target.float_lanes(); }
 };

@@ -22,6 +22,8 @@ using loop::Node;
 using loop::NodeId;
 using sym::Expr;
 
+constexpr double kFewestNarrowWeights = 1 << 16;
+
 class WeightPacker {
  public:
   WeightPacker(const Graph& graph, const CpuOptions& options, PackedArrays& arrays)
@@ -32,11 +34,25 @@ class WeightPacker {
         order_(loop::order_axes(graph)),
         constant_(loop::find_constant_nodes(graph)) {}
 
-  Graph run() {
+  Graph run(Decoding decoding) {
     return loop::deduplicate(loop::rewrite(graph_, [&](loop::Rewrite& at) {
       const Node& node = graph_[at.id];
+      if (const auto narrow = narrow_floats_of(node)) return keep_narrow(at, *narrow, decoding);
       if (node.is<loop::Contraction>() && is_packable(node)) at.node.inputs[1] = packed_operand(node, at.graph);
     }));
+  }
+
+  /// What a product's weights are widened from, if a microkernel reads that and they are too many to stay in a cache.
+  std::optional<NodeId> narrow_floats_of(const Node& product) const {
+    if (!product.is<loop::Contraction>() || product.dtype != DType::Float32 || !is_packable(product))
+      return std::nullopt;
+    const Node& weights = graph_[product.inputs[1]];
+    const auto* compute = weights.as<loop::Compute>();
+    if (compute == nullptr || compute->op != ScalarOp::Cast) return std::nullopt;
+    const NodeId source = weights.inputs[0].node;
+    const bool gains = loop::nominal_volume(graph_, varying_[source]) >= kFewestNarrowWeights &&
+                       options_.find_microkernel({DType::Float32, graph_[source].dtype}, DType::Float32) >= 0;
+    return gains ? std::optional(source) : std::nullopt;
   }
 
  private:
@@ -47,6 +63,18 @@ class WeightPacker {
            !any_of(loop::cone_of(graph_, weights), [&](NodeId id) {
              return graph_[id].is<loop::Index, loop::Reduce, loop::Contraction, loop::Workspace>();
            });
+  }
+
+  void keep_narrow(loop::Rewrite& at, NodeId weights, Decoding decoding) {
+    const Node& product = graph_[at.id];
+    const int64_t widest = options_.microkernel_of(product).panel_columns(options_.target);
+    const Edge packed = pack(weights, product.reduced_axes(), column_axis(product, varying_, order_), widest, at.graph);
+    if (decoding == Decoding::InScratch) {
+      at.node.inputs[1] = at.graph.add(loop::Compute{ScalarOp::Cast}, DType::Float32, {packed});
+    } else {
+      at.node.inputs[1] = packed;
+      at.node.operation = loop::Contraction{product.reduced_axes(), DType::Float32, graph_[weights].dtype};
+    }
   }
 
   Edge packed_operand(const Node& product, Graph& result) {
@@ -120,8 +148,14 @@ class WeightPacker {
 
 }  // namespace
 
-Graph pack_weights(const Graph& graph, const CpuOptions& options, PackedArrays& arrays) {
-  return WeightPacker(graph, options, arrays).run();
+Graph pack_weights(const Graph& graph, const CpuOptions& options, Decoding decoding, PackedArrays& arrays) {
+  return WeightPacker(graph, options, arrays).run(decoding);
+}
+
+bool has_narrow_float_weights(const Graph& graph, const CpuOptions& options) {
+  PackedArrays unused;
+  const WeightPacker packer(graph, options, unused);
+  return any_of(graph.nodes, [&](const Node& node) { return packer.narrow_floats_of(node).has_value(); });
 }
 
 Graph reorder_constants(const Graph& graph, PackedArrays& arrays) {

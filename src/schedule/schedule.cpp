@@ -16,6 +16,7 @@
 #include "schedule/partition.h"
 #include "schedule/prepare.h"
 #include "schedule/products.h"
+#include "schedule/quantized_products.h"
 #include "schedule/stages.h"
 #include "schedule/winograd.h"
 #include "schedule/workspace.h"
@@ -99,8 +100,15 @@ class Scheduler {
   }
 
  private:
+  Pass<Graph> packing(Decoding decoding) {
+    return {"pack_weights", [this, decoding](const Graph& graph) {
+              return pack_weights(pack_quantized_weights(graph, options_, decoding, arrays_), options_, decoding,
+                                  arrays_);
+            }};
+  }
+
   void add_product_cases(const Graph& graph) {
-    const Pass<Graph> pack{"pack_weights", [&](const Graph& each) { return pack_weights(each, options_, arrays_); }};
+    const Pass<Graph> pack = packing(Decoding::InScratch);
     std::optional<ChunkLoop> over_keys;
     const Pass<Graph> online{"make_softmax_online", [&](const Graph& each) {
                                return make_softmax_online(each, {.keys = options_.target.tiles.softmax_chunk},
@@ -109,7 +117,9 @@ class Scheduler {
     const Graph blocked = runner_.run(graph, {online, pack});
     add_case({.name = "matmul"}, blocked, {}, over_keys);
 
-    if (!over_keys && suits_few_rows(blocked)) {
+    if (!over_keys && (has_choice_of_decoding(graph, options_) || has_narrow_float_weights(graph, options_))) {
+      add_case({.name = "few_rows"}, runner_.run(graph, {packing(Decoding::InRegisters)}));
+    } else if (!over_keys && suits_few_rows(blocked)) {
       const Graph sums = runner_.run(graph, {pack, {"sum_over_panels", sum_over_panels}});
       if (has_linear_packed_loads(sums)) add_case({.name = "few_rows"}, sums, {.vector_along_panels = true});
     }

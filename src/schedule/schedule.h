@@ -8,6 +8,7 @@
 #include "loop/graph.h"
 #include "runtime/cpu/launch_model.h"
 #include "schedule/microkernel.h"
+#include "schedule/record_format.h"
 
 /// A hint graph yields alternative cases. A case is a list of groups that all run, joined through workspace. A group is
 /// a parallel loop over tiles, whose sizes are chosen on each run, around ordered stages that share a thread's scratch.
@@ -32,7 +33,11 @@ struct GemmShape {
   Expr b_depth_stride;
   Expr b_panel_stride;  // from a column to the one that is a register block further
   Expr c_row_stride;
-  int microkernel = 0;  // a position in `CpuOptions::microkernels`
+  int microkernel = 0;                  // a position in `CpuOptions::microkernels`
+  std::optional<RecordFormat> records;  // with these, a step of the depth is one record
+
+  /// Its key among a kernel's routines, which follows from the product alone.
+  int64_t routines_key() const { return microkernel + (records ? records->code() << 8 : 0); }
 };
 
 /// What an input holds at this offset will be read soon. The offset is dense along the stage's vector axis.

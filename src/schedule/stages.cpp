@@ -255,7 +255,9 @@ class StageBuilder {
       return array != nullptr && array->constant;
     };
     if (any_of(bundle.nodes, is_packed)) {
-      for (const Microkernel& each : options_.microkernels) stage.unroll = std::gcd(stage.unroll, each.block.vectors);
+      for (const Microkernel& each : options_.microkernels) {
+        if (!each.multiplies_bytes_and_codes()) stage.unroll = std::gcd(stage.unroll, each.block.vectors);
+      }
     }
 
     const auto varying = loop::varying_axes(result_);

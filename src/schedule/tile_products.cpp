@@ -30,6 +30,9 @@ TilePlan::ProductAxes TilePlan::classify(const Node& product, NodeId id) const {
   // Only axes that are tiled as rows make one run together.
   if (any_of(axes.rows, [&](AxisId axis) { return kind_of(axis) == GridAxis::Kind::Column; }))
     axes.rows = {axes.rows.back()};
+  // Records cannot be copied word by word, so the rows that break their run are taken one at a time.
+  while (RecordFormat::of(product) && !run_stride(graph_[product.inputs[0]].as<loop::Load>()->offset, axes.rows))
+    axes.rows.erase(axes.rows.begin());
   axes.batch = without(loops, joined(axes.rows, {axes.column}));
   return axes;
 }
@@ -48,6 +51,7 @@ std::optional<Expr> TilePlan::run_stride(const Expr& offset, const std::vector<A
 }
 
 bool TilePlan::readable_in_place(const Node& product, const ProductAxes& axes, int operand) const {
+  if (RecordFormat::of(product)) return true;
   const Node& node = graph_[product.inputs[operand]];
   const auto* load = node.as<loop::Load>();
   if (load == nullptr || !load->conditions.empty() || node.inputs.size() > 1) return false;
@@ -118,22 +122,26 @@ void TilePlan::plan_product(NodeId id) {
   const bool ordered = room == runtime::cpu::order_words(count(depth).constant_term());
   const int microkernel = options_.find_microkernel(product, ordered);
   const int64_t block = options_.microkernels.at(microkernel).panel_columns(target_);
+  const auto records = RecordFormat::of(product);
+  const int64_t in_word = kWordBytes / static_cast<int64_t>(element_size(graph_.type_of(product.inputs[1])));
+  const int64_t step_words = records ? records->panel_words(block) : block / in_word;
   const GemmShape shape{.rows = count(axes.rows),
                         .columns = graph_.axis(axes.column).size,
                         .depth = count(depth),
                         .a_row_stride = last_stride(operand_offset(0), axes.rows),
                         .a_depth_stride = last_stride(operand_offset(0), depth),
-                        .b_depth_stride = last_stride(operand_offset(1), depth),
-                        .b_panel_stride = packed ? count(depth) * block + (ordered ? room : 0) : Expr(block),
+                        .b_depth_stride = sym::floor_div(last_stride(operand_offset(1), depth), in_word),
+                        .b_panel_stride = packed ? count(depth) * step_words + (ordered ? room : 0) : Expr(block),
                         .c_row_stride = last_stride(result.offset, axes.rows),
-                        .microkernel = microkernel};
+                        .microkernel = microkernel,
+                        .records = records};
   sinks_.push_back({id,
                     {.kind = Stage::Kind::Gemm,
                      .loops = axes.batch,
                      .inner_axes = joined(joined(axes.rows, depth), {axes.column}),
                      .vector_axis = axes.column,
                      .gemm = shape,
-                     .cycles_per_vector = options_.microkernels[microkernel].cycles},
+                     .cycles_per_vector = options_.microkernels[microkernel].cycles * (records ? records->steps : 1)},
                     in_place});
 }
 

@@ -19,6 +19,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import symfuse
+import symfuse.loop
 
 OPSET = 21
 
@@ -121,6 +122,13 @@ def assert_same(got, want, rtol=1e-4, atol=1e-5):
             np.testing.assert_allclose(got.astype(np.float64), want.astype(np.float64), rtol, atol)
         else:
             np.testing.assert_array_equal(got, want)
+
+
+def kernel_of(session, feed, **options):
+    """The session's one kernel with a product, compiled again with these options."""
+    (step,) = [step for step in session.profile(feed) if ".contract(" in step.script()]
+    exec(step.script(), script := {})
+    return symfuse.loop.compile(script["graph"], options)
 
 
 def relative_error(got, want):

@@ -64,20 +64,20 @@ def test_a_microkernel_is_found_by_the_operands_types(depth):
         assert_same(kernel(left, right, n=13)[0], left.astype(np.int32) @ right.astype(np.int32))
 
 
-@pytest.mark.parametrize(("columns", "cases"), [(1024, ["matmul", "few_rows"]), (1001, ["matmul"])])
-def test_few_rows_and_many_read_one_packed_copy_of_quantized_weights(columns, cases):
+@pytest.mark.parametrize("columns", [1024, 1001])
+def test_few_rows_and_many_read_one_packed_copy_of_quantized_weights(columns):
     constants = {"q": random(1024, columns, dtype=np.int8), "scale": random(columns)}
     model = parse(
         "(float[n, 1024] x) => (y) { w = DequantizeLinear(q, scale) p = MatMul(x, w) y = Relu(p) }", constants
     )
     session = open_session(model)
-    for rows, case in (1, cases[-1]), (50, "matmul"):
+    for rows, case in (1, "few_rows"), (500, "matmul"):
         x = random(rows, 1024)
         assert_same(session.run(None, {"x": x})[0], np.maximum(x @ (constants["q"] * constants["scale"]), 0), atol=1e-2)
         (step,) = session.profile({"x": x})
         assert step.schedule.startswith(case)
     exec(step.script(), script := {})
-    assert [case.name for case in loop.compile(script["graph"]).cases] == cases
+    assert [case.name for case in loop.compile(script["graph"]).cases] == ["matmul", "few_rows"]
     assert session.summary()["const_memory_bytes"] < 1.5 * 1024 * columns
 
 

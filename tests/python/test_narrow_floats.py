@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from helpers import assert_same, open_session, parse, random
+from helpers import assert_same, kernel_of, open_session, parse, random, relative_error
 
 TYPES = {"float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
 
@@ -50,3 +50,27 @@ def test_duplicates_of_a_node_are_one_number(duplicate):
     model = parse(f"(float16[n] x, float16[n] y) => (z) {{ {duplicate} b = Mul(x, y) m = ReduceMax(b) z = Sub(a, m) }}")
     (z,) = open_session(model).run(None, {"x": np.float16([37.3, 1]), "y": np.float16([29.7, 1])})
     assert z[0] == 0
+
+
+@pytest.mark.parametrize("columns", [12, 256, 301])
+@pytest.mark.parametrize(("dtype", "name"), [(np.float16, "f32f16"), (ml_dtypes.bfloat16, "f32bf16")])
+def test_large_weights_are_multiplied_from_their_16_bits(dtype, name, columns):
+    depth = 70_000 // columns
+    weights = random(depth, columns).astype(dtype)
+    model = parse(f"(float[n, {depth}] x) => (y) {{ f = Cast<to=1>(w) y = MatMul(x, f) }}", {"w": weights})
+    session = open_session(model)
+    for x in (random(rows, depth) for rows in (1, 2, 3, 5, 8, 400)):
+        assert relative_error(session.run(None, {"x": x})[0], x @ weights.astype(np.float64)) < 1e-6
+    assert f"# microkernel {name}" in kernel_of(session, {"x": x}, instruction_set="avx2").code()
+
+
+@pytest.mark.parametrize("is_exact", [True, False])
+def test_float32_weights_are_narrowed_only_where_no_bit_is_lost(is_exact):
+    weights = random(300, 256).astype(ml_dtypes.bfloat16).astype(np.float32)
+    weights[-1, -1] = np.nextafter(weights[-1, -1], weights[-1, -1] if is_exact else np.float32(9))
+    text = "(float[n, 256] x, int64[m] at) => (y, rows) { t = Transpose(w) y = MatMul(x, t) rows = Gather(w, at) }"
+    session = open_session(parse(text, {"w": weights}))
+    for rows in 1, 256:
+        feed = {"x": np.eye(256, dtype=np.float32)[-rows:], "at": np.array([299])}
+        assert_same(session.run(None, feed), [weights.T[-rows:], weights[-1:]], rtol=0, atol=0)
+    assert ("f32bf16" in kernel_of(session, feed, instruction_set="avx2").code()) == is_exact

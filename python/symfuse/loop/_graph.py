@@ -287,15 +287,33 @@ class HintGraph:
         over: Iterable[AxisLike],
         *,
         name: str = "",
+        may_quantize: bool = False,
         elements: tuple[str, str] | None = None,
+        records: tuple[int, str | None, str | None] = (0, None, None),
         dtype: str | None = None,
     ) -> Node:
         """The sum of `a * b` over some axes.
 
-        Only scheduled graphs have `elements`: the types that the words `a` and `b` hold, whose sum has `dtype`.
+        With `may_quantize`, `a` may be rounded to int8 in blocks where `b` is quantized weights.
+
+        Only scheduled graphs have `elements`: the types that the words `a` and `b` hold, whose sum has `dtype`. There,
+        `records` gives the steps in each record of quantized weights, and the types of its scales and zero points.
         """
         first, second = (None, None) if elements is None else map(text, elements)
-        return self._add("contraction", name, dtype, [a, b], over=self._axes(over), a_elements=first, b_elements=second)
+        steps, scales, zero_points = records
+        return self._add(
+            "contraction",
+            name,
+            dtype,
+            [a, b],
+            over=self._axes(over),
+            a_elements=first,
+            b_elements=second,
+            may_quantize=may_quantize,
+            record_steps=steps,
+            scales=scales,
+            zero_points=zero_points,
+        )
 
     def concat(self, values: Iterable[Value], axis: AxisLike, parts: Iterable[AxisLike], *, name: str = "") -> Node:
         """Lays `values[k]`, along its axis `parts[k]`, after those before it, along `axis`."""

@@ -7,8 +7,10 @@
 
 #include "base/algorithm.h"
 #include "base/format.h"
+#include "codegen/cpu/elementwise.h"
 #include "codegen/cpu/function_builder.h"
 #include "codegen/cpu/ordered_block.h"
+#include "codegen/cpu/record_block.h"
 #include "runtime/kernel_abi.h"
 
 namespace symfuse::codegen::cpu {
@@ -17,22 +19,20 @@ namespace {
 using llvm::Value;
 
 void emit_block(llvm::Module& module, const Target& target, const MicrokernelRow& entry, int rows, int vectors) {
-  llvm::Type* count = llvm::Type::getInt64Ty(module.getContext());
   llvm::Type* pointer = llvm::PointerType::get(module.getContext(), 0);
-  FunctionBuilder f(module, block_function(rows, vectors),
-                    {count, pointer, count, pointer, count, pointer, count, count, pointer, count, count, count});
-  Value* depth = f.argument(0);
-  Value* a = f.argument(1);
-  Value* a_row_stride = f.argument(2);
-  llvm::AllocaInst* b = f.variable(f.argument(3));
-  Value* b_depth_stride = f.argument(4);
-  Value* c = f.argument(5);
-  Value* c_row_stride = f.argument(6);
-  Value* accumulate = f.argument(7);
-  llvm::AllocaInst* ahead = f.variable(f.argument(8));
-  Value* ahead_step = f.argument(9);
-  Value* a_depth_stride = f.argument(10);
-  Value* b_panel_stride = f.argument(11);
+  FunctionBuilder f(module, block_function(rows, vectors), block_parameters(module));
+  Value* depth = f.argument(kDepth);
+  Value* a = f.argument(kA);
+  Value* a_row_stride = f.argument(kARowStride);
+  llvm::AllocaInst* b = f.variable(f.argument(kB));
+  Value* b_depth_stride = f.argument(kBDepthStride);
+  Value* c = f.argument(kC);
+  Value* c_row_stride = f.argument(kCRowStride);
+  Value* accumulate = f.argument(kAccumulate);
+  llvm::AllocaInst* ahead = f.variable(f.argument(kAhead));
+  Value* ahead_step = f.argument(kAheadStep);
+  Value* a_depth_stride = f.argument(kADepthStride);
+  Value* b_panel_stride = f.argument(kBPanelStride);
   const int panel_vectors = entry.microkernel.block.vectors;
 
   const int lanes = target.float_lanes();
@@ -46,7 +46,10 @@ void emit_block(llvm::Module& module, const Target& target, const MicrokernelRow
     return multiplier.unpack == nullptr ? words
                                         : multiplier.unpack(f, words, entry.microkernel.operands[operand], round);
   };
-  llvm::Type* vector = llvm::FixedVectorType::get(word, lanes);
+  const DType first = entry.microkernel.operands[0];
+  const DType second = entry.microkernel.operands[1];
+  const bool widens = element_size(second) < element_size(first);
+  llvm::Type* vector = llvm::FixedVectorType::get(widens ? register_type(module.getContext(), second) : word, lanes);
   const auto at = [&](Value* base, Value* offset) { return f.CreateGEP(word, base, offset); };
   const auto row_of = [&](Value* base, Value* stride, int row) {
     return at(base, f.CreateMul(stride, f.integer(row)));
@@ -74,8 +77,9 @@ void emit_block(llvm::Module& module, const Target& target, const MicrokernelRow
     std::vector<Value*> weights(vectors);
     for (int v = 0; v < vectors; ++v) {
       Value* address =
-          at(row_of(panel, b_panel_stride, v / panel_vectors), f.integer(int64_t{v % panel_vectors} * lanes));
+          f.CreateConstGEP1_64(vector, row_of(panel, b_panel_stride, v / panel_vectors), v % panel_vectors);
       weights[v] = unpacked(f.load_lanes(vector, address), 1, round);
+      if (widens) weights[v] = emit_elementwise(f, target, {ScalarOp::Cast, second, first}, {weights[v]});
     }
     const auto rows_at = mapped(row_pointers, current);
     for (int row = 0; row < rows; ++row) {
@@ -121,17 +125,31 @@ void emit_block(llvm::Module& module, const Target& target, const MicrokernelRow
 
 }  // namespace
 
+std::vector<llvm::Type*> block_parameters(llvm::Module& module) {
+  llvm::Type* count = llvm::Type::getInt64Ty(module.getContext());
+  llvm::Type* pointer = llvm::PointerType::get(module.getContext(), 0);
+  return {count, pointer, count, pointer, count, pointer, count, count, pointer, count, count, count};
+}
+
+int panels_of_wide_block(const schedule::Microkernel& microkernel, int rows, int vectors) {
+  // Sums of bytes and codes wait for nothing, and one stream of weights comes faster than several.
+  if (vectors != microkernel.block.vectors || microkernel.is_ordered || microkernel.multiplies_bytes_and_codes())
+    return 1;
+  return static_cast<int>(runtime::GemmRoutines::panels_at_once(rows, vectors));
+}
+
 std::string block_function(int rows, int vectors) { return format("block_{}x{}", rows, vectors); }
 
-void emit_gemm_blocks(llvm::Module& module, const Target& target, const MicrokernelRow& row, int vectors) {
+void emit_gemm_blocks(llvm::Module& module, const Target& target, const MicrokernelRow& row,
+                      const std::optional<schedule::RecordFormat>& records, int vectors) {
+  const auto emit = [&](int rows, int width) {
+    if (records) return emit_record_block(module, target, row, *records, {rows, width});
+    (row.microkernel.is_ordered ? emit_ordered_block : emit_block)(module, target, row, rows, width);
+  };
   for (int rows = 1; rows <= row.microkernel.block.rows; ++rows) {
-    if (row.microkernel.is_ordered) {
-      emit_ordered_block(module, target, row, rows, vectors);
-      continue;
-    }
-    emit_block(module, target, row, rows, vectors);
-    const auto panels = static_cast<int>(runtime::GemmRoutines::panels_at_once(rows, vectors));
-    if (vectors == row.microkernel.block.vectors && panels > 1) emit_block(module, target, row, rows, panels * vectors);
+    emit(rows, vectors);
+    if (const int panels = panels_of_wide_block(row.microkernel, rows, vectors); panels > 1)
+      emit(rows, panels * vectors);
   }
 }
 

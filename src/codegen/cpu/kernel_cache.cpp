@@ -32,11 +32,12 @@ bool transposes(const schedule::Schedule& schedule) {
   return found;
 }
 
-std::vector<int> microkernels_used(const schedule::Schedule& schedule) {
-  std::vector<int> used;
+/// One product for each set of routines that the kernel needs.
+std::map<int64_t, const schedule::GemmShape*> distinct_products(const schedule::Schedule& schedule) {
+  std::map<int64_t, const schedule::GemmShape*> used;
   for_each_group(schedule, [&](const Group& group) {
     for (const Stage& stage : group.stages) {
-      if (stage.kind == Stage::Kind::Gemm) add_unique(used, stage.gemm.microkernel);
+      if (stage.kind == Stage::Kind::Gemm) used.emplace(stage.gemm.routines_key(), &stage.gemm);
     }
   });
   return used;
@@ -65,11 +66,14 @@ class KernelCache::Batch {
   /// Returns a function that gives the code once `build` has run.
   std::function<runtime::cpu::Kernel::Code()> request(const schedule::Schedule& schedule) {
     std::vector<BlockObject> blocks;
-    for (const int microkernel : microkernels_used(schedule)) {
-      const MicrokernelRow& row = microkernel_named(options_.microkernels[microkernel].name);
+    for (const auto& [key, product] : distinct_products(schedule)) {
+      const MicrokernelRow& row = microkernel_named(options_.microkernels[product->microkernel].name);
       for (int width = row.microkernel.block.vectors; width >= 1; --width) {
-        const auto emit = [this, &row, width](llvm::Module& module) { emit_gemm_blocks(module, target_, row, width); };
-        blocks.push_back({microkernel, width, want(format("{} {}", row.microkernel.name, width), emit)});
+        const auto emit = [this, &row, records = product->records, width](llvm::Module& module) {
+          emit_gemm_blocks(module, target_, row, records, width);
+        };
+        const int64_t layout = product->records ? product->records->code() : 0;
+        blocks.push_back({product, width, want(format("{} {} {}", row.microkernel.name, layout, width), emit)});
       }
     }
     const Object* transpose = transposes(schedule)
@@ -105,7 +109,7 @@ class KernelCache::Batch {
   };
 
   struct BlockObject {
-    int microkernel;
+    const schedule::GemmShape* product;
     int width;
     const Object* object;
   };
@@ -125,10 +129,10 @@ class KernelCache::Batch {
       function = reinterpret_cast<Function>(object->loaded->address_of(name));
     };
     code.routines.multiply = runtime::multiply_tile;
-    for (const auto& [microkernel, width, object] : blocks) {
-      const schedule::Microkernel& row = options_.microkernels[microkernel];
-      code.routines.gemms.resize(options_.microkernels.size());
-      runtime::GemmRoutines& gemm = code.routines.gemms[microkernel];
+    for (const auto& [product, width, object] : blocks) {
+      const schedule::Microkernel& row = options_.microkernels[product->microkernel];
+      if (width == row.block.vectors) code.routines.gemms.push_back({.key = product->routines_key()});
+      runtime::GemmRoutines& gemm = code.routines.gemms.back();
       gemm.lanes = target_.float_lanes();
       gemm.rows = row.block.rows;
       gemm.vectors = row.block.vectors;
@@ -136,10 +140,10 @@ class KernelCache::Batch {
       gemm.depth_block = std::clamp(target_.l2_bytes / 8 / row.panel_columns(target_) / schedule::kWordBytes,
                                     target_.tiles.gemm_depth.first, target_.tiles.gemm_depth.second);
       if (row.is_ordered) gemm.depth_block = runtime::cpu::kMostOrderedSteps;
+      if (product->records) gemm.depth_block /= product->records->code_words();
       for (int rows = 1; rows <= gemm.rows; ++rows) {
         find(object, block_function(rows, width), gemm.blocks.at(rows - 1).at(width - 1));
-        const auto panels = static_cast<int>(runtime::GemmRoutines::panels_at_once(rows, width));
-        if (width == gemm.vectors && panels > 1 && !row.is_ordered)
+        if (const int panels = panels_of_wide_block(row, rows, width); panels > 1)
           find(object, block_function(rows, panels * width), gemm.wide_blocks.at(rows - 1));
       }
     }
@@ -205,10 +209,11 @@ std::string assembly_of(const schedule::Schedule& schedule, const schedule::CpuO
   };
   add(schedule.packing, "packing");
   for (const schedule::Case& each : schedule.cases) add(each.groups, "case " + each.name);
-  for (const int microkernel : microkernels_used(schedule)) {
-    const MicrokernelRow& row = microkernel_named(options.microkernels[microkernel].name);
+  for (const auto& used : distinct_products(schedule)) {
+    const schedule::GemmShape& product = *used.second;
+    const MicrokernelRow& row = microkernel_named(options.microkernels[product.microkernel].name);
     text += format("# microkernel {}\n", row.microkernel.name) + compile_assembly(target, [&](llvm::Module& module) {
-              emit_gemm_blocks(module, target, row, row.microkernel.block.vectors);
+              emit_gemm_blocks(module, target, row, product.records, row.microkernel.block.vectors);
             });
   }
   if (transposes(schedule)) {

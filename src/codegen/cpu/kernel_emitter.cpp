@@ -48,7 +48,7 @@ void emit_gemm(KernelScope& scope, const Stage& stage) {
                                 shape.b_depth_stride, shape.b_panel_stride, shape.c_row_stride}) {
     fields.push_back(scope.evaluate(size));
   }
-  fields.push_back(f.integer(shape.microkernel));
+  fields.push_back(f.integer(shape.routines_key()));
   Value* call = f.slot(llvm::ArrayType::get(f.getInt64Ty(), fields.size()));
   for (size_t k = 0; k < fields.size(); ++k) f.CreateStore(fields[k], f.field_address(call, k * sizeof(int64_t)));
   call_routine(scope, offsetof(runtime::SharedRoutines, multiply), {call}, true);

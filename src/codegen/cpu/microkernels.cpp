@@ -43,15 +43,20 @@ Value* multiply_pairs(FunctionBuilder& f, const Target& /*target*/, Value* a, Va
   return f.CreateAdd(sums, f.CreateIntrinsic(kInstruction, {}, {a, b}));
 }
 
+Value* as_bytes(FunctionBuilder& f, Value* words) {
+  const unsigned lanes = llvm::cast<llvm::FixedVectorType>(words->getType())->getNumElements();
+  return f.CreateBitCast(words, llvm::FixedVectorType::get(f.getInt8Ty(), 4 * lanes));
+}
+
 template <intrinsic::ID kInstruction>
 Value* multiply_byte_pairs(FunctionBuilder& f, Value* a, Value* b) {
-  const unsigned lanes = llvm::cast<llvm::FixedVectorType>(a->getType())->getNumElements();
-  llvm::Type* bytes = llvm::FixedVectorType::get(f.getInt8Ty(), schedule::kWordBytes * lanes);
-  return f.CreateIntrinsic(kInstruction, {}, {f.CreateBitCast(a, bytes), f.CreateBitCast(b, bytes)});
+  return f.CreateIntrinsic(kInstruction, {}, {as_bytes(f, a), as_bytes(f, b)});
 }
 
 template <intrinsic::ID kMultiplyPairs>
-Value* add_pairs(FunctionBuilder& f, Value* halves) {
+Value* add_pairs(FunctionBuilder& f, Value* sums) {
+  const unsigned bits = sums->getType()->getPrimitiveSizeInBits();
+  Value* halves = f.CreateBitCast(sums, llvm::FixedVectorType::get(f.getInt16Ty(), bits / 16));
   return f.CreateIntrinsic(kMultiplyPairs, {}, {halves, llvm::ConstantInt::get(halves->getType(), 1)});
 }
 
@@ -60,6 +65,27 @@ Value* multiply_byte_pairs_on_arm(FunctionBuilder& f, const Target& /*target*/, 
   return f.CreateAdd(sums, f.CreateIntrinsic(sums->getType(), intrinsic::aarch64_neon_saddlp, {f.CreateMul(a, b)}));
 }
 
+/// Each lane holds two 16-bit sums, which have room for sixteen products each of a 4-bit code and an activation.
+template <intrinsic::ID kInstruction>
+Value* multiply_nibbles(FunctionBuilder& f, const Target& /*target*/, Value* a, Value* codes, Value* sums) {
+  Value* pairs = multiply_byte_pairs<kInstruction>(f, codes, a);
+  return f.CreateBitCast(f.CreateAdd(f.CreateBitCast(sums, pairs->getType()), pairs), sums->getType());
+}
+
+template <intrinsic::ID kInstruction>
+Value* dot_product_of_codes(FunctionBuilder& f, const Target& target, Value* a, Value* codes, Value* sums) {
+  return dot_product<kInstruction>(f, target, codes, a, sums);
+}
+
+/// Both operands count as signed, which 4-bit codes do not mind.
+Value* dot_product_of_nibbles_on_arm(FunctionBuilder& f, const Target& /*target*/, Value* a, Value* codes,
+                                     Value* sums) {
+  Value* bytes = as_bytes(f, codes);
+  return f.CreateIntrinsic(intrinsic::aarch64_neon_sdot, {sums->getType(), bytes->getType()},
+                           {sums, bytes, as_bytes(f, a)});
+}
+
+using schedule::kRecords;
 using enum DType;
 using enum InstructionSet;
 
@@ -71,6 +97,13 @@ constexpr auto kMicrokernels = std::to_array<MicrokernelRow>({
     {{"f32_avx2",        {Float32, Float32}, Float32, {6, 2}, 0.5}, Avx2,        {}, {multiply_floats}},
     {{"f32_sse2",        {Float32, Float32}, Float32, {6, 2}, 0.5}, X86Baseline, {}, {multiply_floats}},
     {{"f32_neon",        {Float32, Float32}, Float32, {6, 4}, 0.5}, Neon,        {}, {multiply_floats}},
+
+    {{"f32f16_avx512",   {Float32, Float16},  Float32, {6, 4}, 1.2},  Avx512,     {}, {multiply_floats}},
+    {{"f32f16_avx2",     {Float32, Float16},  Float32, {6, 2}, 0.56}, Avx2,       {}, {multiply_floats}},
+    {{"f32f16_neon",     {Float32, Float16},  Float32, {6, 4}, 0.6},  Neon,       {}, {multiply_floats}},
+    {{"f32bf16_avx512",  {Float32, BFloat16}, Float32, {6, 4}, 1.3},  Avx512,     {}, {multiply_floats}},
+    {{"f32bf16_avx2",    {Float32, BFloat16}, Float32, {6, 2}, 0.56}, Avx2,       {}, {multiply_floats}},
+    {{"f32bf16_neon",    {Float32, BFloat16}, Float32, {6, 4}, 0.6},  Neon,       {}, {multiply_floats}},
 
     {{"u8s8_avx512vnni", {UInt8, Int8},      Int32,   {6, 4}, 1},   Avx512,      {Feature::Avx512Vnni},
      {dot_product<intrinsic::x86_avx512_vpdpbusd_512>}},
@@ -88,6 +121,22 @@ constexpr auto kMicrokernels = std::to_array<MicrokernelRow>({
 
     {{"s16s16_avx2",     {Int16, Int16},     Int32,   {6, 2}, 0.5}, Avx2,        {},
      {multiply_pairs<intrinsic::x86_avx2_pmadd_wd>, as_halves}},
+
+    {{"s8q_avx512vnni",  {Int8, kRecords},    Float32, {8, 2}, 0.25}, Avx512,     {Feature::Avx512Vnni},
+     {dot_product_of_codes<intrinsic::x86_avx512_vpdpbusd_512>}},
+    {{"s8q_avx512",      {Int8, kRecords},    Float32, {8, 2}, 0.35}, Avx512,     {},
+     {.multiply_add = multiply_nibbles<intrinsic::x86_avx512_pmaddubs_w_512>,
+      .widen_short_sums = add_pairs<intrinsic::x86_avx512_pmaddw_d_512>, .code_bits = 4}},
+    {{"s8q_avx2",        {Int8, kRecords},    Float32, {4, 2}, 0.18}, Avx2,       {},
+     {.multiply_add = multiply_nibbles<intrinsic::x86_avx2_pmadd_ub_sw>,
+      .widen_short_sums = add_pairs<intrinsic::x86_avx2_pmadd_wd>, .code_bits = 4}},
+    {{"s8q_neondot",     {Int8, kRecords},    Float32, {8, 2}, 0.2},  Neon,       {Feature::ArmDotProduct},
+     {.multiply_add = dot_product_of_nibbles_on_arm, .code_bits = 4}},
+
+    {{"f32q_avx512",     {Float32, kRecords}, Float32, {4, 4}, 1.3}, Avx512,      {}, {multiply_floats}},
+    {{"f32q_avx2",       {Float32, kRecords}, Float32, {4, 2}, 0.7}, Avx2,        {}, {multiply_floats}},
+    {{"f32q_sse2",       {Float32, kRecords}, Float32, {4, 2}, 0.9}, X86Baseline, {}, {multiply_floats}},
+    {{"f32q_neon",       {Float32, kRecords}, Float32, {4, 4}, 0.9}, Neon,        {}, {multiply_floats}},
 });
 // clang-format on
 

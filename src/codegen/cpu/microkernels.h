@@ -23,9 +23,12 @@ struct Multiplier {
   llvm::Value* (*unpack)(FunctionBuilder& f, llvm::Value* words, DType elements, int round) = nullptr;
   /// How often the two are applied to one word.
   int rounds = 1;
-  /// Of an ordered microkernel: the two 16-bit sums that each pair of words gives, and their total in 32 bits.
+  /// Of an ordered microkernel: the two 16-bit sums that each pair of words gives, and their total in 32 bits. With
+  /// records, the latter follows each 32 steps if it is set.
   llvm::Value* (*short_sums)(FunctionBuilder& f, llvm::Value* a, llvm::Value* b) = nullptr;
   llvm::Value* (*widen_short_sums)(FunctionBuilder& f, llvm::Value* sums) = nullptr;
+  /// For records: the most bits of a code that `multiply_add` takes. Longer codes are multiplied in pieces.
+  int code_bits = 8;
 };
 
 struct MicrokernelRow {

@@ -65,7 +65,6 @@ class OrderedBlock {
 
  private:
   // The arguments of a block.
-  enum : uint8_t { kDepth, kA, kARowStride, kB, kBDepthStride, kC, kCRowStride, kAhead = 8, kAheadStep, kADepthStride };
   /// x86 addresses p, p + stride and p + 2 * stride with two registers.
   static constexpr int kRowsPerPointer = 3;
 
@@ -166,10 +165,7 @@ class OrderedBlock {
 }  // namespace
 
 void emit_ordered_block(llvm::Module& module, const Target& target, const MicrokernelRow& row, int rows, int vectors) {
-  llvm::Type* count = llvm::Type::getInt64Ty(module.getContext());
-  llvm::Type* pointer = llvm::PointerType::get(module.getContext(), 0);
-  FunctionBuilder f(module, block_function(rows, vectors),
-                    {count, pointer, count, pointer, count, pointer, count, count, pointer, count, count, count});
+  FunctionBuilder f(module, block_function(rows, vectors), block_parameters(module));
   OrderedBlock(f, target, row, rows, vectors).emit();
 }
 

@@ -10,7 +10,7 @@ void multiply_tile(const SharedRoutines* routines, const GemmTile* tile) {
   const auto [a, b, c, rows, columns, depth, a_row_stride, a_depth_stride, b_depth_stride, b_panel_stride, c_row_stride,
               microkernel] = *tile;
   if (rows <= 0) return;
-  const GemmRoutines& gemm = routines->gemms[microkernel];
+  const GemmRoutines& gemm = *std::ranges::find(routines->gemms, microkernel, &GemmRoutines::key);
   const int64_t panel_columns = gemm.lanes * gemm.vectors;
   // Blocks of nearly equal size keep the last one from being too thin to fill the pipelines.
   const int64_t row_blocks = ceil_div(rows, gemm.rows);

@@ -53,6 +53,8 @@ struct StageModel {
   double bytes_read = 0;  // for each element, scratch and broadcasts aside
   double bytes_written = 0;
   double scratch_bytes = 0;  // read and written
+  double row_words = 1;      // of a product: what each step of its depth reads of one row,
+  double column_words = 1;   // and of one column
 };
 
 struct GroupModel {

@@ -171,7 +171,8 @@ class TileSearch {
   }
 
   double weight_cycles(const Stage& product) const {
-    return depth_of(product) * length(product.vector_axis) * sizeof(Word) / target_.bytes_per_cycle.packed_weights;
+    return depth_of(product) * product.column_words * length(product.vector_axis) * sizeof(Word) /
+           target_.bytes_per_cycle.packed_weights;
   }
 
   double parallel_cycles(int threads) const {
@@ -242,10 +243,23 @@ class TileSearch {
     return rows;
   }
 
+  /// Whether each tile first expands its columns' weights, which more rows make cheaper.
+  bool decodes_weights() const {
+    const auto is = [&](GridKind kind) { return [this, kind](int k) { return grid_[k].kind == kind; }; };
+    return any_of(stages_, [&](const Stage& stage) {
+      return stage.loops.size() > 1 && any_of(stage.kept_along, is(GridKind::Row)) &&
+             !any_of(stage.kept_along, is(GridKind::Column)) &&
+             any_of(iota_range(0, count_of(grid_)), is(GridKind::Column));
+    });
+  }
+
   void size_product_tiles(double scale) {
-    double depth = 1;
+    double row_words = 1;
+    double column_words = 1;
     for (const Stage& stage : stages_) {
-      if (stage.kind == Stage::Kind::Gemm) depth = std::max(depth, depth_of(stage));
+      if (stage.kind != Stage::Kind::Gemm) continue;
+      row_words = std::max(row_words, depth_of(stage) * stage.row_words);
+      column_words = std::max(column_words, depth_of(stage) * stage.column_words);
     }
     const Tiles& tiles = target_.tiles;
     const auto clamped = [](double size, std::pair<double, double> bounds) {
@@ -255,18 +269,18 @@ class TileSearch {
     for (size_t k = 0; k < grid_.size(); ++k) {
       if (grid_[k].kind != GridKind::Column) continue;
       // Short products take more columns, so that a tile is worth its epilogue and writes long runs.
-      set_tile(k, clamped(tiles.gemm_weights / depth, tiles.gemm_columns));
+      set_tile(k, clamped(tiles.gemm_weights / column_words, tiles.gemm_columns));
       columns = static_cast<double>(tiles_[k]);
     }
     // Rows of the first operand stay in the second cache while the columns pass by. Without column tiles the product
     // feeds further stages, whose scratch should stay closer.
-    const double row_bytes = depth * sizeof(Word);
+    const double row_bytes = row_words * sizeof(Word);
     const double rows =
         columns > 0
             ? clamped(std::min(static_cast<double>(target_.l2_bytes) / 2 / row_bytes, tiles.gemm_sums / columns),
                       tiles.gemm_rows)
             : clamped(2 * static_cast<double>(target_.l1_bytes) / row_bytes, tiles.gemm_rows) / 2;
-    set_rows(std::max(rows * scale, 1.0));
+    set_rows(std::max((decodes_weights() ? tiles.gemm_rows.second : rows) * scale, 1.0));
   }
 
   void spread_products(int threads) {
