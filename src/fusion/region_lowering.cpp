@@ -470,6 +470,23 @@ class RegionLowering {
   Index first_index_;
 };
 
+/// Where an axis is as long as many parts together, one variable stands for that sum. LLVM's time grows steeply with
+/// the terms of an offset.
+void abstract_long_sums(loop::Graph& graph, std::vector<Expr>& meanings) {
+  constexpr size_t kMostTerms = 4;
+  for (size_t k = 0; k < graph.axes.size(); ++k) {
+    const Expr size = graph.axes[k].size;
+    const auto last = size.terms().size() > kMostTerms ? as_expr(size.terms().back()).as_symbol() : std::nullopt;
+    const auto splits_it = [&](const loop::Axis& axis) { return axis.size != size && axis.size.uses(*last); };
+    if (!last || any_of(graph.axes, splits_it)) continue;
+    const Expr whole =
+        graph.create_size(format("s{}", meanings.size()), size.range().intersect({INT64_MIN, sym::kSizeRange.high}));
+    meanings.push_back(sym::substitute(size, SymbolKind::Size, meanings));
+    const Expr rest = whole - size + as_expr(size.terms().back());
+    loop::transform_exprs(graph, [&](const Expr& expr) { return sym::substitute(expr, *last, rest); });
+  }
+}
+
 }  // namespace
 
 LoweredRegion lower_region(const prim::Graph& graph, const Roles& roles, const std::vector<Id>& members,
@@ -487,6 +504,7 @@ std::vector<Expr> abstract_sizes(loop::Graph& graph) {
     return variables[position];
   };
   loop::transform_exprs(graph, [&](const Expr& expr) { return sym::rewrite(expr, rule); });
+  abstract_long_sums(graph, meanings);
   for (loop::Axis& axis : graph.axes) axis.kind = loop::Axis::Kind::Original;
   return mapped(loop::drop_unused_variables(graph), [&](int position) { return meanings[position]; });
 }
