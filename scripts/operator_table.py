@@ -16,12 +16,12 @@ LACKING = {
     "Saved for one kind of processor. Use the original file": "nchwc.AveragePool nchwc.Conv nchwc.GlobalAveragePool "
     "nchwc.GlobalMaxPool nchwc.MaxPool nchwc.ReorderInput nchwc.ReorderOutput nchwc.Upsample",
     "Internal to ONNX Runtime": "MaxpoolWithMask MemcpyFromHost MemcpyToHost SampleOp",
-    "A whole search for a text, or a part of one. Export the decoder alone": "BeamSearch BifurcationDetector "
-    "DecoderMaskedMultiHeadAttention DynamicTimeWarping GreedySearch NGramRepeatBlock Sampling WhisperBeamSearch",
+    "A whole search for a text. Export the decoder alone, and search in the program that runs it": "BeamSearch "
+    "BifurcationDetector DynamicTimeWarping GreedySearch Sampling WhisperBeamSearch",
     "Takes a sparse tensor": "SparseToDenseMatMul",
-    "Quantized forms that are not written yet": "GatherPacked MatMulFpQ4",
-    "Layers of particular models that are not written yet": "AttnLSTM EngramGate GatedDeltaNet HyperConnectionPostMix "
-    "HyperConnectionPreMix MoEGroupRouter NGramHashMapping SparseAttention VarlenCausalConvWithState "
+    "The model builder of onnxruntime-genai writes it only for CUDA": "VarlenCausalConvWithState",
+    "Rare: neither ONNX Runtime's optimizer and quantizers nor that builder write them": "AttnLSTM EngramGate "
+    "GatherPacked HyperConnectionPostMix HyperConnectionPreMix MatMulFpQ4 MoEGroupRouter NGramHashMapping "
     "VarlenNGramHashMapping WordConvEmbedding",
 }
 

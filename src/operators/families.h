@@ -42,6 +42,7 @@ Table sequence_operators();
 Table shape_operators();
 Table signal_operators();
 Table string_operators();
+Table text_generation_operators();
 Table tree_operators();
 
 }  // namespace symfuse::ops

@@ -63,6 +63,7 @@ Table collect_operators() {
       shape_operators,
       signal_operators,
       string_operators,
+      text_generation_operators,
       tree_operators,
   };
   // clang-format on
