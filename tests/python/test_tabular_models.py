@@ -1,4 +1,4 @@
-"""Models of scikit-learn, XGBoost and LightGBM, exported with default options, against ONNX Runtime."""
+"""Models of scikit-learn, XGBoost, LightGBM and CatBoost, exported with default options, against ONNX Runtime."""
 
 import importlib
 
@@ -20,13 +20,18 @@ CLASSIFIERS = """tree.DecisionTreeClassifier ensemble.RandomForestClassifier ens
     ensemble.GradientBoostingClassifier ensemble.AdaBoostClassifier ensemble.BaggingClassifier
     linear_model.LogisticRegression linear_model.SGDClassifier linear_model.RidgeClassifier svm.SVC svm.NuSVC
     svm.LinearSVC naive_bayes.GaussianNB naive_bayes.BernoulliNB neighbors.KNeighborsClassifier
-    neural_network.MLPClassifier discriminant_analysis.LinearDiscriminantAnalysis"""
+    neural_network.MLPClassifier discriminant_analysis.LinearDiscriminantAnalysis
+    ensemble.HistGradientBoostingClassifier calibration.CalibratedClassifierCV
+    discriminant_analysis.QuadraticDiscriminantAnalysis"""
 OTHERS = """tree.DecisionTreeRegressor ensemble.RandomForestRegressor ensemble.GradientBoostingRegressor
     ensemble.AdaBoostRegressor linear_model.LinearRegression linear_model.Lasso linear_model.BayesianRidge svm.SVR
     svm.LinearSVR svm.OneClassSVM neighbors.KNeighborsRegressor neural_network.MLPRegressor cluster.KMeans
     mixture.GaussianMixture decomposition.PCA preprocessing.StandardScaler preprocessing.RobustScaler
     preprocessing.MinMaxScaler preprocessing.Normalizer preprocessing.KBinsDiscretizer preprocessing.PolynomialFeatures
-    preprocessing.PowerTransformer feature_selection.VarianceThreshold impute.SimpleImputer"""
+    preprocessing.PowerTransformer feature_selection.VarianceThreshold impute.SimpleImputer
+    ensemble.HistGradientBoostingRegressor impute.KNNImputer
+    decomposition.TruncatedSVD gaussian_process.GaussianProcessRegressor
+    cross_decomposition.PLSRegression linear_model.TweedieRegressor preprocessing.Binarizer"""
 
 
 def sklearn(name, *arguments, **keywords):
@@ -60,6 +65,37 @@ def to_onnx(estimator, **inputs):
 def test_estimators(name, target):
     estimator = sklearn(name, **({"encode": "ordinal"} if "KBins" in name else {})).fit(X, TARGETS[target])
     assert_agrees(to_onnx(estimator, X=X[:1]), {"X": random(1, 6)}, {"X": random(300, 6)})
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "dtype"),
+    [
+        ("ensemble.RandomForestClassifier", "named", np.float64),
+        ("ensemble.RandomForestClassifier", "named", np.int64),
+        ("ensemble.GradientBoostingRegressor", "numbers", np.int64),
+        ("linear_model.LogisticRegression", "two", np.int64),
+        ("linear_model.Ridge", "numbers", np.float64),
+        ("svm.SVR", "numbers", np.int64),
+    ],
+)
+def test_other_element_types(name, target, dtype):
+    x = (X * 9).astype(dtype)
+    assert_agrees(to_onnx(sklearn(name).fit(x, TARGETS[target]), X=x[:1]), {"X": x[:1]}, {"X": x})
+
+
+@pytest.mark.parametrize("name", ["IsolationForest", "Voting", "Stacking", "OneVsRest", "MultiOutput"])
+def test_estimators_of_estimators(name):
+    parts = [("tree", sklearn("tree.DecisionTreeClassifier")), ("line", sklearn("linear_model.LogisticRegression"))]
+    makers = {
+        "IsolationForest": lambda: sklearn("ensemble.IsolationForest"),
+        "Voting": lambda: sklearn("ensemble.VotingClassifier", parts, voting="soft", flatten_transform=False),
+        "Stacking": lambda: sklearn("ensemble.StackingClassifier", parts),
+        "OneVsRest": lambda: sklearn("multiclass.OneVsRestClassifier", parts[1][1]),
+        "MultiOutput": lambda: sklearn("multioutput.MultiOutputRegressor", sklearn("tree.ExtraTreeRegressor")),
+    }
+    estimator = makers[name]().fit(X, X[:, :3] ** 2 if name == "MultiOutput" else TARGETS["named"])
+    model = to_onnx(estimator, X=X[:1], target_opset={"": 18, "ai.onnx.ml": 3})
+    assert_agrees(model, {"X": random(1, 6)}, {"X": random(300, 6)})
 
 
 def test_a_pipeline_of_mixed_columns():
@@ -123,3 +159,18 @@ def test_boosted_trees_with_missing_values_and_categories(library, target):
         estimator.fit(x, y, categorical_feature=[5])
     model = getattr(onnxmltools, f"convert_{library}")(estimator, initial_types=[("x", FloatTensorType([None, 6]))])
     assert_agrees(model, {"x": x[:1]}, {"x": x})
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("has_categories", [False, True])
+def test_catboost_with_missing_values_and_categories(target, has_categories, tmp_path):
+    import catboost
+
+    x = np.where(random(600, 6, seed=1) > 1.3, np.nan, X)
+    categories = np.digitize(NUMBERS, np.linspace(-2, 2, 11)) * 5 % 12
+    if has_categories:  # CatBoost exports no model with categorical features of its own, so users encode them.
+        x = np.hstack([x, np.eye(12, dtype=np.float32)[categories]])
+    kind = catboost.CatBoostRegressor if target == "numbers" else catboost.CatBoostClassifier
+    estimator = kind(iterations=60, thread_count=1, verbose=False, allow_writing_files=False).fit(x, TARGETS[target])
+    estimator.save_model(str(tmp_path / "model.onnx"), format="onnx")
+    assert_agrees(tmp_path / "model.onnx", {"features": x[:1]}, {"features": x})
