@@ -50,6 +50,7 @@ class Fuser {
   std::vector<KernelOrCall> run() {
     for (Id id = 0; id < graph_.size(); ++id) connect(id);
     find_stand_ins();
+    find_early_checks();
     find_candidates();
     // A merge can clear the way for one that would have made a cycle.
     for (const bool with_siblings : {false, true}) {
@@ -95,6 +96,23 @@ class Fuser {
       if (update != nullptr && update->stand_in && inputs.contains(*update->stand_in))
         stand_ins_[graph_[id].inputs[0]] = inputs[*update->stand_in];
     }
+  }
+
+  /// An update may write the caller's buffer, so a run should first check the range of the numbers that it was given.
+  void find_early_checks() {
+    std::vector<bool> follows_update(graph_.size());
+    std::vector<Id> checks;
+    for (Id id = 0; id < graph_.size(); ++id) {
+      const prim::Node& node = graph_[id];
+      follows_update[id] =
+          node.is<prim::Update>() || any_of(node.inputs, [&](Id input) { return follows_update[input]; });
+      if (node.is<prim::Gather>() && graph_[node.inputs[0]].is<prim::Iota>() && is_anchor(id) && !follows_update[id])
+        checks.push_back(id);
+      if (node.is<prim::Update>() && !follows_update[node.inputs[1]] &&
+          graph_[storage_of(graph_, node.inputs[0])].is<prim::Input>())
+        first_updates_.push_back(id);
+    }
+    if (!first_updates_.empty()) early_checks_ = std::move(checks);
   }
 
   double iteration_count(Id anchor) const {
@@ -147,6 +165,8 @@ class Fuser {
       return "one of them is computed only once";
     if (stand_ins_.contains(candidate.first) || stand_ins_.contains(candidate.second))
       return "one of them is skipped where the caller's buffer is updated in place";
+    if (contains(early_checks_, candidate.first) || contains(early_checks_, candidate.second))
+      return "one of them checks its input before the caller's buffer is updated";
     if (a.origin != b.origin && (roles_.is_isolated(a) || roles_.is_isolated(b))) return "the options keep them apart";
     if (regions_[first].members.size() + regions_[second].members.size() > kMostAnchors)
       return "the kernel would be too large";
@@ -190,6 +210,9 @@ class Fuser {
       if (roles_.constant[initial]) continue;
       for (const Id reader : readers_[initial]) dag_.try_to_order(dag_.find(reader), dag_.find(id));
     }
+    for (const Id update : first_updates_) {
+      for (const Id check : early_checks_) dag_.try_to_order(dag_.find(check), dag_.find(update));
+    }
     for (const auto& [id, input] : stand_ins_) {
       for (const Id reader : readers_[input]) dag_.try_to_order(dag_.find(reader), dag_.find(id));
     }
@@ -226,6 +249,8 @@ class Fuser {
   std::vector<std::vector<Id>> readers_;
   std::vector<Region> regions_;  // by the vertex that stands for each
   std::map<Id, Id> stand_ins_;   // for what an update starts as, the input that may take its place
+  std::vector<Id> early_checks_;
+  std::vector<Id> first_updates_;  // of inputs, with elements that no other update leads to
   std::vector<Candidate> candidates_;
   std::map<std::tuple<int, int, size_t, bool>, const char*> refused_;
 };

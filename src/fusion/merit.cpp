@@ -49,6 +49,16 @@ bool computes_byte_operand(const loop::Graph& graph, const Varying& varying, con
   });
 }
 
+/// Whether the reduction is the same along a batch axis of a product, as one of a mask is for all heads of attention.
+bool ignores_a_batch_axis(const loop::Graph& graph, const Varying& varying, const loop::Node& reduction) {
+  return any_of(graph.nodes, [&](const loop::Node& product) {
+    return product.is<loop::Contraction>() && any_of(varying[product.inputs[0].node], [&](AxisId axis) {
+             return contains(varying[product.inputs[1].node], axis) && !contains(product.reduced_axes(), axis) &&
+                    !contains(varying[reduction.inputs[0].node], axis);
+           });
+  });
+}
+
 /// A kernel runs as one parallel loop over the axes that all its parts share, so each part must keep enough of its own.
 const char* find_flaw(const loop::Graph& graph, const Varying& varying, bool has_weights) {
   const auto outer = loop::common_axes(graph, varying);
@@ -60,6 +70,8 @@ const char* find_flaw(const loop::Graph& graph, const Varying& varying, bool has
   }
   for (NodeId id = 0; id < graph.size(); ++id) {
     const loop::Node& node = graph[id];
+    if (node.is<loop::Reduce>() && ignores_a_batch_axis(graph, varying, node))
+      return "a reduction would take a batch axis from a matrix product";
     if (!node.is<loop::Store, loop::Reduce, loop::Contraction>() || varying[id] == outer) continue;
     if (has_weights) return "a product with weights could no longer be split by columns";
     if (node.is<loop::Store>()) continue;

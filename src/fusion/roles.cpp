@@ -53,6 +53,16 @@ bool widens_bytes(const prim::Graph& graph, const Node& node) {
          element_size(graph[node.inputs[0]].type.dtype) == 1;
 }
 
+/// Such a mask costs about as much to compute as to load, and a schedule can skip the positions that it hides.
+bool bounds_positions(const prim::Graph& graph, const Node& node) {
+  const auto* map = node.as<prim::Map>();
+  return map != nullptr && (map->op == ScalarOp::Less || map->op == ScalarOp::LessEqual) &&
+         any_of(node.inputs, [&](Id input) {
+           while (moves_only(graph[input])) input = graph[input].inputs[0];
+           return graph[input].is<prim::Iota>();
+         });
+}
+
 std::optional<FusionKind> kind_of(const prim::Graph& graph, const Node& node) {
   const std::optional<FusionKind> stated = graph.origins[node.origin].fusion_kind;
   if (node.is<prim::Reduce>()) return FusionKind::Reduce;
@@ -166,11 +176,12 @@ class RoleAssigner {
     const bool is_free = moves_only(node) || node.is<prim::Iota>() || dwarfs_its_sources(node, formulas_[id]) ||
                          (reach.only_packed && widens_bytes(graph_, node)) ||
                          (!reach.repeated && !roles_.constant[id] && prim::is_cheap_dequantization(graph_, id));
-    if (!is_free && roles_.constant[id] && reach.from_variable) {
+    if (!is_free && roles_.constant[id] && reach.from_variable && !bounds_positions(graph_, node)) {
       // Weights are computed as they are packed, and quantized tables as they are read.
       return reach.only_packed && node.is<prim::Map>() ? Role::Inlined : Role::Anchor;
     }
-    if (!is_free && (reach.path == Reach::kMany || reach.repeated)) return Role::Anchor;
+    if (!is_free && !bounds_positions(graph_, node) && (reach.path == Reach::kMany || reach.repeated))
+      return Role::Anchor;
     // Picking a few elements of a computed value may belong with its producer, which then need not store the rest.
     if (node.is<prim::Gather>() && graph_[node.inputs[0]].is<prim::Map>() && !roles_.constant[node.inputs[0]])
       return Role::Anchor;

@@ -76,6 +76,7 @@ void Attention::add_bias(Value bias) {
   const Value each = broadcast_to(addend, scores_.shape());
   scores_ = select(equal(each, -kInfinity), -kInfinity, scores_ + each);
   penalty_ = plus_optional(addend, penalty_);
+  has_mask_ = true;
 }
 
 Value Attention::is_seen(Value allowed) const {
@@ -98,10 +99,38 @@ void Attention::allow_only(Value allowed) {
   const Value mask = grouped(allowed);
   scores_ = select(broadcast_to(mask, scores_.shape()), scores_, -kInfinity);
   penalty_ = select(mask, penalty_ ? penalty_ : like(scores_, 0), -kInfinity);
+  has_mask_ = true;
+}
+
+Values Attention::sides_of(const KeySpan& span) const {
+  const Value key = positions(scores_.builder(), shape_, 3);
+  Values sides;
+  if (span.first) sides.push_back(span.first <= key);
+  if (span.end) sides.push_back(key < span.end);
+  return sides;
+}
+
+void Attention::allow_only(const KeySpan& span) {
+  const bool had_mask = has_mask_;
+  for (const Value side : sides_of(span)) allow_only(side);
+  has_mask_ = had_mask;
+  if (span.first) span_.first = span_.first ? maximum(span_.first, span.first) : span.first;
+  if (span.end) span_.end = span_.end ? minimum(span_.end, span.end) : span.end;
+}
+
+void Attention::use_only(const KeySpan& span) {
+  allow_only(span);
+  for (const Value side : sides_of(span)) drop_unseen_values(side);
 }
 
 void Attention::zero_empty_rows() {
-  if (penalty_) is_empty_ = equal(reduce_max(penalty_, {4}), -kInfinity);
+  if (has_mask_) {
+    is_empty_ = equal(reduce_max(penalty_, {4}), -kInfinity);
+  } else if (span_.first || span_.end) {
+    const Value all = scores_.builder().size_scalar(key_count());
+    const Value end = span_.end ? minimum(span_.end, all) : all;
+    is_empty_ = grouped(span_.first ? end <= maximum(span_.first, 0.0) : end <= 0.0);
+  }
 }
 
 Value Attention::probabilities() const {
@@ -141,34 +170,29 @@ void apply_mask(Attention& attention, Value mask) {
 /// Causality, windows and padded caches. Returns whether they could leave a query without keys.
 bool restrict_positions(const Context& c, Attention& attention, Value queries) {
   const auto number = [&](const Expr& size) { return c.builder.size_scalar(size); };
-  const Value key = attention.key_positions();
   const Expr past = c.has_input(4) ? c.input(4).size(2) : Expr(0);
   Value first = number(past);  // the position of the first query
-  Value is_seen;               // by some query; omitted if all keys are
-  const auto sees_only = [&](Value keys) { is_seen = is_seen ? is_seen & keys : keys; };
   if (c.has_input(6)) {
     const Value given = with_shape(c.input(6), {queries.size(0)}, "nonpad_kv_seqlen");
     const Value lengths = with_trailing_ones(within(given, attention.key_count() + 1), 4);
-    attention.allow_only(key < lengths);
-    sees_only(key < lengths);
+    attention.use_only({.end = lengths});
     first = lengths - number(queries.size(2));
   }
   const Value query = attention.query_positions() + first;
-  const int64_t left = c.int_or("left_window_size", -1);
-  const int64_t given_right = c.int_or("right_window_size", -1);
+  const int64_t left = std::min(c.int_or("left_window_size", -1), kWidestWindow);
+  const int64_t given_right = std::min(c.int_or("right_window_size", -1), kWidestWindow);
   check(left >= -1 && given_right >= -1, "a window size must be -1 or more");
   const int64_t right = c.flag("is_causal") ? 0 : given_right;
   if (left >= 0) {
-    attention.allow_only(query - key <= number(left));
-    sees_only(first - key <= number(left));
+    attention.allow_only({.first = query - number(left)});
+    attention.use_only({.first = first - number(left)});
   }
   if (right >= 0) {
-    attention.allow_only(right == 0 ? key <= query : key - query <= number(right));
+    attention.allow_only({.end = query + number(right + 1)});
     const Expr end = past + queries.size(2);
     if (!c.has_input(6) && !c.env().proves(sym::less_equal(attention.key_count(), end)))
-      sees_only(key - number(end) < number(right));
+      attention.use_only({.end = number(end) + number(right)});
   }
-  if (is_seen) attention.drop_unseen_values(is_seen);
   return c.has_input(6) || left >= 0;
 }
 

@@ -51,7 +51,7 @@ Values attend(const Context& c, const Values& heads, const Values& past, Value m
   if (c.flag("unidirectional")) {
     // A single query is the last one, and sees all keys.
     const Expr earlier = keys.size(2) - heads[1].size(2) * sym::clamp(heads[0].size(2) - 1, 0, 1);
-    attention.allow_only(attention.key_positions() <= attention.query_positions() + c.builder.size_scalar(earlier));
+    attention.allow_only({.end = attention.query_positions() + c.builder.size_scalar(earlier + 1)});
   }
   if (bias || filter == -kInfinity) attention.zero_empty_rows();
   return {merge_heads(attention.output()), keys, values};
@@ -116,6 +116,22 @@ Value write_cache(Value past, Value added, Value kept, const Expr& capacity) {
                         {.indices = {kept}, .bounds = {capacity - count + 1}, .index = index, .stand_in = past});
 }
 
+/// The layers of a model give their caches one capacity. Expecting that lets them share their checks and their plans.
+void expect_common_capacity(Value past) {
+  const prim::NodeTable& nodes = past.builder().nodes();
+  sym::ShapeEnv& env = past.builder().env();
+  const auto* own = nodes[past.id()].as<prim::Input>();
+  const Shape shape = with_rank(past, 4, "the past").shape();
+  for (prim::Id id = 0; own != nullptr && id < past.id(); ++id) {
+    const Shape& other = nodes[id].shape();
+    if (!nodes[id].is<prim::Input>() || other.size() != shape.size() || other[2].is_constant()) continue;
+    const bool has_same_heads = other[1].is_constant() && other[1] == shape[1];
+    if (!has_same_heads || !env.holds_for_hints(sym::equal(other[2], shape[2]))) continue;
+    env.decide(sym::equal(other[2], shape[2]));
+    return;
+  }
+}
+
 Values grouped_heads(const Context& c) {
   const Shape counts{head_count(c, "num_heads"), head_count(c, "kv_num_heads"), head_count(c, "kv_num_heads")};
   Values parts = {c.input(0), c.optional_input(1), c.optional_input(2)};
@@ -160,12 +176,15 @@ Values group_query_attention(Context& c) {
   with_shape(heads[2], {batch, heads[1].size(1), heads[1].size(2), heads[2].size(3)}, "the values");
   const Expr total = integer(c, 6);
   c.env().require(sym::less_equal(count, total), "total_sequence_length must include the new positions");
+  for (const int past : {3, 4}) {
+    if (c.has_input(past)) expect_common_capacity(c.input(past));
+  }
   const Expr cached = c.has_input(3) ? c.input(3).size(2) : Expr(0);
   const Expr capacity = sym::max(total, cached);
 
   const Value lengths = per_item(c.input(5), batch) + 1.0;
   const Value unpadded =
-      c.has_input(16) ? per_item(c.input(16), batch) : minimum(lengths, c.builder.size_scalar(count));
+      c.has_input(16) ? per_item(c.input(16), batch) : minimum(maximum(lengths, 0.0), c.builder.size_scalar(count));
   const Value kept = borrows ? within(lengths, sym::min(cached, total) + 1)
                              : within(lengths - unpadded, sym::min(cached, capacity - count) + 1);
   const Value first = borrows ? kept - unpadded : kept;
@@ -186,15 +205,13 @@ Values group_query_attention(Context& c) {
     attention.add_bias(c.input(10));
     attention.drop_unseen_values(c.input(10));
   }
-  const Value key = attention.key_positions();
-  attention.allow_only(key < (c.flag("causal", true) ? minimum(query + 1.0, lengths) : lengths));
-  const int64_t window = c.int_or("local_window_size", -1);
-  Value is_seen = key < lengths;  // beyond that, a cache may hold anything
+  attention.use_only({.end = lengths});
+  if (c.flag("causal", true)) attention.allow_only({.end = query + 1.0});
+  const int64_t window = std::min(c.int_or("local_window_size", -1), kWidestWindow);
   if (window >= 0) {
-    attention.allow_only(query - key < c.builder.size_scalar(window));
-    is_seen = is_seen & (first - key < c.builder.size_scalar(window));
+    attention.allow_only({.first = query - c.builder.size_scalar(window - 1)});
+    attention.use_only({.first = first - c.builder.size_scalar(window - 1)});
   }
-  attention.drop_unseen_values(is_seen);
   if (c.has_input(10) || window >= 0 || c.has_input(16)) attention.zero_empty_rows();
   if (c.has_input(11)) {
     attention.add_sink(reshape(c.input(11), {heads[0].size(1), 1, 1}));

@@ -135,8 +135,18 @@ bool Activation::fits(const ShapedValue& output, const Tensor* destination) cons
 /// Before any step, so that a wrong destination leaves all others as they were.
 void Activation::check(const ShapedValue& output, const Destination& destination) const {
   const Value& value = module_.values[output.value];
+  if (destination.is_entangled && value.initial != kNoValue) {
+    const Value& initial = module_.values[value.initial];
+    if (initial.source == Source::Input || initial.stand_in != kNoValue) {
+      fail(ErrorCode::InvalidArgument,
+           "{}: the buffer of output '{}' overlaps an input in part; it must be the one that it updates, or lie apart",
+           describe_node(module_, value.node), destination.name);
+    }
+  }
   if (destination.tensor == nullptr || destination.is_optional || value.kind != DatumKind::Tensor) return;
-  if (!fits(output, destination.tensor)) check_fit(destination, value.dtype, sizes_[output.shape]);
+  if (fits(output, destination.tensor)) return;
+  blaming([&] { return describe_node(module_, value.node); },
+          [&] { check_fit(destination, value.dtype, sizes_[output.shape]); });
 }
 
 /// Whether the destination can be written from this step on. It may be the buffer of an input that is dead by then, or

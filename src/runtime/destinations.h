@@ -13,6 +13,8 @@ struct Destination {
   const Tensor* tensor = nullptr;  // null to leave the output to the run
   std::string_view name;           // of the output
   bool is_optional = false;        // if it does not fit, it is passed over instead of refused
+  /// The caller gave a buffer that overlaps a part of an input. It is withheld, and gets a copy after the run.
+  bool is_entangled = false;
 };
 
 /// By output, as far as there are any. They do not overlap each other, and overlap an input only by being its buffer.

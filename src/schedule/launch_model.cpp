@@ -63,6 +63,7 @@ GroupModel model_of(const Group& group, const CpuOptions& options) {
                    .size_count = count_of(group.impl.sizes),
                    .stages = mapped(group.stages, [&](const Stage& stage) { return model_of(stage, group); }),
                    .vector_across_rows = group.style.vector_across_rows,
+                   .skips_keys = group.key_range.has_value(),
                    .may_stream = group.may_stream};
   for (const Stage& stage : group.stages) {
     if (stage.kind == Stage::Kind::Gemm) model.block_rows = options.microkernels[stage.gemm.microkernel].block.rows;
@@ -87,8 +88,9 @@ CaseModel model_of(const Case& each, const CpuOptions& options) {
                   .groups = mapped(each.groups, [&](const Group& group) { return model_of(group, options); })};
   sym::ProgramWriter chunks(model.chunks);
   for (const Chunking& chunking : each.chunkings) {
-    model.chunkings.push_back(
-        {chunks.add(chunking.extent), chunks.add(chunking.step_elements), chunks.add(chunking.step_terms)});
+    model.chunkings.push_back({chunks.add(chunking.extent), chunks.add(chunking.step_elements),
+                               chunks.add(chunking.step_terms), chunks.add(chunking.other_tasks),
+                               chunking.longest_share});
   }
   model.workspace_bytes = sym::ProgramWriter(model.workspaces).add(each.workspace_bytes);
   return model;

@@ -9,6 +9,7 @@
 #include "loop/queries.h"
 #include "loop/rewrite.h"
 #include "schedule/formulas.h"
+#include "schedule/workspace.h"
 
 namespace symfuse::schedule {
 namespace {
@@ -27,18 +28,6 @@ bool reduces_by(const Node& node, Reduction kind) {
   return node.is<loop::Reduce>() && node.as<loop::Reduce>()->kind == kind;
 }
 
-/// The first maximum of the results of a product, along one axis.
-std::optional<NodeId> find_peak(const Graph& graph) {
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    const Node& node = graph[id];
-    if (reduces_by(node, Reduction::Max) && is_float(node.dtype) && node.reduced_axes().size() == 1 &&
-        any_of(loop::cone_of(graph, id), [&](NodeId source) { return graph[source].is<loop::Contraction>(); })) {
-      return id;
-    }
-  }
-  return std::nullopt;
-}
-
 Edge power_of_two_above(Graph& graph, const sym::Expr& count, DType dtype) {
   constexpr int kExponentBits = 0x7f800000;
   const auto convert = [&](ScalarOp op, Edge value, DType to) { return graph.add(loop::Compute{op}, to, {value}); };
@@ -50,15 +39,22 @@ Edge power_of_two_above(Graph& graph, const sym::Expr& count, DType dtype) {
   return dtype == DType::Float32 ? power : convert(ScalarOp::Cast, power, dtype);
 }
 
+/// How the keys are divided: into the chunks of a loop, or else into parts along an axis.
+struct KeyPieces {
+  sym::Expr extent;  // of all keys
+  ChunkLoop* loop = nullptr;
+  AxisId parts = loop::kNoAxis;
+};
+
 /// A value is *keyed* if it varies along the keys, and *late* if it is known only once all keys have been seen. One
 /// that is both is a *weight*. It cannot be computed chunk by chunk, but a sum of weights can be if they factor.
 class OnlineRewriter {
  public:
-  OnlineRewriter(const Graph& graph, NodeId peak, ChunkLoop& chunk_loop)
+  OnlineRewriter(const Graph& graph, NodeId peak, KeyPieces pieces)
       : graph_(graph),
         peak_(peak),
         keys_(graph[peak].reduced_axes().front()),
-        loop_(chunk_loop),
+        pieces_(std::move(pieces)),
         varying_(loop::varying_axes(graph)),
         order_(loop::order_axes(graph)),
         late_(graph.size()) {
@@ -101,26 +97,42 @@ class OnlineRewriter {
   }
 
   Edge carry(loop::Rewrite& at, const std::function<Edge(Edge)>& next) {
-    return loop_.carry(at.graph, at.node.dtype, loop::in_order(varying_[at.id], order_), next);
+    return pieces_.loop->carry(at.graph, at.node.dtype, loop::in_order(varying_[at.id], order_), next);
+  }
+
+  /// What a part gave for this node, as the group that combines the parts reads it.
+  Edge hand_over(loop::Rewrite& at, Edge part) const {
+    const auto axes = loop::in_order(varying_[at.id], order_);
+    const auto [offset, count] = dense_layout(at.graph, axes);
+    const DType dtype = at.node.dtype;
+    const loop::Workspace workspace{unused_buffer_id(at.graph), count};
+    at.graph.add(workspace, dtype, {at.graph.add(loop::Store{offset, axes}, dtype, {part})});
+    return at.graph.add(loop::Load{offset, {}}, dtype, {at.graph.add(workspace, dtype)});
   }
 
   /// A reduction that does not wait for another.
   Edge fold(loop::Rewrite& at) {
     const Formulas f(at.graph, at.node.dtype);
-    const ScalarOp combiner =
-        at.node.is<loop::Reduce>() ? loop::combiner_of(at.node.as<loop::Reduce>()->kind) : ScalarOp::Add;
+    const Reduction kind = at.node.is<loop::Reduce>() ? at.node.as<loop::Reduce>()->kind : Reduction::Sum;
+    const ScalarOp combiner = loop::combiner_of(kind);
     Edge earlier;
     const Edge part = at.graph.add(at.node);
-    const Edge total = carry(at, [&](Edge before) {
+    const auto with_earlier_chunks = [&](Edge before) {
       const Edge identity = at.graph.add(loop::ScalarValue{reduction_identity(combiner, at.node.dtype)}, at.node.dtype);
-      earlier = f.select(loop_.is_first(at.graph), identity, before);
+      earlier = f.select(pieces_.loop->is_first(at.graph), identity, before);
       return f.apply(combiner, earlier, part);
-    });
+    };
+    const bool is_split = pieces_.loop == nullptr;
+    if (is_split) earlier = hand_over(at, part);
+    const Edge total = is_split ? f.reduce(kind, earlier, {pieces_.parts}) : carry(at, with_earlier_chunks);
     if (at.id == peak_) {
       // While all scores are hidden, their weights are 0.
-      shift_ = f.select(f.equal(total, f.literal(-HUGE_VAL)), f.literal(0), total);
-      shrink_ = f.apply(ScalarOp::Exp, f.subtract(earlier, shift_));
-      headroom_ = power_of_two_above(at.graph, loop_.extent(), at.node.dtype);
+      const auto shift_for = [&](Edge peak) {
+        return f.select(f.equal(peak, f.literal(-HUGE_VAL)), f.literal(0), peak);
+      };
+      shift_ = shift_for(is_split ? part : total);
+      shrink_ = f.apply(ScalarOp::Exp, f.subtract(earlier, shift_for(total)));
+      headroom_ = power_of_two_above(at.graph, pieces_.extent, at.node.dtype);
       share_ = f.apply(ScalarOp::Div, f.literal(1), headroom_);
     }
     return total;
@@ -138,9 +150,11 @@ class OnlineRewriter {
     const Formulas f(at.graph, node.dtype);
     at.node.inputs[late[0]] = factors->term;
     const Edge part = at.graph.add(at.node);
-    const Edge sum = factors->finish(carry(at, [&](Edge before) { return f.add(f.multiply(before, shrink_), part); }));
+    const Edge sum = factors->finish(
+        pieces_.loop == nullptr ? f.reduce(Reduction::Sum, f.multiply(hand_over(at, part), shrink_), {pieces_.parts})
+                                : carry(at, [&](Edge before) { return f.add(f.multiply(before, shrink_), part); }));
     // Without keys there is nothing to divide by the total.
-    const Edge has_keys = f.holds({graph_.axis(keys_).size - 1});
+    const Edge has_keys = f.holds({pieces_.extent - 1});
     return f.select(has_keys, f.multiply(sum, headroom_), f.literal(0));
   }
 
@@ -207,12 +221,12 @@ class OnlineRewriter {
   const Graph& graph_;
   NodeId peak_;
   AxisId keys_;
-  ChunkLoop& loop_;
+  KeyPieces pieces_;
   loop::Varying varying_;
   std::vector<AxisId> order_;
   std::vector<bool> late_;
   Edge shift_;   // what is subtracted from the scores of this chunk
-  Edge shrink_;  // what the sums of the earlier chunks are multiplied by
+  Edge shrink_;  // what the sums of the earlier chunks, or of each part, are multiplied by
   /// Terms are scaled down by a power of two above the number of keys, so that no sum outgrows its largest value.
   Edge headroom_;
   Edge share_;
@@ -221,6 +235,30 @@ class OnlineRewriter {
 };
 
 }  // namespace
+
+std::optional<NodeId> find_peak(const Graph& graph) {
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    if (reduces_by(node, Reduction::Max) && is_float(node.dtype) && node.reduced_axes().size() == 1 &&
+        any_of(loop::cone_of(graph, id), [&](NodeId source) { return graph[source].is<loop::Contraction>(); })) {
+      return id;
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<Graph> split_softmax(const Graph& graph) {
+  const auto peak = find_peak(graph);
+  if (!peak) return std::nullopt;
+  const AxisId keys = graph[*peak].reduced_axes().front();
+  Graph split = graph;
+  const AxisId parts = loop::tile_axis(split, keys, split.create_size("key_share", {1, sym::kSizeRange.high})).first;
+  for (Node& node : split.nodes) {
+    if (auto* reduce = node.as<loop::Reduce>()) std::erase(reduce->over, parts);
+    if (auto* product = node.as<loop::Contraction>()) std::erase(product->over, parts);
+  }
+  return OnlineRewriter(split, *peak, {.extent = graph.axis(keys).size, .parts = parts}).run();
+}
 
 Graph make_softmax_online(const Graph& graph, SoftmaxChunk chunk, std::optional<ChunkLoop>& chunk_loop) {
   const auto peak = find_peak(graph);
@@ -233,7 +271,7 @@ Graph make_softmax_online(const Graph& graph, SoftmaxChunk chunk, std::optional<
   Graph chunked = graph;
   ChunkLoop over_keys(chunked, keys, sym::max(sym::floor_div(chunk.scores, sym::max(queries, 1)), chunk.keys),
                       kGranule);
-  auto online = OnlineRewriter(chunked, *peak, over_keys).run();
+  auto online = OnlineRewriter(chunked, *peak, {over_keys.extent(), &over_keys}).run();
   if (!online) return graph;
   chunk_loop = std::move(over_keys);
   return *std::move(online);

@@ -7,6 +7,7 @@
 #include "loop/nominal.h"
 #include "loop/queries.h"
 #include "loop/rewrite.h"
+#include "schedule/few_queries.h"
 #include "schedule/few_rows.h"
 #include "schedule/grid.h"
 #include "schedule/groups.h"
@@ -18,6 +19,7 @@
 #include "schedule/products.h"
 #include "schedule/quantized_products.h"
 #include "schedule/stages.h"
+#include "schedule/visible_keys.h"
 #include "schedule/winograd.h"
 #include "schedule/workspace.h"
 
@@ -92,10 +94,18 @@ class Scheduler {
         {"pack_operands_in_words", [&](const Graph& graph) { return pack_operands_in_words(graph, options_); }},
         {"orient_products", [&](const Graph& graph) { return orient_products(graph, options_); }},
     };
-    const Graph graph = runner_.run(runner_.run(hint, common_passes()), cpu_passes);
-    loop::has_node<loop::Contraction>(graph) ? add_product_cases(graph) : add_loop_cases(graph);
+    const Graph prepared = runner_.run(hint, common_passes());
+    const auto decoding = split_for_few_queries(prepared, options_);
+    if (!decoding || !decoding->is_always_few) {
+      const Graph graph = runner_.run(prepared, cpu_passes);
+      loop::has_node<loop::Contraction>(graph) ? add_product_cases(graph) : add_loop_cases(graph);
+      schedule_.tables = find_tables(graph);
+    }
+    if (decoding) {
+      add_case({"few_queries", {decoding->chunking}}, decoding->graph,
+               {.skips_hidden_keys = true, .streams_operands = true});
+    }
     schedule_.constant_bytes = mapped(constants_.bytes, [](const Expr& bytes) { return bytes.constant_term(); });
-    schedule_.tables = find_tables(graph);
     return std::move(schedule_);
   }
 
@@ -115,7 +125,7 @@ class Scheduler {
                                                           over_keys);
                              }};
     const Graph blocked = runner_.run(graph, {online, pack});
-    add_case({.name = "matmul"}, blocked, {}, over_keys);
+    add_case({.name = "matmul"}, blocked, {.skips_hidden_keys = over_keys.has_value()}, over_keys);
 
     if (!over_keys && (has_choice_of_decoding(graph, options_) || has_narrow_float_weights(graph, options_))) {
       add_case({.name = "few_rows"}, runner_.run(graph, {packing(Decoding::InRegisters)}));
@@ -157,7 +167,7 @@ class Scheduler {
       Group group{extract_group(packs ? loop::simplify_loops(part) : part, workspaces, constants_)};
       group.style = style;
       plan_grid(group, options_);
-      plan_stages(group, options_);
+      style.skips_hidden_keys ? plan_stages_over_visible_keys(group, options_) : plan_stages(group, options_);
       runner_.dump(packs ? "impl_packing" : "impl_" + result.name, group.impl);
       (packs ? schedule_.packing : result.groups).push_back(std::move(group));
     }

@@ -25,6 +25,10 @@ constexpr int64_t kMostShuffledStride = 4;
 /// C[rows, columns] = A[rows, depth] * B[depth, columns], in words. Rows of B and C are dense, and padded to whole
 /// vectors.
 struct GemmShape {
+  /// How B is read. With few rows it is streamed from memory once: column by column if it is dense along the depth,
+  /// and a panel is then one column, or else step by step of the depth.
+  enum class Walk : uint8_t { Panels, Columns, Depth };
+
   Expr rows;
   Expr columns;
   Expr depth;
@@ -35,6 +39,7 @@ struct GemmShape {
   Expr c_row_stride;
   int microkernel = 0;                  // a position in `CpuOptions::microkernels`
   std::optional<RecordFormat> records;  // with these, a step of the depth is one record
+  Walk walk = Walk::Panels;
 
   /// Its key among a kernel's routines, which follows from the product alone.
   int64_t routines_key() const { return microkernel + (records ? records->code() << 8 : 0); }
@@ -89,6 +94,22 @@ struct GroupStyle {
   bool vector_across_rows = false;
   bool vector_along_panels = false;  // and compute nothing ahead, so that weights are expanded where they are used
   bool keep_rows = true;             // store an expensive value for later stages rather than compute it again
+  bool skips_hidden_keys = false;    // of an online softmax
+  bool streams_operands = false;     // its products have few rows, and read their second operand once, in place
+};
+
+/// The part of an axis that a tile walks, which it finds before its stages.
+struct KeyRange {
+  AxisId keys = loop::kNoAxis;
+  /// No loops, but the numbers that the stages use for the start and the length of that part.
+  AxisId start_axis = loop::kNoAxis;
+  AxisId length_axis = loop::kNoAxis;
+  /// Their values. Indirect symbol 0 is the least `first` over the rows of the tile, and symbol 1 the greatest `end`.
+  Expr start;
+  Expr length;
+  NodeId first = 0;
+  NodeId end = 0;
+  std::vector<AxisId> rows;
 };
 
 /// What one group computes, with arrays and size variables of its own: Data k is inputs[k], Output k is outputs[k], and
@@ -106,6 +127,7 @@ struct Group : GroupGraph {
   /// The size variables of the hint graph, then the tile sizes. Its workspaces are scratch.
   loop::Graph impl;
   std::vector<GridAxis> grid;  // the last one moves fastest
+  std::optional<KeyRange> key_range;
   std::vector<Stage> stages;
   std::vector<Expr> scratch_offsets;  // in bytes, by buffer id
   Expr scratch_bytes;
@@ -117,6 +139,9 @@ struct Chunking {
   Expr extent;
   Expr step_elements = 1;  // what one step along the axis covers
   Expr step_terms = 1;     // and what it adds to each result
+  /// If `longest_share` is set, the chunks are as few as give the threads equal shares, with so many tasks for each.
+  Expr other_tasks = 1;
+  int64_t longest_share = 0;
 };
 
 struct Case {

@@ -239,7 +239,10 @@ class StageBuilder {
                return graph_.axis(other).size.uses({sym::SymbolKind::Axis, axis});
              });
     });
-    if (moving.size() < grid_axes.size()) stage.refresh_axes = moving;
+    const auto& range = group_.key_range;
+    const bool follows_range =
+        range && !loop::in_order(bundle.axes, {range->keys, range->start_axis, range->length_axis}).empty();
+    if (moving.size() < grid_axes.size() && !follows_range) stage.refresh_axes = moving;
 
     const int registers = target_.vector_registers;
     const auto sums = std::count_if(bundle.sinks.begin(), bundle.sinks.end(),

@@ -50,6 +50,19 @@ std::optional<Expr> TilePlan::run_stride(const Expr& offset, const std::vector<A
   return first.value_or(0);
 }
 
+GemmShape::Walk TilePlan::walk_of(const Node& product, const ProductAxes& axes) const {
+  const Node& node = graph_[product.inputs[1]];
+  const auto* load = node.as<loop::Load>();
+  if (!group_.style.streams_operands || load == nullptr || !load->conditions.empty() || node.inputs.size() > 1)
+    return GemmShape::Walk::Panels;
+  const auto depth_stride = run_stride(load->offset, product.reduced_axes());
+  const auto column_stride = run_stride(load->offset, {axes.column});
+  if (depth_stride == Expr(1) && column_stride) return GemmShape::Walk::Columns;
+  const bool has_whole_vectors = whole_size(graph_, axes.column).constant().value_or(1) % target_.float_lanes() == 0;
+  return depth_stride && column_stride == Expr(1) && has_whole_vectors ? GemmShape::Walk::Depth
+                                                                       : GemmShape::Walk::Panels;
+}
+
 bool TilePlan::readable_in_place(const Node& product, const ProductAxes& axes, int operand) const {
   if (RecordFormat::of(product)) return true;
   const Node& node = graph_[product.inputs[operand]];
@@ -57,8 +70,10 @@ bool TilePlan::readable_in_place(const Node& product, const ProductAxes& axes, i
   if (load == nullptr || !load->conditions.empty() || node.inputs.size() > 1) return false;
   const auto depth_stride = run_stride(load->offset, product.reduced_axes());
   if (!depth_stride) return false;
-  if (operand == 0) return run_stride(load->offset, axes.rows).has_value();
-  if (is_packed(graph_, node)) return true;
+  const GemmShape::Walk walk = walk_of(product, axes);
+  if (operand == 0)
+    return run_stride(load->offset, axes.rows) && (walk != GemmShape::Walk::Columns || *depth_stride == 1);
+  if (is_packed(graph_, node) || walk != GemmShape::Walk::Panels) return true;
   // The microkernels read whole vectors, and long rows would share a few cache sets.
   constexpr int64_t kMostColumns = 128;
   const int64_t columns = whole_size(graph_, axes.column).constant().value_or(-1);
@@ -90,13 +105,15 @@ void TilePlan::plan_product(NodeId id) {
   const Node& product = graph_[id];
   const ProductAxes axes = classify(product, id);
   const auto& depth = product.reduced_axes();
+  const GemmShape::Walk walk = walk_of(product, axes);
+  const bool takes_dots = walk == GemmShape::Walk::Columns;
   for (const int operand : {0, 1}) {
     const NodeId source = product.inputs[operand].node;
     const auto* copy = graph_[source].as<loop::Broadcast>();
     if (copy == nullptr || scratch_.contains(source)) continue;
     // The first operand may lie either way, so a window over planes of pixels is copied along the pixels.
-    const bool by_columns =
-        operand == 0 && !axes.rows.empty() && choose_vector_axis(source, loops_of(source)) == axes.rows.back();
+    const bool by_columns = operand == 0 && !takes_dots && !axes.rows.empty() &&
+                            choose_vector_axis(source, loops_of(source)) == axes.rows.back();
     const auto& run = operand == 1 ? std::vector{axes.column} : by_columns ? axes.rows : depth;
     const auto walked = joined(without(copy->axes, run), run);
     scratch_[source] = lay_out(joined(without(loops_of(source), walked), walked), run.size() == 1 ? run[0] : kNoAxis);
@@ -116,6 +133,8 @@ void TilePlan::plan_product(NodeId id) {
   };
   const ScratchLayout& result = scratch_[id] =
       lay_out(joined(joined(axes.batch, axes.rows), {axes.column}), axes.column);
+  // Dot products end by folding their lanes, and a streamed depth is added up in memory after each short block.
+  const double slowdown = takes_dots ? 1.7 : walk == GemmShape::Walk::Depth ? 1.2 : 1;
   const bool packed = is_packed(graph_, graph_[product.inputs[1]]);
   // Packing leaves room before each panel where its steps are to be ordered.
   const int64_t room = packed ? operand_offset(1).constant_term() : 0;
@@ -125,24 +144,27 @@ void TilePlan::plan_product(NodeId id) {
   const auto records = RecordFormat::of(product);
   const int64_t in_word = kWordBytes / static_cast<int64_t>(element_size(graph_.type_of(product.inputs[1])));
   const int64_t step_words = records ? records->panel_words(block) : block / in_word;
+  const Expr unpacked_stride = takes_dots ? last_stride(operand_offset(1), {axes.column}) : Expr(block);
   const GemmShape shape{.rows = count(axes.rows),
                         .columns = graph_.axis(axes.column).size,
                         .depth = count(depth),
                         .a_row_stride = last_stride(operand_offset(0), axes.rows),
                         .a_depth_stride = last_stride(operand_offset(0), depth),
                         .b_depth_stride = sym::floor_div(last_stride(operand_offset(1), depth), in_word),
-                        .b_panel_stride = packed ? count(depth) * step_words + (ordered ? room : 0) : Expr(block),
+                        .b_panel_stride = packed ? count(depth) * step_words + (ordered ? room : 0) : unpacked_stride,
                         .c_row_stride = last_stride(result.offset, axes.rows),
                         .microkernel = microkernel,
-                        .records = records};
-  sinks_.push_back({id,
-                    {.kind = Stage::Kind::Gemm,
-                     .loops = axes.batch,
-                     .inner_axes = joined(joined(axes.rows, depth), {axes.column}),
-                     .vector_axis = axes.column,
-                     .gemm = shape,
-                     .cycles_per_vector = options_.microkernels[microkernel].cycles * (records ? records->steps : 1)},
-                    in_place});
+                        .records = records,
+                        .walk = walk};
+  sinks_.push_back(
+      {id,
+       {.kind = Stage::Kind::Gemm,
+        .loops = axes.batch,
+        .inner_axes = joined(joined(axes.rows, depth), {axes.column}),
+        .vector_axis = axes.column,
+        .gemm = shape,
+        .cycles_per_vector = options_.microkernels[microkernel].cycles * (records ? records->steps : slowdown)},
+       in_place});
 }
 
 }  // namespace symfuse::schedule

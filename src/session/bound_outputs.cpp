@@ -50,6 +50,7 @@ BoundOutputs::BoundOutputs(std::span<const OutputBuffer> buffers, std::span<cons
     }
     all_[k] = {&buffer, names[k], buffers[k].is_optional};
     if (!is_entangled && has_aligned_elements(buffer)) direct_[k] = all_[k];
+    if (is_entangled) direct_[k] = {.name = names[k], .is_entangled = true};
   }
 }
 

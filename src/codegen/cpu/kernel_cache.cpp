@@ -5,6 +5,7 @@
 
 #include "base/algorithm.h"
 #include "base/format.h"
+#include "codegen/cpu/dot_block.h"
 #include "codegen/cpu/gemm_block.h"
 #include "codegen/cpu/kernel_emitter.h"
 #include "codegen/cpu/transpose.h"
@@ -29,6 +30,13 @@ bool transposes(const schedule::Schedule& schedule) {
   for_each_group(schedule, [&](const Group& group) {
     found = found || any_of(group.stages, [](const Stage& stage) { return stage.kind == Stage::Kind::Transpose; });
   });
+  return found;
+}
+
+bool takes_dot_products(const schedule::Schedule& schedule) {
+  const auto takes = [](const Stage& stage) { return stage.gemm.walk == schedule::GemmShape::Walk::Columns; };
+  bool found = false;
+  for_each_group(schedule, [&](const Group& group) { found = found || any_of(group.stages, takes); });
   return found;
 }
 
@@ -79,14 +87,18 @@ class KernelCache::Batch {
     const Object* transpose = transposes(schedule)
                                   ? want("transpose", [this](llvm::Module& module) { emit_transpose(module, target_); })
                                   : nullptr;
+    const Object* dots = takes_dot_products(schedule)
+                             ? want("dots", [this](llvm::Module& module) { emit_dot_blocks(module, target_); })
+                             : nullptr;
     std::vector<const Object*> groups;
     for_each_group(schedule, [&](const Group& group) {
-      const std::string contents =
-          format("{} {} {} {}", group.style.vector_across_rows, group.style.vector_along_panels, group.style.keep_rows,
-                 loop::serialize(group.hint));
+      const std::string contents = format(
+          "{} {} {} {} {} {}", group.style.vector_across_rows, group.style.vector_along_panels, group.style.keep_rows,
+          group.style.skips_hidden_keys, group.style.streams_operands, loop::serialize(group.hint));
       groups.push_back(want(contents, [this, &group](llvm::Module& module) { emit_kernel(module, group, target_); }));
     });
-    return [this, &schedule, blocks, transpose, groups] { return link(schedule, blocks, transpose, groups); };
+    return
+        [this, &schedule, blocks, transpose, dots, groups] { return link(schedule, blocks, transpose, dots, groups); };
   }
 
   void build() {
@@ -122,7 +134,8 @@ class KernelCache::Batch {
   }
 
   runtime::cpu::Kernel::Code link(const schedule::Schedule& schedule, const std::vector<BlockObject>& blocks,
-                                  const Object* transpose, const std::vector<const Object*>& groups) const {
+                                  const Object* transpose, const Object* dots,
+                                  const std::vector<const Object*>& groups) const {
     runtime::cpu::Kernel::Code code;
     const auto find = [&]<typename Function>(const Object* object, std::string_view name, Function& function) {
       if (code.owners.empty() || code.owners.back() != object->loaded) code.owners.push_back(object->loaded);
@@ -148,6 +161,10 @@ class KernelCache::Batch {
       }
     }
     if (transpose != nullptr) find(transpose, kTransposeFunction, code.routines.transpose);
+    code.routines.multiply_along_columns = runtime::stream_columns;
+    code.routines.multiply_along_depth = runtime::stream_depth;
+    for (int rows = 1; dots != nullptr && rows <= count_of(code.routines.dots); ++rows)
+      find(dots, dot_function(rows), code.routines.dots.at(rows - 1));
     auto next = groups.begin();
     code.packing.resize(schedule.packing.size());
     for (auto& function : code.packing) find(*next++, kKernelFunction, function);
@@ -218,6 +235,9 @@ std::string assembly_of(const schedule::Schedule& schedule, const schedule::CpuO
   }
   if (transposes(schedule)) {
     text += "# transpose\n" + compile_assembly(target, [&](llvm::Module& module) { emit_transpose(module, target); });
+  }
+  if (takes_dot_products(schedule)) {
+    text += "# dots\n" + compile_assembly(target, [&](llvm::Module& module) { emit_dot_blocks(module, target); });
   }
   return text;
 }

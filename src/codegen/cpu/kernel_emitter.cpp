@@ -3,10 +3,13 @@
 #include <llvm/IR/IntrinsicsX86.h>
 #include <llvm/IR/Module.h>
 
+#include <array>
 #include <cstddef>
+#include <functional>
 
 #include "base/algorithm.h"
 #include "codegen/cpu/loop_nest.h"
+#include "codegen/cpu/node_emitter.h"
 #include "loop/queries.h"
 #include "runtime/kernel_abi.h"
 
@@ -51,7 +54,11 @@ void emit_gemm(KernelScope& scope, const Stage& stage) {
   fields.push_back(f.integer(shape.routines_key()));
   Value* call = f.slot(llvm::ArrayType::get(f.getInt64Ty(), fields.size()));
   for (size_t k = 0; k < fields.size(); ++k) f.CreateStore(fields[k], f.field_address(call, k * sizeof(int64_t)));
-  call_routine(scope, offsetof(runtime::SharedRoutines, multiply), {call}, true);
+  // In the order of schedule::GemmShape::Walk.
+  constexpr std::array kDrivers{offsetof(runtime::SharedRoutines, multiply),
+                                offsetof(runtime::SharedRoutines, multiply_along_columns),
+                                offsetof(runtime::SharedRoutines, multiply_along_depth)};
+  call_routine(scope, kDrivers.at(static_cast<size_t>(shape.walk)), {call}, true);
 }
 
 void emit_transposed_copy(KernelScope& scope, const Stage& stage) {
@@ -86,6 +93,32 @@ void emit_stage(KernelScope& scope, const Stage& stage) {
   stage.kind == Stage::Kind::Loops ? emit_loop_nest(scope, stage) : emit_around_call(scope, stage, 0);
 }
 
+void emit_key_range(KernelScope& scope, const schedule::KeyRange& range) {
+  FunctionBuilder& f = scope.f;
+  llvm::AllocaInst* first = f.variable(f.integer(INT64_MAX));
+  llvm::AllocaInst* end = f.variable(f.integer(0));
+  const std::function<void(int)> visit_rows = [&](int level) {
+    if (level < count_of(range.rows)) {
+      return f.for_range(f.integer(0), scope.extent(range.rows[level]), 1, [&](Value* index) {
+        scope.bind(range.rows[level], index, level + 1);
+        visit_rows(level + 1);
+      });
+    }
+    NodeEmitter nodes(scope, loop::kNoAxis);
+    for (const NodeId bound : {range.first, range.end}) {
+      for (const NodeId id : loop::cone_of(scope.graph, bound)) {
+        if (!scope.graph[id].is_array()) nodes.emit(id);
+      }
+    }
+    f.CreateStore(f.smaller(f.get(first), nodes[{range.first, 0}]), first);
+    f.CreateStore(f.larger(f.get(end), nodes[{range.end, 0}]), end);
+  };
+  visit_rows(0);
+  const std::array<Value*, 2> bounds{f.smaller(f.get(first), f.get(end)), f.get(end)};
+  scope.bind(range.start_axis, scope.evaluate(range.start, bounds), 0);
+  scope.bind(range.length_axis, scope.evaluate(range.length, bounds), 0);
+}
+
 }  // namespace
 
 void emit_kernel(llvm::Module& module, const schedule::Group& group, const Target& target) {
@@ -108,6 +141,7 @@ void emit_kernel(llvm::Module& module, const schedule::Group& group, const Targe
       scope.bind(group.grid[k].axis, k == 0 ? task : f.CreateURem(task, tile_counts[k]), 0);
       if (k > 0) task = f.CreateUDiv(task, tile_counts[k]);
     }
+    if (group.key_range) emit_key_range(scope, *group.key_range);
     for (size_t k = 0; k < group.stages.size(); ++k) {
       const Stage& stage = group.stages[k];
       if (!stage.refresh_axes) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
 
 #include "base/algorithm.h"
 #include "base/error.h"
@@ -20,12 +21,24 @@ int64_t chunk_size(int64_t extent, int64_t step_elements, int64_t step_terms, in
   return std::max<int64_t>(std::min({extent, round_up(steps, 64), accurate}), 1);
 }
 
+/// Each share leaves a partial result to be combined, so there are no more than it takes to keep all threads busy.
+int64_t share_size(int64_t extent, int64_t other_tasks, int64_t longest, int threads) {
+  constexpr int64_t kShortestShare = 64;
+  const int64_t even = other_tasks >= 4LL * threads ? 1 : threads / std::gcd<int64_t>(other_tasks, threads);
+  const int64_t shares =
+      round_up(std::max<int64_t>(ceil_div(extent, longest), 1), std::clamp<int64_t>(extent / kShortestShare, 1, even));
+  return std::max<int64_t>(ceil_div(extent, shares), 1);
+}
+
 Plan plan_case(const LaunchModel& kernel, int index, std::span<const int64_t> sizes, int threads, int tile_shift) {
   const CaseModel& model = kernel.cases[index];
   std::vector<int64_t> case_sizes(sizes.begin(), sizes.end());
   const auto chunked = model.chunks.evaluate(sizes);
-  for (const auto& [extent, elements, terms] : model.chunkings)
-    case_sizes.push_back(chunk_size(chunked[extent], chunked[elements], chunked[terms], tile_shift));
+  for (const auto& [extent, elements, terms, other_tasks, longest_share] : model.chunkings) {
+    case_sizes.push_back(longest_share > 0
+                             ? share_size(chunked[extent], chunked[other_tasks], longest_share, threads)
+                             : chunk_size(chunked[extent], chunked[elements], chunked[terms], tile_shift));
+  }
 
   const auto chunks = model.chunk_loop ? divide_into_chunks(*model.chunk_loop, sizes) : std::vector<Chunk>();
   if (!chunks.empty()) append(case_sizes, std::array{chunks[0].start, chunks[0].length});

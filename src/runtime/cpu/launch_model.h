@@ -75,6 +75,7 @@ struct GroupModel {
 
   int block_rows = 1;  // of the register block of its products
   bool vector_across_rows = false;
+  bool skips_keys = false;  // so each tile copies its own
   bool may_stream = false;  // whether its outputs can be large enough to be written around the cache
 };
 
@@ -84,6 +85,8 @@ struct CaseModel {
     int extent = 0;         // registers of `chunks`
     int step_elements = 0;  // what one step along the axis covers
     int step_terms = 0;     // and what it adds to each result
+    int other_tasks = 0;
+    int64_t longest_share = 0;  // if not 0, the chunks are as few as give the threads equal shares
   };
 
   std::string name;

@@ -275,6 +275,8 @@ class TileSearch {
     // Rows of the first operand stay in the second cache while the columns pass by. Without column tiles the product
     // feeds further stages, whose scratch should stay closer.
     const double row_bytes = row_words * sizeof(Word);
+    // More rows would share the copy of the keys, but a causal mask would hide less from all of them.
+    if (group_.skips_keys) return set_rows(tiles.gemm_rows.second / 2 * scale);
     const double rows =
         columns > 0
             ? clamped(std::min(static_cast<double>(target_.l2_bytes) / 2 / row_bytes, tiles.gemm_sums / columns),
