@@ -7,7 +7,7 @@ import os
 import sys
 from pathlib import Path
 
-from benchmarks import engines, peaks, peers, report, serving
+from benchmarks import engines, generation, peaks, peers, report, serving
 
 
 def main() -> int:
@@ -17,7 +17,8 @@ def main() -> int:
     parser.add_argument(
         "only",
         nargs="*",
-        help=f"workloads, suites (fusion, models, overhead, serving) or one of {', '.join(serving.MEASURES)}",
+        help="workloads, suites (fusion, models, overhead, serving, generation) or one of "
+        + ", ".join([*serving.MEASURES, *generation.MODELS]),
     )
     parser.add_argument("--engines", default="ort,openvino,inductor,eager", help="the peers (default: %(default)s)")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
@@ -28,6 +29,7 @@ def main() -> int:
     if len(names) < 2 or not set(names) <= set(engines.PACKAGES):
         parser.error(f"--engines takes some of {', '.join(report.NAMES)}")
     suites = {name: workload.suite for name, workload in WORKLOADS.items()} | dict.fromkeys(serving.MEASURES, "serving")
+    suites |= dict.fromkeys(generation.MODELS, "generation")
     if unknown := set(arguments.only) - set(suites) - set(suites.values()):
         parser.error(f"there is no workload or suite named {', '.join(sorted(unknown))}")
 
@@ -36,6 +38,7 @@ def main() -> int:
         "peaks": peaks.machine_peaks(arguments.threads),
         "workloads": {},
         "serving": {},
+        "generation": {},
     }
     for name, suite in suites.items():
         if arguments.only and not {name, suite} & set(arguments.only):
@@ -43,6 +46,8 @@ def main() -> int:
         print(name, file=sys.stderr, flush=True)
         if suite == "serving":
             results["serving"][name] = serving.MEASURES[name](arguments.threads)
+        elif suite == "generation":
+            results["generation"][name] = generation.measure(name, arguments.threads)
         else:
             measured = peers.measure(name, names, arguments.threads)
             results["workloads"][name] = {"suite": suite, "engines": measured} | peaks.demand(name)
@@ -51,7 +56,8 @@ def main() -> int:
     if arguments.chart:
         arguments.chart.write_text(report.chart(results))
     print(report.markdown(results))
-    return int(any(report.score(workload) == 0 for workload in results["workloads"].values()))
+    is_right = all(map(report.score, results["workloads"].values()))
+    return int(not (is_right and all(map(report.has_right_logits, results["generation"].values()))))
 
 
 if __name__ == "__main__":

@@ -5,6 +5,8 @@ import statistics
 from collections.abc import Iterable
 from typing import Any
 
+from benchmarks import generation
+
 ERROR_LIMIT = 1e-4
 NAMES = {"ort": "ONNX Runtime", "openvino": "OpenVINO", "inductor": "torch.compile", "eager": "eager PyTorch"}
 
@@ -70,6 +72,20 @@ def start_row(name: str, engines: Results) -> list[str]:
     ]
 
 
+def has_right_logits(engines: Results) -> bool:
+    """Rounded activations move the logits, so they may be twice as far from the exact ones as ONNX Runtime's."""
+    return bool(engines["symfuse"]["error"] <= max(2 * engines["ort"]["error"], ERROR_LIMIT))
+
+
+def generation_rows(name: str, engines: Results) -> Iterable[list[str]]:
+    for engine, result in engines.items():
+        costs = [f"{result[key]:.2f}" for key in ("first_result_s", "warm_result_s")] + [f"{result['peak_mb']:.0f}"]
+        rates = [f"{rate:.0f}" for rate in result["rates"]]
+        yield [f"`{name}`", NAMES.get(engine, engine), *rates, f"{result['error']:.0e}", *costs]
+    pairs = zip(engines["symfuse"]["rates"], engines["ort"]["rates"], strict=True)
+    yield ["", "Ratio", *(f"**{has_right_logits(engines) * ours / theirs:.2f}**" for ours, theirs in pairs), *[""] * 4]
+
+
 def markdown(results: Results) -> str:
     workloads, peaks = results["workloads"], results["peaks"]
     suites: dict[str, dict[str, float]] = {}
@@ -99,6 +115,10 @@ def markdown(results: Results) -> str:
                 (start_row(name, w["engines"]) for name, w in workloads.items() if w["suite"] == "models"),
             ),
             table(["Measure", "Result"], ([name, str(value)] for name, value in results["serving"].items())),
+            table(
+                ["Tokens a second", "Engine", *generation.FIGURES, "Error", "Cold, s", "Warm, s", "Peak, MB"],
+                (row for name, engines in results["generation"].items() for row in generation_rows(name, engines)),
+            ),
         ]
     )
 
