@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import symfuse
-from helpers import assert_same, check, open_session, parse, random
+from helpers import assert_same, check, node_model, open_session, parse, random
 from test_updates_in_place import run_bound
 
 
@@ -111,6 +111,24 @@ def test_grouped_attention_over_a_shared_cache(window):
         assert_same(y, attend(q, feed["past_k"], feed["past_v"], end - window if window >= 0 else 0, end), atol=2e-5)
     assert session.summary()["compilations"] == 1
     assert "few_queries: 6 tasks on 2 threads" in session.profile(grouping_feed(1, [2000], 4096))[-1].schedule
+
+
+@pytest.mark.parametrize(
+    ("dtype", "has_bias", "attributes"),
+    [(np.float32, True, {"softcap": 2.0}), (np.float32, False, {"local_window_size": 200}), (np.float16, False, {})],
+)
+def test_long_grouped_attention_with_sinks_and_rotation(dtype, has_bias, attributes):
+    def step(count, cached):
+        total, angles = count + cached, random(1500, 8)
+        floats = [random(1, count, 160), None, None, *random(2, 1, 2, cached, 16)]
+        more = [np.cos(angles), np.sin(angles), None, random(1, 6, count, total) if has_bias else None, random(6)]
+        floats, more = ([x if x is None else x.astype(dtype) for x in part] for part in (floats, more))
+        inputs = *floats, np.int32([total - 1]), np.int32(total), *more
+        heads = {"num_heads": 6, "kv_num_heads": 2, "do_rotary": 1}
+        return node_model("GroupQueryAttention", *inputs, domain="com.microsoft", outputs=3, **heads, **attributes)
+
+    models, feeds = zip(step(600, 0), step(1, 1400), step(4, 777), step(70, 1000), strict=True)
+    check(models[0], *feeds, atol=1e-4 if dtype == np.float32 else 1e-2)
 
 
 def test_tiles_of_a_prompt_do_not_read_what_lies_far_ahead():

@@ -47,7 +47,7 @@ void stream_columns(const SharedRoutines* routines, const GemmTile* tile) {
 void stream_depth(const SharedRoutines* routines, const GemmTile* tile) {
   constexpr auto kWord = static_cast<int64_t>(sizeof(Word));
   const GemmTile& t = *tile;
-  const GemmRoutines& gemm = routines->gemms[t.microkernel];
+  const GemmRoutines& gemm = *std::ranges::find(routines->gemms, t.microkernel, &GemmRoutines::key);
   const int64_t block = lines_in(kStreamedBlockWords, t.columns);
   const int64_t ahead = lines_in(kWordsAhead, t.columns) * t.b_depth_stride;
   const int64_t runs = ceil_div(t.rows, gemm.rows);
