@@ -54,6 +54,10 @@ Target parse_target(std::string_view text) {
   return target_named(name);
 }
 
+std::vector<Target> parse_targets(std::string_view text) {
+  return unquoted(text).empty() ? std::vector<Target>() : mapped(split(unquoted(text), ','), parse_target);
+}
+
 /// ONNX Runtime's form, such as "1,2;3-6": for each thread but the caller, processors that count from 1.
 std::vector<Processors> parse_affinities(std::string_view text) {
   constexpr int kMostProcessors = 1024;
@@ -98,6 +102,7 @@ constexpr std::array kOptions = {
     Option{"winograd", [](auto& s, auto text) { s.compile.winograd = parse_switch(text); }},
     Option{"allow_tf32", [](auto& s, auto text) { s.compile.allow_tf32 = parse_switch(text); }},
     Option{"instruction_set", [](auto& s, auto text) { s.compile.target = parse_target(text); }},
+    Option{"cache_instruction_sets", [](auto& s, auto text) { s.cached_targets = parse_targets(text); }},
     Option{kThreadsOption, [](auto& s, auto text) { s.thread_count = std::max(parse_count(text, -1, 1024), 0); }},
     Option{kAffinitiesOption, [](auto& s, auto text) { s.thread_affinities = parse_affinities(text); }},
     Option{"session.set_denormal_as_zero", [](auto& s, auto text) { s.denormals_as_zero = parse_switch(text); }},

@@ -31,6 +31,7 @@ struct GraphSettings {
   std::vector<Hint> hint_shapes;
   std::vector<Hint> hint_values;
   std::string dump_directory;
+  std::vector<Target> cached_targets;  // which compilations also fill the disk cache for
 };
 
 /// Takes no option from the environment. A malformed value is an error, and an unknown key a warning.

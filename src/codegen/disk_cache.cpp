@@ -4,10 +4,12 @@
 #include <fcntl.h>
 #include <sys/random.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdlib>
 #include <ctime>
 #include <system_error>
 #include <tuple>
@@ -49,14 +51,20 @@ std::string header_for(const std::string& key, std::string_view blob) {
   return std::string(kFormat) + key + content_hash(blob);
 }
 
-/// A file or folder that is open only if no other user could have written it: entries hold code that will be run.
+/// Root could change the program itself. Any other user who filled the cache must be named, by number.
+bool is_trusted_owner(uid_t owner) {
+  const char* named = std::getenv("SYMFUSE_CACHE_OWNER");  // NOLINT(concurrency-mt-unsafe)
+  return owner == geteuid() || owner == 0 || (named != nullptr && std::to_string(owner) == named);
+}
+
+/// A file or folder that is open only if no stranger could have written it: entries hold code that will be run.
 class PrivateFile {
  public:
   PrivateFile(int folder, const std::string& name, int flags)
       : descriptor_(openat(folder, name.c_str(), flags | kOpenFlags, S_IRUSR | S_IWUSR)) {
     if (descriptor_ < 0) return;
     if (fstat(descriptor_, &status_) == 0 && (S_ISREG(status_.st_mode) || (flags & O_DIRECTORY) != 0) &&
-        status_.st_uid == geteuid() && (status_.st_mode & (S_IWGRP | S_IWOTH)) == 0) {
+        is_trusted_owner(status_.st_uid) && (status_.st_mode & (S_IWGRP | S_IWOTH)) == 0) {
       return;
     }
     close(descriptor_);
@@ -103,7 +111,8 @@ void create_folder(const std::string& directory) {
 
 /// Why a PrivateFile is not open.
 std::string reason_for(int error) {
-  return error == EPERM ? "another user could write to it" : std::generic_category().message(error);
+  return error == EPERM ? "another user could write to it (see SYMFUSE_CACHE_OWNER)"
+                        : std::generic_category().message(error);
 }
 
 struct ListedFile {
@@ -170,7 +179,7 @@ void account_for(const PrivateFile& folder, uint64_t blocks, uint64_t most_block
 /// Gives 0 or an errno. There is no fsync: an entry torn by a power cut fails its checksum.
 int publish(const PrivateFile& folder, const std::string& key, std::string_view blob) {
   uint64_t unique = 0;
-  if (getrandom(&unique, sizeof(unique), GRND_NONBLOCK) < 0) unique = gettid();
+  if (getrandom(&unique, sizeof(unique), GRND_NONBLOCK) < 0) unique = syscall(SYS_gettid);
   const std::string partial = format("{}.{:x}{}", key, unique, kPartialSuffix);
   const PrivateFile file(folder.descriptor(), partial, O_WRONLY | O_CREAT | O_EXCL);
   if (file.is_open() && file.write_all(header_for(key, blob).append(blob)) &&

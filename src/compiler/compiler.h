@@ -32,8 +32,10 @@ std::shared_ptr<runtime::cpu::Tuner> make_tuner(const CompileSettings& settings)
 /// Thread-safe; modules may outlive it.
 class Compiler {
  public:
-  /// `thread_count` bounds how many kernels are built at once.
-  Compiler(CompileSettings settings, int thread_count, Placement placement);
+  /// `thread_count` bounds how many kernels are built at once. On the CPU, they are also built for every processor with
+  /// the instruction set of one of the `cached_targets`, and left in the disk cache.
+  Compiler(CompileSettings settings, int thread_count, Placement placement,
+           const std::vector<Target>& cached_targets = {});
   ~Compiler();
   Compiler(const Compiler&) = delete;
   Compiler& operator=(const Compiler&) = delete;

@@ -56,8 +56,10 @@ std::shared_ptr<ExecutionPoint> Engine::point_for(ops::Part part, Kind kind) {
 
 compiler::Compiler& Engine::compiler() {
   const std::lock_guard lock(mutex_);
-  if (!compiler_)
-    compiler_ = std::make_unique<compiler::Compiler>(settings().compile, setup_.thread_count, backend_->placement());
+  if (!compiler_) {
+    compiler_ = std::make_unique<compiler::Compiler>(settings().compile, setup_.thread_count, backend_->placement(),
+                                                     settings().cached_targets);
+  }
   return *compiler_;
 }
 

@@ -66,8 +66,8 @@ std::string signature_of(const schedule::CpuOptions& options) {
 /// The objects that one call of `get` needs.
 class KernelCache::Batch {
  public:
-  explicit Batch(KernelCache& cache)
-      : cache_(cache), options_(cache.options_), target_(options_.target), signature_(signature_of(options_)) {}
+  Batch(KernelCache& cache, const schedule::CpuOptions& options)
+      : cache_(cache), options_(options), target_(options_.target), signature_(signature_of(options_)) {}
 
   std::string key_of(std::string_view contents) const { return content_hash(format("{} {}", signature_, contents)); }
 
@@ -111,6 +111,16 @@ class KernelCache::Batch {
       ++(stored ? cache_.from_disk_ : cache_.built_);
     });
     for (const Object* object : missing_) cache_.objects_[object->key] = object->loaded;
+  }
+
+  /// In place of `build`, for code that is not to run here.
+  void store() {
+    in_parallel(missing_.size(), cache_.thread_count_, [&](size_t k) {
+      const Object& object = *missing_[k];
+      if (cache_.disk_.load(object.key)) return;
+      cache_.disk_.store(object.key, compile_object(target_, object.emit));
+      ++cache_.built_;
+    });
   }
 
  private:
@@ -190,7 +200,7 @@ std::vector<std::shared_ptr<const runtime::cpu::Kernel>> KernelCache::get(std::s
   const std::lock_guard lock(mutex_);
   std::erase_if(kernels_, [](const auto& entry) { return entry.second.expired(); });
   std::erase_if(objects_, [](const auto& entry) { return entry.second.expired(); });
-  Batch batch(*this);
+  Batch batch(*this, options_);
   const auto keys = mapped(graphs, [&](const loop::Graph& graph) {
     return batch.key_of(
         format("{} {} {}", options_.winograd, to_string(options_.target.features), loop::serialize(graph)));
@@ -212,7 +222,39 @@ std::vector<std::shared_ptr<const runtime::cpu::Kernel>> KernelCache::get(std::s
     kernels_[key] = kernels[missing[k]] =
         std::make_shared<const runtime::cpu::Kernel>(runtime::cpu::Kernel{key, std::move(models[k]), links[k]()});
   }
+  for (const schedule::CpuOptions& processor : other_processors_) store_for(processor, graphs);
   return kernels;
+}
+
+void KernelCache::also_store_for(const std::vector<schedule::CpuOptions>& processors) {
+  const std::lock_guard lock(mutex_);
+  append(other_processors_, processors);
+}
+
+void KernelCache::store_for(const schedule::CpuOptions& processor, std::span<const loop::Graph> graphs) {
+  std::vector<schedule::Schedule> schedules(graphs.size());
+  in_parallel(graphs.size(), thread_count_,
+              [&](size_t k) { schedules[k] = schedule::make_schedule(graphs[k], processor); });
+  Batch batch(*this, processor);
+  for (const schedule::Schedule& schedule : schedules) batch.request(schedule);
+  batch.store();
+}
+
+std::vector<schedule::CpuOptions> options_of_every_processor(CompileSettings settings, const Target& target) {
+  std::vector<Features> subsets(1);
+  for (auto feature = Feature(); !to_string(Features{feature}).empty(); feature = Feature(int(feature) + 1)) {
+    append(subsets, mapped(subsets, [&](Features with) {
+             with.add(feature);
+             return with;
+           }));
+  }
+  std::map<std::string, schedule::CpuOptions> by_microkernels;
+  for (const Features features : subsets) {
+    settings.target = target.with_features(features);
+    const schedule::CpuOptions options = cpu_options(settings);
+    by_microkernels.emplace(join(options.microkernels, " ", [](const auto& each) { return each.name; }), options);
+  }
+  return mapped(by_microkernels, [](const auto& entry) { return entry.second; });
 }
 
 std::string assembly_of(const schedule::Schedule& schedule, const schedule::CpuOptions& options) {

@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 
+#include "base/settings.h"
 #include "codegen/cpu/machine_code.h"
 #include "codegen/disk_cache.h"
 #include "runtime/cpu/kernel.h"
@@ -23,13 +24,18 @@ class KernelCache {
   /// There is a dumper for each graph, or none.
   std::vector<std::shared_ptr<const runtime::cpu::Kernel>> get(std::span<const loop::Graph> graphs,
                                                                std::span<const Dumper> dumpers = {});
+  /// Makes `get` also fill the disk cache for these processors, which this machine need not be able to run.
+  void also_store_for(const std::vector<schedule::CpuOptions>& processors);
   int built() const { return built_; }
   int from_disk() const { return from_disk_; }
 
  private:
   class Batch;
 
+  void store_for(const schedule::CpuOptions& processor, std::span<const loop::Graph> graphs);
+
   schedule::CpuOptions options_;
+  std::vector<schedule::CpuOptions> other_processors_;
   DiskCache disk_;
   int thread_count_;
   std::mutex mutex_;
@@ -38,6 +44,9 @@ class KernelCache {
   std::atomic<int> built_ = 0;
   std::atomic<int> from_disk_ = 0;
 };
+
+/// One for each choice of microkernels that the features of a processor with the target's instruction set can make.
+std::vector<schedule::CpuOptions> options_of_every_processor(CompileSettings settings, const Target& target);
 
 /// The assembly of every group of every case, and of the widest microkernels that they call.
 std::string assembly_of(const schedule::Schedule& schedule, const schedule::CpuOptions& options);
