@@ -79,7 +79,7 @@ Tensor copy_strings(nb::handle array, std::vector<int64_t> shape) {
   std::string* element = tensor.elements<std::string>().data();
   for (const nb::handle item : items) {
     if (nb::isinstance<nb::bytes>(item)) {
-      element++->assign(PyBytes_AS_STRING(item.ptr()), PyBytes_GET_SIZE(item.ptr()));
+      element++->assign(PyBytes_AsString(item.ptr()), PyBytes_Size(item.ptr()));
     } else {
       // As in ONNX Runtime, any object becomes its text: pandas marks a missing string with NaN.
       *element++ = from_str(nb::isinstance<nb::str>(item) ? nb::borrow(item) : checked(PyObject_Str(item.ptr())));
@@ -136,7 +136,7 @@ Tensor borrow_from_device(DlpackArray array, std::string_view name, Lenders& len
 Tensor borrow_dlpack(DlpackArray array, nb::handle value, std::string_view name, Lenders& lenders, bool from_devices) {
   if (!array.is_valid()) {
     fail(ErrorCode::InvalidArgument, "input '{}' is a {} that could not be read through DLPack", name,
-         Py_TYPE(value.ptr())->tp_name);
+         nb::inst_name(value).c_str());
   }
   if (from_devices && (array.device_type() == kDlpackCuda || array.device_type() == kDlpackOpenCl)) {
     return borrow_from_device(std::move(array), name, lenders);
@@ -200,7 +200,7 @@ Tensor borrow_buffer(nb::handle value) {
 Sequence borrow_sequence(nb::handle value, DType expected, std::string_view name, Lenders& lenders) {
   if (!nb::isinstance<nb::list>(value) && !nb::isinstance<nb::tuple>(value)) {
     fail(ErrorCode::InvalidArgument, "input '{}' is a sequence, so expected a list of arrays, but got a {}", name,
-         Py_TYPE(value.ptr())->tp_name);
+         nb::inst_name(value).c_str());
   }
   Sequence sequence;
   for (const nb::handle item : value) sequence.push_back(borrow_tensor(without_wrapper(item), expected, name, lenders));

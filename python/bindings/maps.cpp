@@ -27,7 +27,7 @@ bool store(nb::handle object, const Tensor& tensor, int64_t k) {
 Map copy_map(nb::handle value, const ValueInfo& input) {
   if (!nb::isinstance<nb::dict>(value)) {
     fail(ErrorCode::InvalidArgument, "input '{}' needs a dict for each map, but got a {}", input.name,
-         Py_TYPE(value.ptr())->tp_name);
+         nb::inst_name(value).c_str());
   }
   if ((input.map_key != DType::Int64 && input.map_key != DType::String) || input.dtype == input.map_key ||
       (input.dtype != DType::String && !is_numeric(input.dtype))) {
@@ -75,7 +75,7 @@ Datum copy_maps(nb::handle value, const ValueInfo& input) {
   if (!input.sequence) return from_map(copy_map(value, input));
   if (!nb::isinstance<nb::list>(value) && !nb::isinstance<nb::tuple>(value)) {
     fail(ErrorCode::InvalidArgument, "input '{}' is a sequence of maps, so expected a list of dicts, but got a {}",
-         input.name, Py_TYPE(value.ptr())->tp_name);
+         input.name, nb::inst_name(value).c_str());
   }
   std::vector<Map> maps;
   for (const nb::handle item : value) maps.push_back(copy_map(item, input));

@@ -17,7 +17,7 @@ void fill(std::map<std::string, Value>& entries, const nb::dict& given, const ch
 ModelSource to_model_source(nb::handle model, const nb::dict& given, Lenders& lenders) {
   ModelSource source;
   if (nb::isinstance<nb::bytes>(model)) {
-    source.bytes.emplace(PyBytes_AS_STRING(model.ptr()), PyBytes_GET_SIZE(model.ptr()));
+    source.bytes.emplace(PyBytes_AsString(model.ptr()), PyBytes_Size(model.ptr()));
   } else {
     source.path = from_str(model);
   }

@@ -14,6 +14,14 @@
 namespace symfuse::python {
 namespace {
 
+bool holds_gil() {
+#ifdef Py_LIMITED_API
+  return PyThreadState_GetDict() != nullptr;  // Before Python 3.12 this would tell whether any thread does.
+#else
+  return PyGILState_Check() != 0;
+#endif
+}
+
 /// A session's destructor waits for callbacks, which need the GIL.
 struct SharedSession {
   SharedSession(const nb::dict& entries, const nb::str& device) {
@@ -21,7 +29,7 @@ struct SharedSession {
     const std::string device_name = from_str(device);
     without_gil([&] {
       session.reset(new Session(options, device_name), [](Session* ended) {
-        if (PyGILState_Check() == 0) return delete ended;
+        if (!holds_gil()) return delete ended;
         const ReleasedGil released;
         delete ended;
       });
@@ -45,7 +53,7 @@ struct Feed {
 nb::list to_outputs(const Outputs& outputs) {
   auto list = nb::steal<nb::list>(checked(PyList_New(std::ssize(outputs))).release());
   for (Py_ssize_t k = 0; k < std::ssize(outputs); ++k)
-    PyList_SET_ITEM(list.ptr(), k, to_result(outputs[k]).release().ptr());
+    PyList_SetItem(list.ptr(), k, to_result(outputs[k]).release().ptr());
   return list;
 }
 
@@ -149,7 +157,7 @@ class SessionGraph {
       convert_by_name(nb::handle(&PyDict_Type)(values), feed);
     } else {
       fail(ErrorCode::InvalidArgument, "expected the inputs as a dict by name or a list in order, but got a {}",
-           Py_TYPE(values.ptr())->tp_name);
+           nb::inst_name(values).c_str());
     }
     return feed;
   }
@@ -163,10 +171,10 @@ class SessionGraph {
     if (names.is_none() || (nb::isinstance<nb::list>(names) && output_names_.equal(names))) return options;
     constexpr auto kExpected = "expected the output names as a list of str, or None for all, but got a {}";
     if (nb::isinstance<nb::str>(names) || !nb::isinstance<nb::iterable>(names)) {
-      fail(ErrorCode::InvalidArgument, kExpected, Py_TYPE(names.ptr())->tp_name);
+      fail(ErrorCode::InvalidArgument, kExpected, nb::inst_name(names).c_str());
     }
     for (const nb::handle name : names) {
-      if (!nb::isinstance<nb::str>(name)) fail(ErrorCode::InvalidArgument, kExpected, Py_TYPE(name.ptr())->tp_name);
+      if (!nb::isinstance<nb::str>(name)) fail(ErrorCode::InvalidArgument, kExpected, nb::inst_name(name).c_str());
       options.outputs.push_back(from_str(name));
     }
     return options;
@@ -176,13 +184,15 @@ class SessionGraph {
   template <typename Member>
   void lend(Member member, nb::handle buffer) {
     const nb::object view = nb::steal(PyMemoryView_FromObject(buffer.ptr()));
-    const Py_buffer* memory = view.is_valid() ? PyMemoryView_GET_BUFFER(view.ptr()) : nullptr;
-    if (memory == nullptr || memory->readonly != 0 || PyBuffer_IsContiguous(memory, 'A') == 0) {
+    Py_buffer memory;
+    if (!view.is_valid() || PyObject_GetBuffer(view.ptr(), &memory, PyBUF_WRITABLE | PyBUF_ANY_CONTIGUOUS) != 0) {
       PyErr_Clear();
       fail(ErrorCode::InvalidArgument, "expected a writable, contiguous buffer, which this {} is not",
-           Py_TYPE(buffer.ptr())->tp_name);
+           nb::inst_name(buffer).c_str());
     }
-    call(member, std::span(static_cast<std::byte*>(memory->buf), static_cast<size_t>(memory->len)));
+    const std::span bytes(static_cast<std::byte*>(memory.buf), static_cast<size_t>(memory.len));
+    PyBuffer_Release(&memory);  // The view still holds it.
+    call(member, bytes);
     lent_buffers_.push_back(view);
   }
 
@@ -237,7 +247,7 @@ class SessionGraph {
       }
       append(input.declared, value, feed);
     }
-    if (found < PyDict_GET_SIZE(values.ptr()) && !unknown_names(values).empty()) refuse_names(values);
+    if (found < PyDict_Size(values.ptr()) && !unknown_names(values).empty()) refuse_names(values);
   }
 
   /// Libraries pass None for what only some models take, so such an entry does not count.

@@ -3,7 +3,9 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <pthread.h>
+#include <sys/syscall.h>
 #include <sys/vfs.h>
+#include <unistd.h>
 
 #include <array>
 #include <csignal>
@@ -70,7 +72,7 @@ pid_t start_watcher() {
     sigset_t signals;
     sigfillset(&signals);
     pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-    started.set_value(gettid());
+    started.set_value(static_cast<pid_t>(syscall(SYS_gettid)));
     sigemptyset(&signals);
     sigaddset(&signals, kSignal);
     for (;;) {

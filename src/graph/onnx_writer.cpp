@@ -1,5 +1,6 @@
 #include "graph/onnx_writer.h"
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -76,7 +77,7 @@ class NewFile {
     path_ = fs::weakly_canonical(fs::absolute(path, error), error);
     if (error) refuse(path, error.message());
     if (fs::exists(path_, error) && !fs::is_regular_file(path_, error)) refuse(path_, "it is not a regular file");
-    partial_ = format("{}.{}.partial", path_.string(), gettid());
+    partial_ = format("{}.{}.partial", path_.string(), syscall(SYS_gettid));
     stream_.open(partial_, std::ios::binary);
     check();
   }

@@ -15,7 +15,7 @@ namespace {
 using sym::AtomKind;
 using sym::SymbolKind;
 
-std::string quoted(std::string_view text) {
+std::string python_text(std::string_view text) {
   std::string literal = "\"";
   for (const char byte : as_utf8(text)) {
     const auto code = static_cast<uint8_t>(byte);
@@ -67,7 +67,7 @@ class Script {
   explicit Script(const Graph& graph) : graph_(graph) {}
 
   std::string write() && {
-    text_ = format("from symfuse import loop\n\ngraph = loop.HintGraph({})\n", quoted(graph_.name));
+    text_ = format("from symfuse import loop\n\ngraph = loop.HintGraph({})\n", python_text(graph_.name));
     write_sizes_and_axes();
     write_sched("graph", graph_.sched);
     text_ += '\n';
@@ -85,16 +85,16 @@ class Script {
   void write_sizes_and_axes() {
     for (int id = 0; id < count_of(graph_.sizes); ++id) {
       const auto& [name, range] = graph_.sizes[id];
-      Call call{"create_size", {quoted(name)}};
+      Call call{"create_size", {python_text(name)}};
       call.keyword("low", format("{}", range.low), range.low != sym::kSizeRange.low);
       call.keyword("high", format("{}", range.high), range.high != sym::kSizeRange.high);
       assign(format("s{}", id), call.text());
     }
     AxisId next = 0;
     for (const Axis& axis : graph_.axes) {
-      Call call{"create_axis", {quoted(axis.name), sum(axis.size)}};
+      Call call{"create_axis", {python_text(axis.name), sum(axis.size)}};
       call.keyword("id", format("{}", axis.id), axis.id != next);
-      call.keyword("kind", quoted(name_of(axis.kind)), axis.kind != Axis::Kind::Original);
+      call.keyword("kind", python_text(name_of(axis.kind)), axis.kind != Axis::Kind::Original);
       call.keyword("source", "[" + join(axis.from) + "]", !axis.from.empty());
       assign(axis_text(axis.id), call.text());
       next = std::max(next, axis.id + 1);
@@ -113,18 +113,18 @@ class Script {
     transform_exprs(node, [&](const Expr& expr) { return with_node_ids(graph_, source, expr); });
     Call call = std::visit([&](const auto& operation) { return call_for(node, operation); }, node.operation);
     call.keyword("indices", list(index_inputs(node), edge_text), !index_inputs(node).empty());
-    call.keyword("name", quoted(node.name), !node.is_array() && !node.name.empty());
+    call.keyword("name", python_text(node.name), !node.is_array() && !node.name.empty());
     assign(node_text(id), call.text());
     write_sched(node_text(id), node.sched);
     if (node.sched.exec_condition != ExecCondition::Always) {
-      assign(node_text(id) + ".sched.exec_condition", quoted(name_of(node.sched.exec_condition)));
+      assign(node_text(id) + ".sched.exec_condition", python_text(name_of(node.sched.exec_condition)));
     }
   }
 
   /// With the node's inputs after the first argument, if there is one.
   static Call with_inputs(std::string_view method, const Node& node, std::optional<std::string_view> first = {}) {
     Call call{method, mapped(node.inputs, edge_text)};
-    if (first) call.arguments.insert(call.arguments.begin(), quoted(*first));
+    if (first) call.arguments.insert(call.arguments.begin(), python_text(*first));
     return call;
   }
 
@@ -141,7 +141,7 @@ class Script {
   }
 
   Call call_for(const Node& node, const Data& data) {
-    return Call{"data", {quoted(node.name), quoted(name_of(node.dtype))}}
+    return Call{"data", {python_text(node.name), python_text(name_of(node.dtype))}}
         .keyword("constant", "True", data.constant)
         .keyword("index", format("{}", data.index), data.index != data_count_++);
   }
@@ -153,9 +153,9 @@ class Script {
   Call call_for(const Node& node, const Workspace& workspace) {
     return with_inputs("workspace", node, node.name)
         .keyword("size", sum(workspace.element_count))
-        .keyword("dtype", quoted(name_of(node.dtype)), node.inputs.empty())
+        .keyword("dtype", python_text(name_of(node.dtype)), node.inputs.empty())
         .keyword("buffer", format("{}", workspace.buffer))
-        .keyword("scope", quoted(name_of(workspace.scope)), workspace.scope != Scope::Global);
+        .keyword("scope", python_text(name_of(workspace.scope)), workspace.scope != Scope::Global);
   }
   Call call_for(const Node& node, const Load& load) {
     Call call{"load", {edge_text(node.inputs.front())}};
@@ -165,14 +165,14 @@ class Script {
   Call call_for(const Node& node, const Store& store) {
     Call call{"store", {edge_text(node.inputs.front())}};
     add_address(call, store.offset, store.axes, true);
-    if (store.combine) call.keyword("combine", quoted(name_of(*store.combine)));
+    if (store.combine) call.keyword("combine", python_text(name_of(*store.combine)));
     return call.keyword("conditions", sums(store.conditions), !store.conditions.empty())
         .keyword("ordered", axes_text(store.ordered), store.combine || !store.ordered.empty());
   }
   Call call_for(const Node& node, const ScalarValue& scalar) {
     const std::optional<Scalar> bits = scalar.value.constant();
     const std::optional<std::string> literal = bits ? literal_text(*bits, node.dtype) : std::nullopt;
-    return Call{"scalar", {literal ? *literal : sum(scalar.value), quoted(name_of(node.dtype))}}.keyword(
+    return Call{"scalar", {literal ? *literal : sum(scalar.value), python_text(name_of(node.dtype))}}.keyword(
         "bits", "True", !literal && node.dtype != DType::Int64);
   }
   Call call_for(const Node& /*node*/, const Predicate& predicate) {
@@ -189,7 +189,7 @@ class Script {
   }
   static Call call_for(const Node& node, const Compute& compute) {
     return with_inputs("apply", node, name_of(compute.op))
-        .keyword("dtype", quoted(name_of(node.dtype)), is_conversion(compute.op));
+        .keyword("dtype", python_text(name_of(node.dtype)), is_conversion(compute.op));
   }
   static Call call_for(const Node& node, const Reduce& reduce) {
     return with_inputs("reduce", node, name_of(reduce.kind)).keyword("over", axes_text(reduce.over));
@@ -204,9 +204,9 @@ class Script {
                         type_text(contraction.zero_points)),
                  contraction.record_steps != 0);
     return call
-        .keyword("elements",
-                 format("({}, {})", quoted(name_of(*contraction.a_elements)), quoted(name_of(*contraction.b_elements))))
-        .keyword("dtype", quoted(name_of(node.dtype)));
+        .keyword("elements", format("({}, {})", python_text(name_of(*contraction.a_elements)),
+                                    python_text(name_of(*contraction.b_elements))))
+        .keyword("dtype", python_text(name_of(node.dtype)));
   }
   static Call call_for(const Node& node, const Concat& concat) {
     return Call{"concat", {list(node.inputs, edge_text)}}
@@ -253,12 +253,12 @@ class Script {
     const std::vector<std::string> operands = mapped(atom.operands, [&](const Expr& each) { return sum(each); });
     if (atom.kind == AtomKind::Apply) {
       const auto [op, operand, result] = atom.function;
-      return format("loop.atom({}, {}, types=({}, {}))", quoted(name_of(op)), join(operands), quoted(name_of(operand)),
-                    quoted(name_of(result)));
+      return format("loop.atom({}, {}, types=({}, {}))", python_text(name_of(op)), join(operands),
+                    python_text(name_of(operand)), python_text(name_of(result)));
     }
     // Python's operators simplify, which need not lead back to this atom.
     if (sym::with_operands(atom, atom.operands) != whole) {
-      return format("loop.atom({}, {})", quoted(name_of(atom.kind)), join(operands));
+      return format("loop.atom({}, {})", python_text(name_of(atom.kind)), join(operands));
     }
     if (atom.kind == AtomKind::Min || atom.kind == AtomKind::Max) {
       return format("loop.{}({})", name_of(atom.kind), join(operands));

@@ -1,5 +1,6 @@
 #include "session/run_checkpoint.h"
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <ctime>
@@ -39,7 +40,7 @@ bool RunCheckpoint::check_is_due() {
   if (now < next_check_ms_) return false;
   const bool is_first = next_check_ms_ == 0;
   next_check_ms_ = now + kPeriodMs;
-  return !is_first && interrupt_check != nullptr && gettid() == getpid();
+  return !is_first && interrupt_check != nullptr && syscall(SYS_gettid) == getpid();
 }
 
 }  // namespace symfuse
