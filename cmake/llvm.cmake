@@ -1,7 +1,8 @@
 # Finds LLVM, and sets `llvm_libraries` to what the core must link.
 find_package(LLVM 19.1 REQUIRED CONFIG HINTS /usr/lib/llvm-19)
 if(NOT SYMFUSE_STATIC_LLVM)
-  set(llvm_libraries LLVM)
+  set(SYMFUSE_LLVM_LIBRARY LLVM CACHE STRING "LLVM's shared library; a cross build names the other architecture's")
+  set(llvm_libraries ${SYMFUSE_LLVM_LIBRARY})
   return()
 endif()
 

@@ -23,6 +23,7 @@ MAY_INCLUDE: dict[str, set[str]] = {
     "compiler": {"symbolic", "primitives", "loop", "fusion", "schedule", "codegen", "runtime"},
     "jit": {"symbolic", "graph", "primitives", "operators", "compiler", "runtime"},
     "session": {"graph", "jit", "runtime"},
+    "c_api": set(),
 }
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^/">]+)/')
 

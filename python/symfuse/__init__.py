@@ -6,10 +6,12 @@ from symfuse import _arrays, _errors, _native, _providers, _refused, _surface, _
 from symfuse._errors import Error
 from symfuse._native import DeviceArray, Step, Stream
 from symfuse._session import RunGraphMode, Session
+from symfuse._stand_in_paths import onnxruntime_library
 from symfuse._surface import *  # noqa: F403
 
 __version__ = _native.version
-__all__ = ["DeviceArray", "Error", "RunGraphMode", "Session", "Step", "Stream", "replace_onnxruntime"]
+__all__ = ["DeviceArray", "Error", "RunGraphMode", "Session", "Step", "Stream"]
+__all__ += ["onnxruntime_library", "replace_onnxruntime"]
 __all__ += _surface.__all__
 
 _native.set_hooks(
@@ -24,11 +26,12 @@ _native.set_hooks(
 
 
 def replace_onnxruntime(*, fallback: bool = False) -> None:
-    """From now on `import onnxruntime` gives symfuse's sessions, here and in the Python processes that this one starts.
+    """From now on `import onnxruntime` gives symfuse's sessions, here and in the processes that this one starts.
 
     Call it before importing the libraries that use ONNX Runtime: `from onnxruntime import InferenceSession` keeps
     what it got. The real package need not be installed; if it is, tools such as `onnxruntime.quantization` still work.
     With `fallback`, a model that symfuse refuses runs on the real package, with a warning that gives the cause.
+    Libraries that use the C API, such as onnxruntime-genai, get symfuse too, but have no fallback.
     """
     from symfuse._replace import replace  # It loads importlib.metadata, which is slow.
 

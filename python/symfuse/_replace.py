@@ -1,10 +1,12 @@
 """Makes libraries that import `onnxruntime` get symfuse."""
 
+import ctypes
 import importlib
 import importlib.machinery
 import importlib.metadata
 import importlib.util
 import os
+import re
 import sys
 import types
 from collections.abc import Iterator
@@ -13,18 +15,18 @@ from typing import Any
 import numpy as np
 
 from symfuse import _fallback, _surface, capi
+from symfuse import _stand_in_paths as paths
 from symfuse._arrays import ONNX_NAME_BY_NAME, numpy_dtype
 from symfuse._environment import INTERFACE_VERSION
-from symfuse._errors import Error, InvalidArgumentError
+from symfuse._errors import Error, InvalidArgumentError, warn
 from symfuse._refused import INNER_REFUSED, REFUSED
 
-_FOR_CHILDREN = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_for_children")
 # These concern the real package itself, or its tools need them, so it keeps its own.
 _KEPT = ("disable_telemetry_events", "enable_telemetry_events", "get_version_string", "preload_dlls", *INNER_REFUSED)
 
 
 def replace(fallback: bool) -> None:
-    sys.path[:] = _without_ours(sys.path)
+    sys.path[:] = paths.without_ours(sys.path)
     if importlib.util.find_spec("onnxruntime") is None:
         _install_stand_in()
     package = importlib.import_module("onnxruntime")
@@ -34,16 +36,25 @@ def replace(fallback: bool) -> None:
     _update(package, {"InferenceSession": session})
     for name in capi.__all__:
         _update(_replace_inner_module(name), {"InferenceSession": session})
-    os.environ["SYMFUSE_FALLBACK"] = str(int(fallback))
-    # `multiprocessing` hands its children this process's path, and other children make theirs from the variable.
-    sys.path.insert(0, _FOR_CHILDREN)
-    inherited = os.environ["PYTHONPATH"].split(os.pathsep) if os.environ.get("PYTHONPATH") else []
-    os.environ["PYTHONPATH"] = os.pathsep.join([_FOR_CHILDREN, *_without_ours(inherited)])
+    if paths.has_c_api():
+        _replace_library(package)
+    # `multiprocessing` hands its children this process's path, and other children make theirs from the variables.
+    sys.path.insert(0, paths.FOR_CHILDREN)
+    os.environ.update(paths.child_variables(os.environ, fallback))
 
 
-def _without_ours(folders: list[str]) -> list[str]:
-    """The parent process may have had another installation of symfuse."""
-    return [folder for folder in folders if not str(folder).endswith(os.path.join("symfuse", "_for_children"))]
+def _replace_library(package: types.ModuleType) -> None:
+    """For the extension modules that use the C API."""
+    with open("/proc/self/maps", errors="replace") as maps:
+        loaded = paths.without_ours(re.findall(r"/.*/libonnxruntime\.so.*", maps.read()))
+    if loaded:
+        warn(f"'{loaded[0]}' is loaded already, so what uses it stays on ONNX Runtime; replace it before any import")
+    # A library that is loaded satisfies every later need of its name.
+    for library in paths.LIBRARIES:
+        ctypes.CDLL(library)
+    # onnxruntime-genai takes the library from the first of these. Imports go by `__path__`, which stays.
+    if spec := package.__spec__:
+        spec.submodule_search_locations = [paths.PACKAGE, *package.__path__]
 
 
 def _update(module: types.ModuleType, names: dict[str, Any]) -> None:

@@ -1,6 +1,9 @@
 #include "symfuse/session.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
+#include <cstdlib>
 #include <utility>
 
 #include "base/algorithm.h"
@@ -23,6 +26,12 @@ constexpr int kMostAsyncRuns = 4;
 /// As in ONNX Runtime, the seed belongs to the process.
 std::atomic<uint64_t> random_seed = 0;
 std::atomic<bool> has_random_seed = false;
+
+/// Tells `symfuse exec` that the program it started has reached symfuse.
+void leave_mark() {
+  const char* path = std::getenv("SYMFUSE_EXEC_MARK");  // NOLINT(concurrency-mt-unsafe)
+  if (path != nullptr) mkdir(path, S_IRWXU);
+}
 
 }  // namespace
 
@@ -85,6 +94,7 @@ struct Session::State {
         jit::Engine::Setup setup{model, std::move(settings), device, graph_id, threads->thread_count()};
         entry->graph = std::make_shared<AddedGraph>(std::move(setup), std::move(threads));
       });
+      leave_mark();
       if (!opening.copy.path.empty()) graph::write_model(file, entry->graph->engine().model(), opening.copy);
       const std::lock_guard lock(mutex);
       if (!graphs.try_emplace(graph_id, std::move(entry)).second) {

@@ -9,17 +9,21 @@ from pathlib import Path
 import numpy as np
 
 
+def bursts_of_voice():
+    """Like vowels, in noise, so that a detector's probabilities vary."""
+    seconds = np.arange(16000 * 6) / 16000
+    pitch = 2 * np.pi * np.cumsum(120 + 30 * np.sin(3 * seconds)) / 16000
+    voice = sum(np.sin(k * pitch) / (1 + ((k - 6 - 3 * np.sin(9 * seconds)) / 2) ** 2) for k in range(1, 25))
+    audio = 0.1 * voice * np.maximum(np.sin(7 * seconds), 0) + np.random.default_rng(0).normal(0, 0.003, seconds.size)
+    return audio.astype(np.float32)
+
+
 def silero_vad():
     import torch
     from silero_vad import load_silero_vad
 
     model = load_silero_vad(onnx=True)
-    # Vowel-like bursts in noise, so that the probabilities vary.
-    seconds = np.arange(16000 * 6) / 16000
-    pitch = 2 * np.pi * np.cumsum(120 + 30 * np.sin(3 * seconds)) / 16000
-    voice = sum(np.sin(k * pitch) / (1 + ((k - 6 - 3 * np.sin(9 * seconds)) / 2) ** 2) for k in range(1, 25))
-    audio = 0.1 * voice * np.maximum(np.sin(7 * seconds), 0) + np.random.default_rng(0).normal(0, 0.003, seconds.size)
-    audio = torch.from_numpy(audio.astype(np.float32))
+    audio = torch.from_numpy(bursts_of_voice())
     return model.session, lambda: ([], [x for rate in (16000, 8000) for x in model.audio_forward(audio, rate)[0]])
 
 

@@ -3,7 +3,7 @@ import os
 import pytest
 
 # The peers report their use to their makers unless told not to. Child processes inherit this.
-os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
+os.environ.update(ORT_DISABLE_TELEMETRY="1", ORTGENAI_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 
 
 def pytest_addoption(parser):

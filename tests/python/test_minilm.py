@@ -22,3 +22,17 @@ def test_one_compilation_serves_thirty_shapes():
     summary = session.summary()
     assert summary["compilations"] == 1
     assert summary["kernels"] <= 80
+
+
+def test_one_small_batch_in_float32_and_int8():
+    """Small enough for an emulator. Two right int8 engines differ by up to the noise of quantization."""
+    ids = np.random.default_rng(0).integers(1000, 30000, (2, 13))
+    feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+    (floats, want_floats), (integers, want_integers) = (
+        [engine(minilm(file)).run(None, feed)[0] for engine in (open_session, open_onnxruntime)]
+        for file in ("onnx/model.onnx", "onnx/model_quantized.onnx")
+    )
+    assert relative_error(floats, want_floats) < 1e-4
+    noise = np.linalg.norm(want_integers - want_floats)
+    assert np.linalg.norm(integers - want_floats) < 1.2 * noise
+    assert np.linalg.norm(integers - want_integers) < noise

@@ -15,7 +15,7 @@ import importlib.machinery
 find = importlib.machinery.PathFinder.find_spec
 def find_all_but_the_package(name, *rest):
     spec = find(name, *rest)
-    return None if name == "onnxruntime" and spec and spec.submodule_search_locations else spec
+    return None if name == "onnxruntime" and spec and "_for_children" not in spec.origin else spec
 importlib.machinery.PathFinder.find_spec = find_all_but_the_package
 """
 ENDLESS = """

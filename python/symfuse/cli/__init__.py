@@ -116,6 +116,13 @@ def _parser() -> argparse.ArgumentParser:
         "compile", "fill the disk cache, as in a container build", "compile model.onnx --shape 4x128 --cache-dir cache"
     )
     _add_model_arguments(compile_)
+    compile_.add_argument(
+        "--instruction-set",
+        action="extend",
+        nargs="+",
+        metavar="NAME",
+        help="also build for machines with these: x86-64, avx2, avx512 or neon",
+    )
 
     bench = command("bench", "measure latency and time by kernel", "bench model.onnx --shape 4x128 --threads 2")
     _add_model_arguments(bench)
@@ -134,6 +141,11 @@ def _parser() -> argparse.ArgumentParser:
     )
     _add_model_arguments(explain)
     explain.add_argument("--html", metavar="FILE", help="draw them on one offline page, with the generated code")
+
+    exec_ = command(
+        "exec", "run a program, and its children, on symfuse in place of ONNX Runtime", "exec -- python serve.py"
+    )
+    exec_.add_argument("program", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="a Python or native program")
 
     cache = command("cache", "show or empty the disk cache", "cache info")
     cache.add_argument("action", choices=["info", "clear"])
