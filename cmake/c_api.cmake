@@ -1,6 +1,9 @@
 # ONNX Runtime's C API. Its code goes into the Python module and the shared library, and small libraries under ONNX
 # Runtime's names load whichever of these they were built for.
 include(cmake/onnxruntime_headers.cmake)
+if(NOT SYMFUSE_C_API)
+  return()
+endif()
 set(generated ${PROJECT_BINARY_DIR}/c_api)
 
 # The names of the slots of OrtApi, in order. The header declares them in four ways.

@@ -9,6 +9,7 @@ if(ONNXRUNTIME_INCLUDE_DIR STREQUAL fetched_headers AND NOT EXISTS ${fetched}/in
                           "onnxruntime-cpp ==1.24.2 *cpu" ERROR_VARIABLE problem)
 endif()
 if(NOT EXISTS ${ONNXRUNTIME_INCLUDE_DIR}/onnxruntime_c_api.h)
-  message(FATAL_ERROR "ONNX Runtime's headers are not in ${ONNXRUNTIME_INCLUDE_DIR}. Run scripts/setup, set "
-                      "ONNXRUNTIME_INCLUDE_DIR, or build without the C API with -DSYMFUSE_C_API=OFF.\n${problem}")
+  message(WARNING "Skipping ONNX Runtime's C API: its headers are not in ${ONNXRUNTIME_INCLUDE_DIR}. Run scripts/setup, "
+                  "or set ONNXRUNTIME_INCLUDE_DIR.\n${problem}")
+  set(SYMFUSE_C_API OFF)
 endif()

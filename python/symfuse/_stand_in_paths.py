@@ -20,7 +20,7 @@ def has_c_api() -> bool:
 def onnxruntime_library() -> str:
     """The path of the shared library that implements ONNX Runtime's C API. Link to it, but do not move or copy it."""
     if not has_c_api():
-        raise error("UNSUPPORTED", "this build of symfuse has no C API, since SYMFUSE_C_API was off")
+        raise error("UNSUPPORTED", "this build of symfuse has no C API: it was made without ONNX Runtime's headers")
     return LIBRARIES[0]
 
 

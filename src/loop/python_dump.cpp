@@ -198,7 +198,7 @@ class Script {
     Call call = with_inputs("contract", node).keyword("over", axes_text(contraction.over));
     call.keyword("may_quantize", "True", contraction.may_quantize);
     if (!contraction.a_elements || !contraction.b_elements) return call;
-    const auto type_text = [](std::optional<DType> type) { return type ? quoted(name_of(*type)) : "None"; };
+    const auto type_text = [](std::optional<DType> type) { return type ? python_text(name_of(*type)) : "None"; };
     call.keyword("records",
                  format("({}, {}, {})", contraction.record_steps, type_text(contraction.scales),
                         type_text(contraction.zero_points)),
