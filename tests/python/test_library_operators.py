@@ -52,6 +52,17 @@ def test_top_k_keeps_equal_elements_in_order(dtype, largest):
     check_runs("TopK", runs, outputs=2, axis=1, largest=largest)
 
 
+@pytest.mark.parametrize("largest", [0, 1])
+@pytest.mark.parametrize("k", [1, 3, 40])
+def test_top_k_of_long_rows_counts_nan_as_largest(k, largest):
+    x = np.round(random(4, 1000) * 3)
+    x[1, [500, 900]], x[2, :100], x[3, 700] = np.nan, np.nan, -np.inf
+    keys = np.nan_to_num(x, nan=99, neginf=-99)
+    order = np.argsort(-keys if largest else keys, kind="stable")[:, :k]
+    got = run(*node_model("TopK", x, np.int64([k]), outputs=2, largest=largest))
+    assert_same(got, [np.take_along_axis(x, order, 1), order])
+
+
 def test_top_k_orders_extreme_values():
     x = np.float32([1, np.nan, -np.inf, np.inf, -0.0, 0])
     assert run(*node_model("TopK", x, np.int64([6]), outputs=2))[1].tolist() == [1, 3, 0, 4, 5, 2]

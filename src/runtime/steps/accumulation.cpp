@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "base/target.h"
 #include "runtime/steps/families.h"
 #include "runtime/steps/operands.h"
 
@@ -32,9 +33,12 @@ struct LogSumExp {
 
 template <typename Fold>
 struct Running {
+  static constexpr int kColumns = 1024;  // in a strip, so that memory is read in long runs
+
   int64_t axis;
   bool exclusive;
   bool reverse;
+  bool has_avx2 = host_can_run(InstructionSet::Avx2);
   explicit Running(const Attributes& attributes)
       : axis(attributes.get<int64_t>("axis")),
         exclusive(attributes.get_or<int64_t>("exclusive", 0) != 0),
@@ -42,7 +46,7 @@ struct Running {
 
   /// Runs along `Columns` or fewer neighbouring columns at once.
   template <int Columns, typename T>
-  void run_along(const T* from, T* to, const AxisSplit& split, int64_t columns) const {
+  [[gnu::always_inline]] void run_along(const T* from, T* to, const AxisSplit& split, int64_t columns) const {
     Wide<T> totals[Columns];
     columns = std::clamp<int64_t>(columns, 1, Columns);
     std::fill_n(totals, columns, static_cast<Wide<T>>(Fold::kIdentity));
@@ -58,8 +62,25 @@ struct Running {
   }
 
   template <typename T>
+  void run_strip(const T* from, T* to, const AxisSplit& split, int64_t columns) const {
+    if (split.inner == 1) return run_along<1>(from, to, split, 1);
+#ifdef __x86_64__
+    if (has_avx2) return run_strip_with_avx2(from, to, split, columns);
+#endif
+    run_along<kColumns>(from, to, split, columns);
+  }
+
+#ifdef __x86_64__
+  /// Conversions to and from float64 bound the speed, and wider vectors halve them.
+  template <typename T>
+  [[gnu::target("avx2")]] void run_strip_with_avx2(const T* from, T* to, const AxisSplit& split,
+                                                   int64_t columns) const {
+    run_along<kColumns>(from, to, split, columns);
+  }
+#endif
+
+  template <typename T>
   void run(const Tensor& x, const Tensor& result, const RunContext& context) const {
-    constexpr int kColumns = 1024;  // so that memory is read in long runs
     const AxisSplit split = split_at(x.shape(), axis);
     const int64_t strips = (split.inner + kColumns - 1) / kColumns;
     const int64_t tasks = split.outer * strips;
@@ -68,8 +89,7 @@ struct Running {
       for (int64_t task = begin; task < end; ++task) {
         const int64_t column = task % strips * kColumns;
         const int64_t start = task / strips * split.size * split.inner + column;
-        const auto along = split.inner == 1 ? &Running::run_along<1, T> : &Running::run_along<kColumns, T>;
-        (this->*along)(&x.elements<T>()[start], &result.elements<T>()[start], split, split.inner - column);
+        run_strip(&x.elements<T>()[start], &result.elements<T>()[start], split, split.inner - column);
       }
     });
   }

@@ -88,17 +88,15 @@ int64_t order_key(T number) {
   }
 }
 
-/// The keys of as many elements as `keys` holds, `stride` apart. The elements must be numeric.
-void read_keys(const Tensor& tensor, int64_t start, int64_t stride, std::span<int64_t> keys) {
+/// The elements must be numeric.
+void read_keys(const Tensor& tensor, std::span<int64_t> keys) {
   const DType dtype = tensor.dtype();
   if (compute_type(dtype) == dtype) {
-    return visit_number(dtype, [&]<typename T>(T) {
-      const T* elements = tensor.elements<T>().data() + start;
-      for (int64_t k = 0; k < std::ssize(keys); ++k) keys[k] = order_key(elements[k * stride]);
-    });
+    return visit_number(
+        dtype, [&]<typename T>(T) { std::ranges::transform(tensor.elements<T>(), keys.begin(), order_key<T>); });
   }
   for (int64_t k = 0; k < std::ssize(keys); ++k) {
-    keys[k] = order_key(scalar_to_double(load_scalar(tensor.data(), start + k * stride, dtype), dtype));
+    keys[k] = order_key(scalar_to_double(load_scalar(tensor.data(), k, dtype), dtype));
   }
 }
 
@@ -110,7 +108,7 @@ std::vector<int64_t> all_keys(const Tensor& tensor) {
   std::vector<int64_t> keys(tensor.element_count());
   if (tensor.dtype() != DType::String) {
     require_ordered(tensor.dtype());
-    read_keys(tensor, 0, 1, keys);
+    read_keys(tensor, keys);
     return keys;
   }
   const auto strings = tensor.elements<std::string>();
@@ -187,21 +185,40 @@ struct TopK {
   explicit TopK(const Attributes& attributes)
       : axis(attributes.get<int64_t>("axis")), largest(attributes.get<int64_t>("largest") != 0) {}
 
+  /// Whether none of a run of neighbours can displace `worst`, which came before them. NaN makes it false.
+  template <int Count, typename T>
+  bool all_lose(const T* elements, T worst) const {
+    int losers = 0;
+    if (largest) {
+      for (int k = 0; k < Count; ++k) losers += elements[k] <= worst ? 1 : 0;
+    } else {
+      for (int k = 0; k < Count; ++k) losers += elements[k] >= worst ? 1 : 0;
+    }
+    return losers == Count;
+  }
+
   /// Leaves the best k in order at the front of `best`. Whenever that fills up, all but the best k are dropped, and
-  /// the worst of those turns most later elements away with one comparison.
-  void select(std::span<const int64_t> keys, int64_t k, std::span<Entry> best) const {
+  /// the worst of those turns most later elements away, a run at a time.
+  template <typename T>
+  void select(const T* elements, int64_t count, int64_t stride, int64_t k, std::span<Entry> best) const {
+    constexpr int kRun = 32;
     const int64_t flip = largest ? -1 : 0;
     auto end = best.begin();
     const auto keep_best = [&] {
       std::nth_element(best.begin(), best.begin() + k - 1, end);
       end = best.begin() + k;
-      return best[k - 1].first;
+      return best[k - 1];
     };
-    int64_t worst = INT64_MAX;
-    for (int64_t at = 0; at < std::ssize(keys); ++at) {
-      if ((keys[at] ^ flip) > worst) continue;
-      *end++ = {keys[at] ^ flip, at};
-      if (end == best.end()) worst = keep_best();
+    Entry worst{INT64_MAX, -1};
+    for (int64_t first = 0; first < count; first += kRun) {
+      const bool is_whole_run = stride == 1 && first + kRun <= count;
+      if (is_whole_run && worst.second >= 0 && all_lose<kRun>(elements + first, elements[worst.second])) continue;
+      for (int64_t at = first; at < std::min(first + kRun, count); ++at) {
+        const int64_t key = order_key(elements[at * stride]) ^ flip;
+        if (key > worst.first) continue;
+        *end++ = {key, at};
+        if (end == best.end()) worst = keep_best();
+      }
     }
     keep_best();
     std::sort(best.begin(), end);
@@ -219,16 +236,16 @@ struct TopK {
     const int64_t rows = split.outer * split.inner;
     const int threads = threads_for(rows, 4 * split.size, context);
     const int64_t room = std::min(2 * k + 16, split.size + 1);
-    const Tensor all_keys = context.allocate(DType::Int64, {threads, split.size});
+    const bool is_narrow = compute_type(x.dtype()) != x.dtype();
+    const std::vector<int64_t> keys = is_narrow ? all_keys(x) : std::vector<int64_t>();
     std::vector<Entry> all_best(threads * room);
     context.threads.for_each(rows, threads, [&](int64_t begin, int64_t end, int worker) {
-      const auto keys = all_keys.elements<int64_t>().subspan(worker * split.size, split.size);
       const auto best = std::span(all_best).subspan(worker * room, room);
       for (int64_t row = begin; row < end; ++row) {
         const int64_t from = row / split.inner * split.size * split.inner + row % split.inner;
         const int64_t to = row / split.inner * k * split.inner + row % split.inner;
-        read_keys(x, from, split.inner, keys);
-        select(keys, k, best);
+        const auto among = [&](const auto* elements) { select(elements + from, split.size, split.inner, k, best); };
+        is_narrow ? among(keys.data()) : visit_number(x.dtype(), [&]<typename T>(T) { among(x.elements<T>().data()); });
         for (int64_t rank = 0; rank < k; ++rank) {
           indices.elements<int64_t>()[to + rank * split.inner] = best[rank].second;
           copy_elements(values, to + rank * split.inner, x, from + best[rank].second * split.inner, 1);
