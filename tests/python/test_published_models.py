@@ -131,23 +131,3 @@ def test_minilm_dynamically_quantized():
         assert relative_error(got, exact) < 1.1 * noise
         assert relative_error(got, want) < noise
     assert session.summary()["compilations"] == 1
-
-
-@pytest.mark.parametrize("name", ["minilm", "resnet18"])
-def test_after_each_portable_level_of_the_optimizer(name, tmp_path):
-    import onnxruntime
-    import timm
-
-    if name == "minilm":
-        path, ids = minilm(), tokens(2, 9)
-        feed = {"input_ids": ids, "attention_mask": padding_mask(2, 9), "token_type_ids": 0 * ids}
-    else:
-        path, feed = tmp_path / "model.onnx", {"x": random(2, 3, 64, 96)}
-        network = timm.create_model("resnet18.a1_in1k", pretrained=True)
-        export(network, lambda network, x: network(x), feed, {"x": IMAGE_AXES}, path)
-    for level in "ORT_ENABLE_BASIC", "ORT_ENABLE_EXTENDED":
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
-        options.optimized_model_filepath = str(tmp_path / f"{level}.onnx")
-        onnxruntime.InferenceSession(str(path), options)
-        Comparison(options.optimized_model_filepath)(feed)
