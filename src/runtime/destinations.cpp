@@ -10,11 +10,14 @@
 namespace symfuse::runtime {
 
 bool overlaps(const Tensor& a, const Tensor& b) {
-  if (a.placement() != b.placement() || a.element_count() == 0 || b.element_count() == 0) return false;
-  // An OpenCL buffer is a handle, and has no address.
-  if (a.placement() == Placement::OpenCL) return a.data() == b.data();
+  if (a.placement() != b.placement()) return false;
   const auto start = [](const Tensor& tensor) { return reinterpret_cast<uintptr_t>(tensor.data()); };
-  return start(a) < start(b) + b.byte_size() && start(b) < start(a) + a.byte_size();
+  const bool is_first = start(a) <= start(b);
+  const Tensor& first = is_first ? a : b;
+  const Tensor& second = is_first ? b : a;
+  // An OpenCL buffer is a handle, and has no address.
+  const size_t reach = a.placement() == Placement::OpenCL ? std::min<size_t>(first.byte_size(), 1) : first.byte_size();
+  return start(second) - start(first) < reach && second.element_count() > 0;
 }
 
 bool overlaps(const Tensor& tensor, const Datum& value) {

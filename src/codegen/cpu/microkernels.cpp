@@ -134,7 +134,7 @@ constexpr auto kMicrokernels = std::to_array<MicrokernelRow>({
      {.multiply_add = dot_product_of_nibbles_on_arm, .code_bits = 4}},
 
     {{"f32q_avx512",     {Float32, kRecords}, Float32, {4, 4}, 1.3}, Avx512,      {}, {multiply_floats}},
-    {{"f32q_avx2",       {Float32, kRecords}, Float32, {4, 2}, 0.7}, Avx2,        {}, {multiply_floats}},
+    {{"f32q_avx2",       {Float32, kRecords}, Float32, {4, 2}, 0.8}, Avx2,        {}, {multiply_floats}},
     {{"f32q_sse2",       {Float32, kRecords}, Float32, {4, 2}, 0.9}, X86Baseline, {}, {multiply_floats}},
     {{"f32q_neon",       {Float32, kRecords}, Float32, {4, 4}, 0.9}, Neon,        {}, {multiply_floats}},
 });

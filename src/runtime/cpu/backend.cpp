@@ -25,21 +25,43 @@ class HostRun final : public Run {
 
 /// How the kernels of a module run at some sizes.
 struct Plans {
-  std::vector<Plan> by_instance;
+  /// A plan, and what it was made for.
+  struct Made {
+    std::vector<int64_t> sizes;
+    Plan plan;
+    size_t temporary_bytes = 0;
+  };
+
+  std::vector<std::shared_ptr<const Made>> by_instance;
   size_t temporary_bytes = 0;  // the most that one needs
   int hungriest_step = -1;
+  int thread_count = 0;
 
-  Plans() = default;
-  Plans(const Module& module, const Sizes& sizes, int thread_count) {
-    by_instance.reserve(module.instances.size());
-    for (const Instance& instance : module.instances) {
-      const auto plan = [&] {
-        const LaunchModel& model = module.kernels[instance.kernel].cpu->model;
-        return cpu::temporary_bytes(by_instance.emplace_back(make_plan(model, sizes[instance.sizes], thread_count)));
+  /// A decoder has new sizes for each token, but most of its kernels keep theirs, and its layers have the same.
+  void update(const Module& module, const Sizes& sizes, int threads) {
+    if (std::exchange(thread_count, threads) != threads) by_instance.assign(module.instances.size(), nullptr);
+    temporary_bytes = 0;
+    hungriest_step = -1;
+    std::vector<std::shared_ptr<const Made>> by_kernel(module.kernels.size());
+    for (size_t k = 0; k < module.instances.size(); ++k) {
+      const Instance& instance = module.instances[k];
+      const auto serves = [&](const std::shared_ptr<const Made>& made) {
+        return made && std::ranges::equal(made->sizes, instance.sizes, {}, {}, [&](int at) { return sizes[at]; });
       };
-      const size_t bytes = blaming([&] { return describe_step(module, module.steps[instance.first_step]); }, plan);
-      if (bytes <= temporary_bytes) continue;
-      temporary_bytes = bytes;
+      const auto make = [&] {
+        Made made{.sizes = sizes[instance.sizes]};
+        made.plan = make_plan(module.kernels[instance.kernel].cpu->model, made.sizes, threads);
+        made.temporary_bytes = cpu::temporary_bytes(made.plan);
+        return std::make_shared<const Made>(std::move(made));
+      };
+      if (!serves(by_instance[k])) {
+        auto& last = by_kernel[instance.kernel];
+        if (!serves(last))
+          last = blaming([&] { return describe_step(module, module.steps[instance.first_step]); }, make);
+        by_instance[k] = last;
+      }
+      if (by_instance[k]->temporary_bytes <= temporary_bytes) continue;
+      temporary_bytes = by_instance[k]->temporary_bytes;
       hungriest_step = instance.first_step;
     }
   }
@@ -61,8 +83,8 @@ class CpuFrame final : public Frame {
 
   void resize(const Sizes& sizes, int thread_count) override {
     sizes_ = &sizes;
-    plans_ = Plans(module_, sizes, thread_count);
-    tuned_.assign(module_.instances.size(), false);
+    plans_.update(module_, sizes, thread_count);
+    if (tuner_ != nullptr) tuned_.assign(module_.instances.size(), std::nullopt);
     blaming([&] { return hungriest(); }, [&] { lay_out(); });
   }
 
@@ -88,7 +110,6 @@ class CpuFrame final : public Frame {
     const KernelWork& work = *module_.steps[step].kernel();
     const Kernel& kernel = *module_.kernels[work.kernel].cpu;
     const KernelArrays arrays = arrays_of(step);
-    Plan& plan = plans_.by_instance[work.instance];
     bool updates = false;
     for (const ValueId value : module_.steps[step].outputs) {
       const ValueId initial = module_.values[value].initial;
@@ -99,25 +120,29 @@ class CpuFrame final : public Frame {
     std::shared_ptr<void> larger;
     // The tuner runs a kernel many times, and an update must happen once.
     if (tuner_ != nullptr && !updates) {
-      if (!tuned_[work.instance]) {
-        plan = tuner_->plan(kernel, (*sizes_)[module_.instances[work.instance].sizes], arrays, context_->threads);
-        tuned_[work.instance] = true;
-      }
+      std::optional<Plan>& plan = tuned_[work.instance];
+      if (!plan) plan = tuner_->plan(kernel, plans_.by_instance[work.instance]->sizes, arrays, context_->threads);
       // A tuned plan may need more than was set aside.
-      if (temporary_bytes(plan) > plans_.temporary_bytes) larger = context_->buffers.take(temporary_bytes(plan));
+      if (temporary_bytes(*plan) > plans_.temporary_bytes) larger = context_->buffers.take(temporary_bytes(*plan));
     }
-    const IndexFault fault =
-        run(kernel, plan, arrays, larger ? static_cast<std::byte*>(larger.get()) : temporary_, context_->threads);
+    const IndexFault fault = run(kernel, plan_of(work.instance), arrays,
+                                 larger ? static_cast<std::byte*>(larger.get()) : temporary_, context_->threads);
     if (fault.label >= 0) fail_check(module_, work.first_check, fault);
   }
 
   std::string describe(int step) const override {
     const KernelWork* work = module_.steps[step].kernel();
     if (work == nullptr) return "";
-    return cpu::describe(module_.kernels[work->kernel].cpu->model, plans_.by_instance[work->instance]);
+    return cpu::describe(module_.kernels[work->kernel].cpu->model, plan_of(work->instance));
   }
 
  private:
+  const Plan& plan_of(int instance) const {
+    if (tuner_ == nullptr) return plans_.by_instance[instance]->plan;
+    const std::optional<Plan>& tuned = tuned_[instance];
+    return tuned ? *tuned : plans_.by_instance[instance]->plan;
+  }
+
   /// Who takes most of the block.
   std::string hungriest() const {
     const ValueId value = sizes_->largest_value();
@@ -173,7 +198,7 @@ class CpuFrame final : public Frame {
 
   const Sizes* sizes_ = nullptr;
   Plans plans_;
-  std::vector<bool> tuned_;  // by instance
+  std::vector<std::optional<Plan>> tuned_;  // by instance
   std::vector<std::shared_ptr<void>> memory_;
   size_t capacity_ = 0;
   std::byte* temporary_ = nullptr;
@@ -201,7 +226,9 @@ class CpuBackend final : public Backend {
   }
 
   size_t feature_bytes(const Module& module, const Sizes& sizes, int thread_count) const override {
-    return Plans(module, sizes, thread_count).feature_bytes(sizes);
+    Plans plans;
+    plans.update(module, sizes, thread_count);
+    return plans.feature_bytes(sizes);
   }
 
  private:

@@ -20,8 +20,10 @@ void multiply_tile(const SharedRoutines* routines, const GemmTile* tile) {
   // Packed panels follow each other in memory. The row blocks share the work of fetching what comes next.
   const int64_t step_bytes = b_depth_stride * static_cast<int64_t>(sizeof(Word));
   const bool packed = b_panel_stride >= depth * b_depth_stride;
-  const int64_t ahead_step =
-      packed ? std::min(ceil_div(step_bytes, row_blocks), std::max(step_bytes / 2, Target::kCacheLineBytes)) : 0;
+  constexpr int64_t kBytesAhead = 2048;  // of a block that is alone, and fetches for itself
+  const int64_t shared_step =
+      std::min(ceil_div(step_bytes, row_blocks), std::max(step_bytes / 2, Target::kCacheLineBytes));
+  const int64_t ahead_step = !packed ? 0 : row_blocks > 1 ? shared_step : step_bytes;
 
   const bool has_wide_block = rows <= gemm.rows && gemm.wide_blocks[rows - 1] != nullptr;
   const int64_t wide_panels = has_wide_block ? GemmRoutines::panels_at_once(rows, gemm.vectors) : 1;
@@ -33,13 +35,15 @@ void multiply_tile(const SharedRoutines* routines, const GemmTile* tile) {
     do {
       const int64_t steps = std::min(depth_block, depth - done);
       const Word* weights = panel + done * b_depth_stride;
-      const char* ahead = reinterpret_cast<const char*>(weights) + (packed && row_blocks > 1 ? steps * step_bytes : 0);
+      const char* ahead = reinterpret_cast<const char*>(weights) + (!packed          ? 0
+                                                                    : row_blocks > 1 ? steps * step_bytes
+                                                                                     : kBytesAhead);
       for (int64_t block = 0, row = 0; block < row_blocks; ++block, ahead += steps * ahead_step) {
         const int64_t count = block_rows + (block < taller_blocks ? 1 : 0);
         const auto multiply = panels > 1 ? gemm.wide_blocks[count - 1] : gemm.blocks[count - 1][vectors - 1];
         multiply(steps, a + row * a_row_stride + done * a_depth_stride, a_row_stride, weights, b_depth_stride,
-                 c + row * c_row_stride + column, c_row_stride, done, ahead, row_blocks > 1 ? ahead_step : 0,
-                 a_depth_stride, b_panel_stride);
+                 c + row * c_row_stride + column, c_row_stride, done, ahead, ahead_step, a_depth_stride,
+                 b_panel_stride);
         row += count;
       }
       done += steps;

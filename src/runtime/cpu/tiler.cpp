@@ -288,7 +288,14 @@ class TileSearch {
   void spread_products(int threads) {
     const auto is_even = [&] { return task_count() % threads == 0 || task_count() >= 6LL * threads; };
     for (size_t k = 0; k < grid_.size(); ++k) {
-      while (grid_[k].kind == GridKind::Column && !is_even() && halve_tile(k, 1)) {
+      // Few rows stream their weights, which goes best in long tiles.
+      const auto shorten = [&] {
+        const int64_t before = tiles_[k];
+        if (row_count() > group_.block_rows) return halve_tile(k, 1);
+        set_tile(k, static_cast<double>(round_up(before, grid_[k].granule) - grid_[k].granule));
+        return tiles_[k] < before;
+      };
+      while (grid_[k].kind == GridKind::Column && !is_even() && shorten()) {
       }
     }
     for (double rows = row_count(); !is_even() && rows >= 4 * group_.block_rows;) {
