@@ -99,10 +99,10 @@ constexpr auto kMicrokernels = std::to_array<MicrokernelRow>({
     {{"f32_neon",        {Float32, Float32}, Float32, {6, 4}, 0.5}, Neon,        {}, {multiply_floats}},
 
     {{"f32f16_avx512",   {Float32, Float16},  Float32, {6, 4}, 1.2},  Avx512,     {}, {multiply_floats}},
-    {{"f32f16_avx2",     {Float32, Float16},  Float32, {6, 2}, 0.56}, Avx2,       {}, {multiply_floats}},
+    {{"f32f16_avx2",     {Float32, Float16},  Float32, {6, 2}, 0.5}, Avx2,       {}, {multiply_floats}},
     {{"f32f16_neon",     {Float32, Float16},  Float32, {6, 4}, 0.6},  Neon,       {}, {multiply_floats}},
     {{"f32bf16_avx512",  {Float32, BFloat16}, Float32, {6, 4}, 1.3},  Avx512,     {}, {multiply_floats}},
-    {{"f32bf16_avx2",    {Float32, BFloat16}, Float32, {6, 2}, 0.56}, Avx2,       {}, {multiply_floats}},
+    {{"f32bf16_avx2",    {Float32, BFloat16}, Float32, {6, 2}, 0.5}, Avx2,       {}, {multiply_floats}},
     {{"f32bf16_neon",    {Float32, BFloat16}, Float32, {6, 4}, 0.6},  Neon,       {}, {multiply_floats}},
 
     {{"u8s8_avx512vnni", {UInt8, Int8},      Int32,   {6, 4}, 1},   Avx512,      {Feature::Avx512Vnni},
