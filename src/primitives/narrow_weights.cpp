@@ -34,8 +34,7 @@ bool is_worth_narrowing(const Tensor& tensor) {
 }
 
 /// For each node, whether it is a view or a multiple of constants that only matrix products read.
-std::vector<bool> find_weights(const Graph& graph) {
-  const auto constant = find_constant_nodes(graph);
+std::vector<bool> find_weights(const Graph& graph, const std::vector<bool>& constant) {
   const auto consumers = consumers_of(graph);
   std::vector<bool> is_weight(graph.size());
   for (Id id = graph.size(); id-- > 0;) {
@@ -53,12 +52,18 @@ std::vector<bool> find_weights(const Graph& graph) {
 }  // namespace
 
 Graph narrow_exact_weights(const Graph& graph) {
-  const auto is_weight = find_weights(graph);
+  const auto constant_nodes = find_constant_nodes(graph);
+  const auto is_weight = find_weights(graph, constant_nodes);
   Graph result{.origins = graph.origins};
   std::vector<Id> copies(graph.size());
   std::map<Id, Id> narrowed;
   const auto as_weights = [&](Id id, int origin) {
-    const auto* constant = graph[id].as<Constant>();
+    // Something else may read a view too, as a table of embeddings that is tied to the last product.
+    Id source = id;
+    while (!is_weight[source] && graph[source].is<View, Reshape>() && graph[source].inputs.size() == 1 &&
+           constant_nodes[source])
+      source = graph[source].inputs[0];
+    const auto* constant = graph[source].as<Constant>();
     if (constant == nullptr) return copies[id];
     const auto [entry, is_new] = narrowed.try_emplace(id, copies[id]);
     if (is_new && is_worth_narrowing(constant->tensor)) {

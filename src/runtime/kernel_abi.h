@@ -48,13 +48,14 @@ struct GemmRoutines {
   /// Computes one register block. At each step it also prefetches from `ahead`, which moves on by `ahead_step`.
   using Block = void (*)(int64_t depth, const Word* a, int64_t a_row_stride, const Word* b, int64_t b_depth_stride,
                          Word* c, int64_t c_row_stride, int64_t accumulate, const char* ahead, int64_t ahead_step,
-                         int64_t a_depth_stride, int64_t b_panel_stride);
+                         int64_t a_depth_stride, int64_t b_panel_stride, int64_t c_panel_stride);
 
   int64_t key = 0;
   int64_t lanes = 0;
   int64_t rows = 0;  // of a full block
   int64_t vectors = 0;
   int64_t depth_block = 0;                                          // words that are taken at a time
+  int64_t shortest_stream = 0;                                      // the bytes of weights from which wide blocks pay
   std::array<std::array<Block, kMostVectors>, kMostRows> blocks{};  // by rows - 1 and vectors - 1
   std::array<Block, kMostRows> wide_blocks{};  // by rows - 1: of `panels_at_once`, where that is over 1
 };

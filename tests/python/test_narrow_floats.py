@@ -68,8 +68,8 @@ def test_large_weights_are_multiplied_from_their_16_bits(dtype, name, columns):
 def test_float32_weights_are_narrowed_only_where_no_bit_is_lost(is_exact):
     weights = random(300, 256).astype(ml_dtypes.bfloat16).astype(np.float32)
     weights[-1, -1] = np.nextafter(weights[-1, -1], weights[-1, -1] if is_exact else np.float32(9))
-    text = "(float[n, 256] x, int64[m] at) => (y, rows) { t = Transpose(w) y = MatMul(x, t) rows = Gather(w, at) }"
-    session = open_session(parse(text, {"w": weights}))
+    text = "(float[n, 256] x, int64[m] at) => (y, rows) { t = Transpose(w) y = MatMul(x, w) rows = Gather(t, at) }"
+    session = open_session(parse(text, {"w": weights.T}))
     for rows in 1, 256:
         feed = {"x": np.eye(256, dtype=np.float32)[-rows:], "at": np.array([299])}
         assert_same(session.run(None, feed), [weights.T[-rows:], weights[-1:]], rtol=0, atol=0)

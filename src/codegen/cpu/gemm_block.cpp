@@ -57,8 +57,11 @@ void emit_block(llvm::Module& module, const Target& target, const MicrokernelRow
   std::vector<llvm::AllocaInst*> sums(static_cast<size_t>(rows) * vectors);
   for (auto& sum : sums) sum = f.variable(llvm::Constant::getNullValue(sum_vector));
   const auto for_each_sum = [&](const auto& visit) {
-    for (int k = 0; k < rows * vectors; ++k)
-      visit(sums[k], at(row_of(c, c_row_stride, k / vectors), f.integer(int64_t{k % vectors} * lanes)));
+    for (int k = 0; k < rows * vectors; ++k) {
+      Value* panel =
+          row_of(row_of(c, c_row_stride, k / vectors), f.argument(kCPanelStride), k % vectors / panel_vectors);
+      visit(sums[k], at(panel, f.integer(int64_t{k % vectors % panel_vectors} * lanes)));
+    }
   };
 
   // x86 can address three rows of A from one pointer: p, p + stride and p + 2 * stride. LLVM would rather compute each
@@ -128,12 +131,13 @@ void emit_block(llvm::Module& module, const Target& target, const MicrokernelRow
 std::vector<llvm::Type*> block_parameters(llvm::Module& module) {
   llvm::Type* count = llvm::Type::getInt64Ty(module.getContext());
   llvm::Type* pointer = llvm::PointerType::get(module.getContext(), 0);
-  return {count, pointer, count, pointer, count, pointer, count, count, pointer, count, count, count};
+  return {count, pointer, count, pointer, count, pointer, count, count, pointer, count, count, count, count};
 }
 
 int panels_of_wide_block(const schedule::Microkernel& microkernel, int rows, int vectors) {
-  // Sums of bytes and codes wait for nothing, and one stream of weights comes faster than several.
-  if (vectors != microkernel.block.vectors || microkernel.is_ordered || microkernel.multiplies_bytes_and_codes())
+  // Sums of bytes and codes wait for nothing, so only a lone row, which waits for memory, gains.
+  if (vectors != microkernel.block.vectors || microkernel.is_ordered ||
+      (microkernel.multiplies_bytes_and_codes() && rows > 1))
     return 1;
   return static_cast<int>(runtime::GemmRoutines::panels_at_once(rows, vectors));
 }

@@ -26,7 +26,8 @@ enum BlockArgument : uint8_t {
   kAhead,
   kAheadStep,
   kADepthStride,
-  kBPanelStride
+  kBPanelStride,
+  kCPanelStride
 };
 
 /// Over 1 if a block of this shape has a wide form too, which takes so many panels at once.

@@ -20,6 +20,9 @@ namespace {
 using schedule::Group;
 using schedule::Stage;
 
+/// The hardware's prefetcher takes about this long to catch on to a stream.
+constexpr int64_t kShortestStreamBytes = 24 << 10;
+
 void for_each_group(const schedule::Schedule& schedule, const std::function<void(const Group&)>& visit) {
   for (const Group& group : schedule.packing) visit(group);
   for (const schedule::Case& each : schedule.cases) std::for_each(each.groups.begin(), each.groups.end(), visit);
@@ -163,6 +166,7 @@ class KernelCache::Batch {
       gemm.depth_block = std::clamp(target_.l2_bytes / 8 / row.panel_columns(target_) / schedule::kWordBytes,
                                     target_.tiles.gemm_depth.first, target_.tiles.gemm_depth.second);
       if (row.is_ordered) gemm.depth_block = runtime::cpu::kMostOrderedSteps;
+      if (row.multiplies_bytes_and_codes()) gemm.shortest_stream = kShortestStreamBytes;
       if (product->records) gemm.depth_block /= product->records->code_words();
       for (int rows = 1; rows <= gemm.rows; ++rows) {
         find(object, block_function(rows, width), gemm.blocks.at(rows - 1).at(width - 1));

@@ -60,7 +60,8 @@ class RecordBlock {
 
   Value* total_at(int row, int vector) {
     Value* start = at(f_.argument(kC), f_.argument(kCRowStride), row);
-    return at(start, int64_t{vector} * lanes_);
+    return at(at(start, f_.argument(kCPanelStride), vector / panel_vectors_),
+              int64_t{vector % panel_vectors_} * lanes_);
   }
   Value* in_panel_of(int vector, Value* address) {
     return at(address, f_.argument(kBPanelStride), vector / panel_vectors_);
@@ -91,13 +92,13 @@ class RecordBlock {
     return format_.zero_points ? float_columns(format_.zero_points_at(width_), vector, *format_.zero_points) : nullptr;
   }
 
-  /// Weights are read once and in order, so memory has to be asked early.
+  /// Weights are read once and in order, so memory has to be asked early. With several streams the hardware does
+  /// better.
   void prefetch() {
     constexpr int64_t kBytesAhead = 2048;
-    for (int vector = 0; vector < vectors_; vector += panel_vectors_) {
-      for (int64_t line = 0; line < format_.panel_words(width_) * kWordBytes; line += kCacheLine)
-        f_.prefetch(f_.field_address(in_panel_of(vector, record_), kBytesAhead + line), 1);
-    }
+    if (vectors_ > panel_vectors_) return;
+    for (int64_t line = 0; line < format_.panel_words(width_) * kWordBytes; line += kCacheLine)
+      f_.prefetch(f_.field_address(record_, kBytesAhead + line), 1);
   }
 
   /// Passes a vector through an empty piece of assembly. LLVM keeps those in order; left alone, it would reorder the

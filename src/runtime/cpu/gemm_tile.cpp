@@ -25,31 +25,40 @@ void multiply_tile(const SharedRoutines* routines, const GemmTile* tile) {
       std::min(ceil_div(step_bytes, row_blocks), std::max(step_bytes / 2, Target::kCacheLineBytes));
   const int64_t ahead_step = !packed ? 0 : row_blocks > 1 ? shared_step : step_bytes;
 
-  const bool has_wide_block = rows <= gemm.rows && gemm.wide_blocks[rows - 1] != nullptr;
-  const int64_t wide_panels = has_wide_block ? GemmRoutines::panels_at_once(rows, gemm.vectors) : 1;
-  const Word* panel = b;
-  for (int64_t column = 0, panels = 1; column < columns; column += panels * panel_columns) {
-    panels = wide_panels > 1 && columns - column >= wide_panels * panel_columns ? wide_panels : 1;
+  // `apart` is the number of panels from each that the block takes to the next.
+  const auto multiply_panels = [&](int64_t panel, int64_t apart) {
+    const int64_t column = panel * panel_columns;
     const int64_t vectors = std::min(ceil_div(columns - column, gemm.lanes), gemm.vectors);
     int64_t done = 0;
     do {
       const int64_t steps = std::min(depth_block, depth - done);
-      const Word* weights = panel + done * b_depth_stride;
-      const char* ahead = reinterpret_cast<const char*>(weights) + (!packed          ? 0
-                                                                    : row_blocks > 1 ? steps * step_bytes
-                                                                                     : kBytesAhead);
+      const Word* weights = b + panel * b_panel_stride + done * b_depth_stride;
+      const int64_t lead = row_blocks > 1 ? steps * step_bytes : kBytesAhead;
+      const char* ahead = reinterpret_cast<const char*>(weights) + (packed ? lead : 0);
       for (int64_t block = 0, row = 0; block < row_blocks; ++block, ahead += steps * ahead_step) {
         const int64_t count = block_rows + (block < taller_blocks ? 1 : 0);
-        const auto multiply = panels > 1 ? gemm.wide_blocks[count - 1] : gemm.blocks[count - 1][vectors - 1];
+        const auto multiply = apart > 0 ? gemm.wide_blocks[count - 1] : gemm.blocks[count - 1][vectors - 1];
         multiply(steps, a + row * a_row_stride + done * a_depth_stride, a_row_stride, weights, b_depth_stride,
                  c + row * c_row_stride + column, c_row_stride, done, ahead, ahead_step, a_depth_stride,
-                 b_panel_stride);
+                 apart * b_panel_stride, apart * panel_columns);
         row += count;
       }
       done += steps;
     } while (done < depth);
-    panel += panels * b_panel_stride;
+  };
+
+  // A wide block takes one panel from each of several stretches of the tile: memory serves a few long streams faster
+  // than one, or than many short ones.
+  int64_t panel = 0;
+  if (rows <= gemm.rows && gemm.wide_blocks[rows - 1] != nullptr) {
+    const int64_t streams = GemmRoutines::panels_at_once(rows, gemm.vectors);
+    const int64_t stretch = columns / (streams * panel_columns);
+    if (stretch * depth * step_bytes >= gemm.shortest_stream) {
+      for (int64_t first = 0; first < stretch; ++first) multiply_panels(first, stretch);
+      panel = streams * stretch;
+    }
   }
+  for (; panel * panel_columns < columns; ++panel) multiply_panels(panel, 0);
 }
 
 }  // namespace symfuse::runtime

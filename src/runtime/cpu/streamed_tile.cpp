@@ -67,7 +67,7 @@ void stream_depth(const SharedRoutines* routines, const GemmTile* tile) {
         gemm.blocks[count - 1][vectors - 1](
             steps, t.a + row * t.a_row_stride + done * t.a_depth_stride, t.a_row_stride, b + column, t.b_depth_stride,
             t.c + row * t.c_row_stride + column, t.c_row_stride, done, later,
-            row == 0 && done + block < t.depth ? later_step : 0, t.a_depth_stride, t.b_panel_stride);
+            row == 0 && done + block < t.depth ? later_step : 0, t.a_depth_stride, t.b_panel_stride, panel);
       });
     }
     done += steps;

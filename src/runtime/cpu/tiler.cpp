@@ -11,6 +11,8 @@ namespace {
 /// Past this many additions into one lane a float32 sum starts to lose accuracy, so other cases are preferred.
 constexpr double kLongestAccurateSum = 16384;
 
+constexpr double kStreamedTileScale = 8;
+
 using Stage = StageModel;
 using GridKind = GridAxisModel::Kind;
 
@@ -265,11 +267,15 @@ class TileSearch {
     const auto clamped = [](double size, std::pair<double, double> bounds) {
       return std::clamp(size, bounds.first, bounds.second);
     };
+    // One or two rows only stream their weights, which goes best in long tiles.
+    int64_t all_rows = 1;
+    for (size_t k = 0; k < grid_.size(); ++k) all_rows *= grid_[k].kind == GridKind::Row ? extents_[k] : 1;
+    const double longest = all_rows <= 2 ? kStreamedTileScale : 1;
     double columns = 0;
     for (size_t k = 0; k < grid_.size(); ++k) {
       if (grid_[k].kind != GridKind::Column) continue;
       // Short products take more columns, so that a tile is worth its epilogue and writes long runs.
-      set_tile(k, clamped(tiles.gemm_weights / column_words, tiles.gemm_columns));
+      set_tile(k, longest * clamped(tiles.gemm_weights / column_words, tiles.gemm_columns));
       columns = static_cast<double>(tiles_[k]);
     }
     // Rows of the first operand stay in the second cache while the columns pass by. Without column tiles the product
@@ -288,7 +294,6 @@ class TileSearch {
   void spread_products(int threads) {
     const auto is_even = [&] { return task_count() % threads == 0 || task_count() >= 6LL * threads; };
     for (size_t k = 0; k < grid_.size(); ++k) {
-      // Few rows stream their weights, which goes best in long tiles.
       const auto shorten = [&] {
         const int64_t before = tiles_[k];
         if (row_count() > group_.block_rows) return halve_tile(k, 1);
