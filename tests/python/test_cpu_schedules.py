@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import symfuse
-from helpers import assert_same, check, node_model, open_session, parse, random
+from helpers import assert_same, check, kernel_of, node_model, open_session, parse, random
 from loop_graphs import rebuilt
 from symfuse import loop
 
@@ -71,13 +71,14 @@ def test_few_rows_and_many_read_one_packed_copy_of_quantized_weights(columns):
         "(float[n, 1024] x) => (y) { w = DequantizeLinear(q, scale) p = MatMul(x, w) y = Relu(p) }", constants
     )
     session = open_session(model)
-    for rows, case in (1, "few_rows"), (500, "matmul"):
-        x = random(rows, 1024)
-        assert_same(session.run(None, {"x": x})[0], np.maximum(x @ (constants["q"] * constants["scale"]), 0), atol=1e-2)
-        (step,) = session.profile({"x": x})
-        assert step.schedule.startswith(case)
-    exec(step.script(), script := {})
-    assert [case.name for case in loop.compile(script["graph"]).cases] == ["matmul", "few_rows"]
+    x = random(50, 1024)
+    assert session.profile({"x": x[:1]})[0].schedule.startswith("few_rows")
+    kernel = kernel_of(session, {"x": x})
+    assert [case.name for case in kernel.cases] == ["matmul", "few_rows"]
+    for case in kernel.cases:
+        kernel.force_case(case)
+        (y,) = kernel(x, *constants.values(), s0=len(x))
+        assert_same(y, np.maximum(x @ (constants["q"] * constants["scale"]), 0), atol=1e-2)
     assert session.summary()["const_memory_bytes"] < 1.5 * 1024 * columns
 
 
