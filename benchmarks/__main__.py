@@ -7,7 +7,7 @@ import os
 import sys
 from pathlib import Path
 
-from benchmarks import engines, generation, peaks, peers, report, serving
+from benchmarks import engines, generation, peaks, peers, quantized, report, serving
 
 
 def main() -> int:
@@ -17,7 +17,7 @@ def main() -> int:
     parser.add_argument(
         "only",
         nargs="*",
-        help="workloads, suites (fusion, models, overhead, serving, generation) or one of "
+        help="workloads, suites (fusion, models, overhead, quantized, serving, generation) or one of "
         + ", ".join([*serving.MEASURES, *generation.MODELS]),
     )
     parser.add_argument("--engines", default="ort,openvino,inductor,eager", help="the peers (default: %(default)s)")
@@ -29,7 +29,7 @@ def main() -> int:
     if len(names) < 2 or not set(names) <= set(engines.PACKAGES):
         parser.error(f"--engines takes some of {', '.join(report.NAMES)}")
     suites = {name: workload.suite for name, workload in WORKLOADS.items()} | dict.fromkeys(serving.MEASURES, "serving")
-    suites |= dict.fromkeys(generation.MODELS, "generation")
+    suites |= dict.fromkeys(generation.MODELS, "generation") | dict.fromkeys(quantized.FILES, "quantized")
     if unknown := set(arguments.only) - set(suites) - set(suites.values()):
         parser.error(f"there is no workload or suite named {', '.join(sorted(unknown))}")
 
@@ -48,6 +48,11 @@ def main() -> int:
             results["serving"][name] = serving.MEASURES[name](arguments.threads)
         elif suite == "generation":
             results["generation"][name] = generation.measure(name, arguments.threads)
+        elif file := quantized.FILES.get(name):
+            able = [engine for engine in names if engine in ("symfuse", *file.peers)]
+            measured = peers.measure(name, able if len(able) > 1 else [*able, "ort"], arguments.threads)
+            measured["symfuse"]["error_limit"] = file.error_limit
+            results["workloads"][name] = {"suite": suite, "engines": measured}
         else:
             measured = peers.measure(name, names, arguments.threads)
             results["workloads"][name] = {"suite": suite, "engines": measured} | peaks.demand(name)

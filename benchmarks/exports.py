@@ -1,4 +1,4 @@
-"""Each workload as an ONNX file, with inputs and eager PyTorch's results, made once and kept."""
+"""Each workload as an ONNX file, with inputs and eager PyTorch's or ONNX Runtime's results, made once and kept."""
 
 import hashlib
 import inspect
@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from benchmarks import engines, quantized
 
 STORE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "symfuse-benchmark"
 
@@ -54,11 +56,35 @@ def export(name: str, folder: Path) -> None:
     (folder / "runs.pickle").write_bytes(pickle.dumps(runs))
 
 
+def export_file(name: str, folder: Path) -> None:
+    import onnx
+    import onnxruntime
+
+    file, path = quantized.FILES[name], folder / "model.onnx"
+    folder.mkdir(parents=True, exist_ok=True)
+    for step in file.steps:
+        step(path)
+    model = onnx.load(path)
+    names = {value.name: f"x{k}" for k, value in enumerate(model.graph.input)}
+    for value in model.graph.input:
+        value.name = names[value.name]
+    for node in model.graph.node:
+        node.input[:] = [names.get(each, each) for each in node.input]
+    onnx.save(model, path)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(path, options)
+    feeds = {size: file.inputs(*size) for size in file.sizes}
+    runs = [(size, inputs, session.run(None, engines.feed_of(inputs))) for size, inputs in feeds.items()]
+    (folder / "runs.pickle").write_bytes(pickle.dumps(runs))
+
+
 def folder_of(name: str) -> Path:
     """Exports in a process of its own, so that this one stays small."""
-    folder = STORE / hashlib.sha256(Path(__file__).with_name("workloads.py").read_bytes()).hexdigest()[:12] / name
+    source, write = ("quantized.py", export_file) if name in quantized.FILES else ("workloads.py", export)
+    folder = STORE / hashlib.sha256(Path(__file__).with_name(source).read_bytes()).hexdigest()[:12] / name
     if not (folder / "runs.pickle").exists():
-        process = multiprocessing.get_context("spawn").Process(target=export, args=(name, folder))
+        process = multiprocessing.get_context("spawn").Process(target=write, args=(name, folder))
         process.start()
         process.join()
         if process.exitcode:

@@ -24,7 +24,7 @@ def ratios(engines: Results) -> list[tuple[float, str]]:
         min((result["seconds"][k], name) for name, result in engines.items() if name != "symfuse")
         for k in range(len(ours["seconds"]))
     ]
-    right = ours["error"] <= ERROR_LIMIT
+    right = ours["error"] <= ours.get("error_limit", ERROR_LIMIT)
     return [(right * seconds / own, name) for (seconds, name), own in zip(fastest, ours["seconds"], strict=True)]
 
 
@@ -37,6 +37,8 @@ def score(workload: Results) -> float:
 
 
 def share_of_peak(workload: Results, peaks: Results) -> str:
+    if "flops" not in workload:
+        return ""
     seconds = workload["engines"]["symfuse"]["seconds"][-1]
     arithmetic = workload["flops"] / seconds / 1e9 / peaks["gflops"]
     bandwidth = workload["bytes"] / seconds / 1e9 / peaks["gbytes_per_s"]
@@ -126,7 +128,7 @@ def markdown(results: Results) -> str:
 def chart(results: Results) -> str:
     """A bar for each workload's mean ratio, on a logarithmic scale that starts at 1."""
     left, per_doubling, line = 170, 110, 22
-    colours = {"fusion": "#3b6fb6", "models": "#c2622d", "overhead": "#6b7280"}
+    colours = {"fusion": "#3b6fb6", "models": "#c2622d", "overhead": "#6b7280", "quantized": "#3f8f5b"}
     height = line * len(results["workloads"]) + 50
     parts = [
         f'<rect width="720" height="{height}" fill="white"/>',

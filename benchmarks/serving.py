@@ -57,26 +57,11 @@ def idle_share(threads: int) -> float:
     return (time.process_time() - used) / (time.perf_counter() - began)
 
 
-def quantized_minilm(threads: int) -> list[float]:
-    """ONNX Runtime's time over symfuse's on dynamically quantized MiniLM, at 1x12, 1x128 and 8x61 tokens."""
-    from huggingface_hub import hf_hub_download
-
-    model = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
-    sessions = [engines.open_session(engine, model, threads) for engine in ("ort", "symfuse")]
-    ratios = []
-    for shape in (1, 12), (1, 128), (8, 61):
-        ids = tokens(*shape)
-        feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-        theirs, ours = alternate([lambda s=session, f=feed: s.run(None, f) for session in sessions], 3)
-        ratios.append(theirs / ours)
-    return ratios
-
-
 def case_choice(threads: int) -> float:
     """The share of sizes at which the chosen case is within 15% of the best."""
     return schedule_cases.share_within_tolerance(list(schedule_cases.sweep(threads)))
 
 
 MEASURES: dict[str, Callable[[int], object]] = {
-    measure.__name__: measure for measure in (new_shapes, two_threads, idle_share, quantized_minilm, case_choice)
+    measure.__name__: measure for measure in (new_shapes, two_threads, idle_share, case_choice)
 }

@@ -93,6 +93,8 @@ struct StepProfile {
   /// Make, on demand, a script that rebuilds the kernel's hint graph and its generated code. Null for library steps.
   std::function<std::string()> script;
   std::function<std::string()> code;
+  /// For each matrix product and convolution, the type that it multiplies in, and why that is no integer.
+  std::vector<std::string> products;
 };
 
 }  // namespace symfuse

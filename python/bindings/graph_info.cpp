@@ -95,6 +95,7 @@ void bind_graph_info(nb::module_& module) {
   nb::class_<StepProfile>(module, "Step", "One kernel or library step of a profiled run.")
       .def_prop_ro("name", [](const StepProfile& step) { return to_str(step.name); })
       .def_prop_ro("nodes", [](const StepProfile& step) { return to_strs(step.nodes); })
+      .def_prop_ro("products", [](const StepProfile& step) { return to_strs(step.products); })
       .def_prop_ro("refusals", [](const StepProfile& step) { return to_strs(step.refusals); })
       .def_prop_ro("schedule", [](const StepProfile& step) { return to_str(step.schedule); })
       .def_prop_ro("begin_ns", [](const StepProfile& step) { return to_nanoseconds(step.begin); })

@@ -58,6 +58,11 @@ std::vector<Target> parse_targets(std::string_view text) {
   return unquoted(text).empty() ? std::vector<Target>() : mapped(split(unquoted(text), ','), parse_target);
 }
 
+Bfloat16Use parse_bfloat16(std::string_view text) {
+  if (word_of(text) == "emulate") return Bfloat16Use::Always;
+  return parse_switch(text) ? Bfloat16Use::WhereNative : Bfloat16Use::Never;
+}
+
 /// ONNX Runtime's form, such as "1,2;3-6": for each thread but the caller, processors that count from 1.
 std::vector<Processors> parse_affinities(std::string_view text) {
   constexpr int kMostProcessors = 1024;
@@ -101,6 +106,8 @@ constexpr std::array kOptions = {
     Option{kDumpOption, [](auto& s, auto text) { s.dump_directory = parse_folder_option(text); }},
     Option{"winograd", [](auto& s, auto text) { s.compile.winograd = parse_switch(text); }},
     Option{"allow_tf32", [](auto& s, auto text) { s.compile.allow_tf32 = parse_switch(text); }},
+    Option{"allow_bfloat16", [](auto& s, auto text) { s.compile.bfloat16 = parse_bfloat16(text); }},
+    Option{"untested_microkernels", [](auto& s, auto text) { s.compile.untested_microkernels = parse_switch(text); }},
     Option{"instruction_set", [](auto& s, auto text) { s.compile.target = parse_target(text); }},
     Option{"cache_instruction_sets", [](auto& s, auto text) { s.cached_targets = parse_targets(text); }},
     Option{kThreadsOption, [](auto& s, auto text) { s.thread_count = std::max(parse_count(text, -1, 1024), 0); }},

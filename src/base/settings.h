@@ -21,12 +21,17 @@ struct FusionSettings {
   bool allows(FusionKind kind) const { return !disabled[static_cast<size_t>(kind)]; }
 };
 
+/// Where float32 products may round their operands to bfloat16.
+enum class Bfloat16Use : uint8_t { Never, WhereNative, Always };
+
 /// The options that the compiler reads, parsed.
 struct CompileSettings {
   FusionSettings fusion;
   Target target = host_target();
   bool tune = false;  // autofuse_enable_pgo
   bool allow_tf32 = false;
+  Bfloat16Use bfloat16 = Bfloat16Use::Never;
+  bool untested_microkernels = false;
   bool winograd = true;
   std::string cache_directory;  // empty for no disk cache
 };

@@ -29,7 +29,7 @@ constexpr std::array<NamedTarget, 4> kTargets = {{
 }};
 
 // In the order of Feature.
-constexpr std::array<std::string_view, 3> kFeatureNames = {"+avxvnni", "+avx512vnni", "+dotprod"};
+constexpr std::array<std::string_view, 4> kFeatureNames = {"+avxvnni", "+avx512vnni", "+dotprod", "+avx512bf16"};
 
 #if defined(__x86_64__)
 bool has_ecx_bits(unsigned leaf, unsigned bits) {
@@ -61,6 +61,7 @@ Features detect_features() {
     features.add(Feature::AvxVnni);
   }
   if (best == InstructionSet::Avx512 && __builtin_cpu_supports("avx512vnni")) features.add(Feature::Avx512Vnni);
+  if (best == InstructionSet::Avx512 && __builtin_cpu_supports("avx512bf16")) features.add(Feature::Avx512Bf16);
   return features;
 }
 #elif defined(__aarch64__)

@@ -11,7 +11,7 @@ namespace symfuse {
 enum class InstructionSet : uint8_t { X86Baseline, Avx2, Avx512, Neon };
 
 /// Instructions that some processors of an instruction set have and others lack. Only microkernels use them.
-enum class Feature : uint8_t { AvxVnni, Avx512Vnni, ArmDotProduct };
+enum class Feature : uint8_t { AvxVnni, Avx512Vnni, ArmDotProduct, Avx512Bf16 };
 
 class Features {
  public:

@@ -29,13 +29,22 @@ void build_for_cpu(Draft& draft, codegen::cpu::KernelCache& cache, const schedul
   }
 }
 
+prim::ProductTypes cpu_product_types(const CompileSettings& settings) {
+  const schedule::CpuOptions options = codegen::cpu::cpu_options(settings);
+  const bool has_signed = options.find_microkernel({DType::Int8, DType::Int8}, DType::Int32) >= 0;
+  const bool has_bfloat16 = options.find_microkernel({DType::BFloat16, DType::BFloat16}, DType::Float32) >= 0;
+  return {.bytes = has_signed ? DType::Int8 : DType::UInt8,
+          .bfloat16 = has_bfloat16 || settings.bfloat16 == Bfloat16Use::Always,
+          .narrow_weights = true};
+}
+
 /// For the CPU, whichever device the graph around them is for.
 void compile_cells(Draft& draft, const CompileSettings& settings, codegen::cpu::KernelCache& cache,
                    const Dumper& dumper) {
   for (size_t k = 0; k < draft.cells.size(); ++k) {
     const auto& [step, lowered] = draft.cells[k];
     const Dumper cell_dumper = dumper.within(format("cell{}_", k));
-    const prim::Graph graph = prim::run_passes(lowered, {}, cell_dumper, {});
+    const prim::Graph graph = prim::run_passes(lowered, cpu_product_types(settings), cell_dumper, {});
     cell_dumper.write("primitives.txt", [&] { return prim::to_string(graph); });
     Draft cell = draft_module(graph, settings.fusion, cell_dumper, {});
     build_for_cpu(cell, cache, codegen::cpu::cpu_options(settings), cell_dumper);
@@ -85,8 +94,10 @@ Compiler::~Compiler() = default;
 Compiled Compiler::compile(const prim::Graph& lowered, runtime::Guards guards, const Dumper& dumper,
                            const sym::SymbolNames& names) {
   const CompileSettings& settings = state_->settings;
-  const bool on_cpu = !state_->device_kernels;
-  const prim::Graph graph = prim::run_passes(lowered, {.bytes = on_cpu, .narrow_weights = on_cpu}, dumper, names);
+  const auto products = state_->device_kernels
+                            ? prim::ProductTypes{.bfloat16 = settings.bfloat16 == Bfloat16Use::Always}
+                            : cpu_product_types(settings);
+  const prim::Graph graph = prim::run_passes(lowered, products, dumper, names);
   dumper.write("primitives.txt", [&] { return prim::to_string(graph, names); });
   Draft draft =
       timed("fusion and memory planning", [&] { return draft_module(graph, settings.fusion, dumper, names); });

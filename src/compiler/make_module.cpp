@@ -14,6 +14,7 @@
 #include "loop/serialize.h"
 #include "primitives/cell.h"
 #include "primitives/evaluator.h"
+#include "primitives/integer_products.h"
 #include "runtime/errors.h"
 #include "symbolic/program.h"
 
@@ -145,7 +146,12 @@ class Drafter {
       return;
     }
     const auto script = [hint = shared_kernels_[work.kernel]] { return loop::to_python(*hint); };
-    add_step(std::move(step), {.name = name, .refusals = std::move(fused.refusals), .script = script}, sizes);
+    runtime::StepInfo info{.name = name, .refusals = std::move(fused.refusals), .script = script};
+    for (const prim::Id id : fused.anchors) {
+      if (!graph_[id].is<prim::Contraction>() || graph_[id].origin < 0) continue;
+      info.products.push_back(format("{} {}", module_.nodes[graph_[id].origin], prim::describe_product(graph_, id)));
+    }
+    add_step(std::move(step), std::move(info), sizes);
   }
 
   /// Tells an update which value it starts as. Only a step that serves nothing else may be skipped for a stand-in.

@@ -236,7 +236,8 @@ class Fuser {
     std::sort(order.begin(), order.end(), [&](Id a, Id b) { return dag_.position(a) < dag_.position(b); });
     return mapped(order, [&](Id id) -> KernelOrCall {
       if (graph_[id].is<prim::Call>()) return id;
-      FusedKernel kernel{std::move(lower(regions_[id])), {}, roles_.constant[id], std::move(refusals[id])};
+      FusedKernel kernel{
+          std::move(lower(regions_[id])), {}, roles_.constant[id], std::move(refusals[id]), regions_[id].members};
       kernel.sizes = abstract_sizes(kernel.region.graph);
       return kernel;
     });

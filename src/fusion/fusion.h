@@ -14,6 +14,7 @@ struct FusedKernel {
   std::vector<sym::Expr> sizes;  // what each size variable of its graph stands for
   bool constant = false;         // runs once, at load
   std::vector<std::string> refusals;
+  std::vector<prim::Id> anchors;
 };
 
 /// A Call goes by its id. Each of these becomes a step of the module.

@@ -35,17 +35,20 @@ const char* find_flaw_in_updates(const LoweredRegion& region, bool reduces) {
   return nullptr;
 }
 
-/// A microkernel takes four bytes as one word, which is quick only if they come straight from memory, padded or not.
-bool computes_byte_operand(const loop::Graph& graph, const Varying& varying, const std::vector<bool>& constant,
-                           const loop::Node& product) {
-  if (product.dtype != DType::Int32 || own_axes(product, 1, varying).empty()) return false;
+/// A microkernel takes several narrow elements as one word, which is quick only if they come straight from memory,
+/// padded or not.
+bool computes_narrow_operand(const loop::Graph& graph, const Varying& varying, const std::vector<bool>& constant,
+                             const loop::Node& product) {
+  const auto is_narrow = [&](loop::Edge operand) {
+    if (graph[operand].operation != loop::Operation(loop::Compute{ScalarOp::Cast})) return false;
+    const DType type = graph.type_of(graph[operand].inputs[0]);
+    return product.dtype == DType::Int32 ? element_size(type) == 1 : type == DType::BFloat16;
+  };
+  if (!all_of(product.inputs, is_narrow) || own_axes(product, 1, varying).empty()) return false;
   return any_of(product.inputs, [&](loop::Edge operand) {
-    if (constant[operand.node] || graph[operand].inputs.size() != 1 || !graph[operand].is<loop::Compute>())
-      return false;
-    const loop::Node* bytes = &graph[graph[operand].inputs[0]];
-    if (element_size(bytes->dtype) != 1) return false;
-    if (bytes->inputs.size() == 3 && varying[bytes->inputs[2].node].empty()) bytes = &graph[bytes->inputs[1]];
-    return !bytes->is<loop::Load>();
+    const loop::Node& narrow = graph[graph[operand].inputs[0]];
+    const bool is_padded = narrow.inputs.size() == 3 && varying[narrow.inputs[2].node].empty();
+    return !constant[operand.node] && !(is_padded ? graph[narrow.inputs[1]] : narrow).is<loop::Load>();
   });
 }
 
@@ -102,7 +105,7 @@ Merit assess(const LoweredRegion& region) {
   Merit merit{.operators = count_of(region.origins)};
   std::vector<std::vector<AxisId>> store_shapes;
   bool has_weights = false;
-  bool computes_bytes = false;
+  bool computes_narrow = false;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const loop::Node& node = graph[id];
     merit.work +=
@@ -112,7 +115,7 @@ Merit assess(const LoweredRegion& region) {
     merit.reduces = merit.reduces || node.is<loop::Reduce, loop::Contraction>();
     if (node.is<loop::Store>()) add_unique(store_shapes, varying[id]);
     if (!node.is<loop::Contraction>()) continue;
-    computes_bytes = computes_bytes || computes_byte_operand(graph, varying, constant, node);
+    computes_narrow = computes_narrow || computes_narrow_operand(graph, varying, constant, node);
     merit.dot_products += own_axes(node, 0, varying).empty() || own_axes(node, 1, varying).empty() ? 1 : 0;
     for (const int operand : {0, 1}) {
       if (!constant[node.inputs[operand].node]) continue;
@@ -123,7 +126,8 @@ Merit assess(const LoweredRegion& region) {
   merit.store_shapes = count_of(store_shapes);
   merit.flaw = region.objection != nullptr ? region.objection : find_flaw(graph, varying, has_weights);
   if (merit.flaw == nullptr) merit.flaw = find_flaw_in_updates(region, merit.reduces);
-  if (merit.flaw == nullptr && computes_bytes) merit.flaw = "a product reads its bytes from memory, four at a time";
+  if (merit.flaw == nullptr && computes_narrow)
+    merit.flaw = "a product reads narrow operands from memory, several at a time";
   return merit;
 }
 

@@ -46,11 +46,12 @@ int index_growth(const prim::Graph& graph, const Node& node) {
   return growth;
 }
 
-/// A product reads such bytes as they are.
-bool widens_bytes(const prim::Graph& graph, const Node& node) {
+/// A product reads bytes and bfloat16 as they are.
+bool widens_operand(const prim::Graph& graph, const Node& node) {
   const auto* map = node.as<prim::Map>();
-  return map != nullptr && map->op == ScalarOp::Cast && node.type.dtype == DType::Int32 &&
-         element_size(graph[node.inputs[0]].type.dtype) == 1;
+  if (map == nullptr || map->op != ScalarOp::Cast) return false;
+  const DType narrow = graph[node.inputs[0]].type.dtype;
+  return node.type.dtype == DType::Int32 ? element_size(narrow) == 1 : narrow == DType::BFloat16;
 }
 
 /// Such a mask costs about as much to compute as to load, and a schedule can skip the positions that it hides.
@@ -174,7 +175,7 @@ class RoleAssigner {
     if (reach.crosses_isolation || reach.depth > kMostDepth || reach.index_growth > kMostNestedDivisions)
       return Role::Anchor;
     const bool is_free = moves_only(node) || node.is<prim::Iota>() || dwarfs_its_sources(node, formulas_[id]) ||
-                         (reach.only_packed && widens_bytes(graph_, node)) ||
+                         (reach.only_packed && widens_operand(graph_, node)) ||
                          (!reach.repeated && !roles_.constant[id] && prim::is_cheap_dequantization(graph_, id));
     if (!is_free && roles_.constant[id] && reach.from_variable && !bounds_positions(graph_, node)) {
       // Weights are computed as they are packed, and quantized tables as they are read.

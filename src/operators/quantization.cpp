@@ -59,9 +59,13 @@ Values dequantize_linear(Context& c) {
 
 Values dynamic_quantize_linear(Context& c) {
   const Value x = convert(c.input(0), DType::Float32);
-  const auto axes = iota_range(0, x.rank());
-  const Value lowest = minimum(c.builder.reduce(ScalarOp::Min, x, axes, false), 0.0);
-  const Value highest = maximum(reduce_max(x, axes, false), 0.0);
+  // Row by row first, which the kernel that computes the rows can do.
+  const auto extreme = [&](ScalarOp op) {
+    const Value rows = x.rank() > 1 ? c.builder.reduce(op, x, {x.rank() - 1}, false) : x;
+    return c.builder.reduce(op, rows, iota_range(0, rows.rank()), false);
+  };
+  const Value lowest = minimum(extreme(ScalarOp::Min), 0.0);
+  const Value highest = maximum(extreme(ScalarOp::Max), 0.0);
   const Value scale = select(equal(lowest, highest), 1.0, (highest - lowest) / 255.0);
   const Value zero_point = to_integers(-lowest / scale, {}, DType::UInt8);
   return {to_integers(x / scale, zero_point, DType::UInt8), scale, zero_point};

@@ -88,10 +88,10 @@ class ByteProduct {
         sums_(graph, product.shape(), product.origin) {}
 
   /// `b` is the operand to be packed.
-  Id write(const QuantizedOperand& a, const QuantizedOperand& b) {
+  Id write(const QuantizedOperand& a, const QuantizedOperand& b, DType a_type) {
     const bool has_columns = any_of(iota_range(0, count_of(product_.shape())),
                                     [&](int axis) { return b.codes.moves_along(axis) && !a.codes.moves_along(axis); });
-    Id total = has_columns ? multiply_bytes(a, b) : multiply_by_centred(a, b);
+    Id total = has_columns ? multiply_bytes(a, b, a_type) : multiply_by_centred(a, b);
     if (product_.type.dtype == DType::Int32) return total;
     total = sums_.map(ScalarOp::Cast, DType::Float32, {total});
     auto scale = a.scale ? a.scale : b.scale;
@@ -103,11 +103,11 @@ class ByteProduct {
   DType type_of(const QuantizedOperand& operand) const { return graph_[operand.codes.source].type.dtype; }
   DType byte_type(const QuantizedOperand& operand) const { return compute_type(type_of(operand)); }
 
-  Id multiply_bytes(const QuantizedOperand& a, const QuantizedOperand& b) {
-    const Id total = contract(widened(bytes(a, DType::UInt8, true)), widened(bytes(b, DType::Int8, true)));
-    const Id centred_a = subtract(total, zero_point(a, DType::UInt8), [&] { return centred(b); });
+  Id multiply_bytes(const QuantizedOperand& a, const QuantizedOperand& b, DType a_type) {
+    const Id total = contract(widened(bytes(a, a_type, true)), widened(bytes(b, DType::Int8, true)));
+    const Id centred_a = subtract(total, zero_point(a, a_type), [&] { return centred(b); });
     return subtract(centred_a, zero_point(b, DType::Int8),
-                    [&] { return terms_.map(ScalarOp::Cast, DType::Int32, {bytes(a, DType::UInt8, false)}); });
+                    [&] { return terms_.map(ScalarOp::Cast, DType::Int32, {bytes(a, a_type, false)}); });
   }
 
   /// No microkernel serves a depthwise convolution. Its few weights take their zero point along, as int32.
@@ -202,24 +202,30 @@ bool reads_dequantized_bytes(const Graph& graph, Id operand) {
   return found && element_size(graph[found->codes.source].type.dtype) == 1;
 }
 
-Graph multiply_in_integers(const Graph& graph, bool also_floats) {
+Graph multiply_in_integers(const Graph& graph, std::optional<DType> bytes) {
   ShiftedCodes shifted;
   return rewrite(graph, [&](Node node, Graph& result) {
-    const bool is_wanted = node.is<Contraction>() && (also_floats || node.type.dtype == DType::Int32);
+    const bool is_wanted = node.is<Contraction>() && (bytes || node.type.dtype == DType::Int32);
     auto a = is_wanted ? find_quantized(result, node.inputs[0]) : std::nullopt;
     auto b = a ? find_quantized(result, node.inputs[1]) : std::nullopt;
     if (!a || !b || objection_to(result, node) != nullptr) return add_node(std::move(node), result);
     if (is_weight(result, a->codes.source) && !is_weight(result, b->codes.source)) std::swap(a, b);
-    return ByteProduct(result, node, shifted).write(*a, *b);
+    return ByteProduct(result, node, shifted).write(*a, *b, bytes.value_or(DType::UInt8));
   });
 }
 
 std::string describe_product(const Graph& graph, Id contraction) {
   const Node& product = graph[contraction];
   if (is_integer(product.type.dtype)) return "multiplies integers";
+  const auto is_bfloat16 = [&](Id input) {
+    return graph[input].is<Map>() && graph[graph[input].inputs[0]].type.dtype == DType::BFloat16;
+  };
+  if (all_of(product.inputs, is_bfloat16)) return "multiplies bfloat16";
   const std::string floats = format("multiplies {}", symfuse::to_string(product.type.dtype));
   if (!any_of(product.inputs, [&](Id input) { return find_quantized(graph, input).has_value(); }))
     return floats + ": neither operand is quantized";
+  if (product.as<Contraction>()->may_quantize)
+    return "may round its activations to int8 in blocks, as its accuracy_level permits";
   const char* objection = objection_to(graph, product);
   return format("{}: {}", floats, objection != nullptr ? objection : "this device has no faster product of bytes");
 }

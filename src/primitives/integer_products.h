@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "primitives/graph.h"
@@ -13,9 +14,9 @@ constexpr int64_t kDeepestByteProduct = INT32_MAX / (255 * 255);
 bool reads_dequantized_bytes(const Graph& graph, Id operand);
 
 /// Moves zero points and scales out of the contractions whose operands are dequantized bytes, which leaves an exact
-/// product of unsigned with signed bytes:  sum((a - p)(b - q)) = sum(ab) - p sum(b - q) - q sum(a).
-/// Contractions of float32 are rewritten only if `also_floats`.
-Graph multiply_in_integers(const Graph& graph, bool also_floats);
+/// product of bytes:  sum((a - p)(b - q)) = sum(ab) - p sum(b - q) - q sum(a).
+/// b becomes int8, and a the type `bytes`. Without one, that is uint8, and contractions of float32 stay as they are.
+Graph multiply_in_integers(const Graph& graph, std::optional<DType> bytes);
 
 /// What a contraction multiplies after that pass, and why not integers if an operand is quantized.
 std::string describe_product(const Graph& graph, Id contraction);

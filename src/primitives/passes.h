@@ -17,8 +17,11 @@ void verify(const Graph& graph);
 
 /// The arithmetic that a back end would rather multiply in than in float32.
 struct ProductTypes {
-  bool bytes = true;           // where both operands are dequantized
-  bool narrow_weights = true;  // bfloat16, where that holds them exactly
+  /// Where both operands are dequantized: the type of byte that its microkernel takes beside int8 weights, if it has
+  /// one.
+  std::optional<DType> bytes;
+  bool bfloat16 = false;        // for products with weights
+  bool narrow_weights = false;  // bfloat16, where that holds them exactly
 };
 
 /// Runs the list of passes that lies between lowering and fusion.

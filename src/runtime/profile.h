@@ -15,6 +15,7 @@ struct StepInfo {
   /// A script that rebuilds the kernel's hint graph, and the generated code. Empty for library steps.
   std::function<std::string()> script;
   std::function<std::string()> code;
+  std::vector<std::string> products;  // what each multiplies, and why not integers
 };
 
 /// The times of the steps of one run.

@@ -111,14 +111,17 @@ class WordPacker {
     if (load == nullptr || element.inputs.size() > 1) return std::nullopt;
     const Node& array = source_[element.inputs[0]];
     const sym::Symbol step{sym::SymbolKind::Axis, depth_.id};
-    if (!array.is<loop::Data>() || !array.control_inputs.empty() ||
+    if (!array.control_inputs.empty() ||
         any_of(load->conditions, [&](const Expr& condition) { return condition.uses(step); }) ||
         sym::coefficient_of(load->offset, step) != Expr(1) || !sym::exact_div(depth_.size, granule_)) {
       return std::nullopt;
     }
     const auto offset = sym::exact_div(sym::substitute(load->offset, step, first_step_), granule_);
     if (!offset) return std::nullopt;
-    return at_.graph.add(loop::Load{*offset, load->conditions}, kWord, {at_.graph.add(array.operation, kWord)});
+    loop::Operation words = array.operation;
+    if (auto* workspace = std::get_if<loop::Workspace>(&words))
+      workspace->element_count = sym::ceil_div(workspace->element_count, granule_);
+    return at_.graph.add(loop::Load{*offset, load->conditions}, kWord, {at_.graph.add(words, kWord)});
   }
 
   const Graph& source_;

@@ -90,15 +90,11 @@ class Scheduler {
   Scheduler(const CpuOptions& options, const Dumper& dumper) : options_(options), runner_(make_pass_runner(dumper)) {}
 
   Schedule run(const Graph& hint) {
-    const Passes<Graph> cpu_passes = {
-        {"pack_operands_in_words", [&](const Graph& graph) { return pack_operands_in_words(graph, options_); }},
-        {"orient_products", [&](const Graph& graph) { return orient_products(graph, options_); }},
-    };
     const Graph prepared = runner_.run(hint, common_passes());
     const auto decoding = split_for_few_queries(prepared, options_);
     if (!decoding || !decoding->is_always_few) {
-      const Graph graph = runner_.run(prepared, cpu_passes);
-      loop::has_node<loop::Contraction>(graph) ? add_product_cases(graph) : add_loop_cases(graph);
+      const Graph graph = runner_.run(prepared, cpu_passes_);
+      loop::has_node<loop::Contraction>(graph) ? add_product_cases(graph, prepared) : add_loop_cases(graph);
       schedule_.tables = find_tables(graph);
     }
     if (decoding) {
@@ -117,7 +113,7 @@ class Scheduler {
             }};
   }
 
-  void add_product_cases(const Graph& graph) {
+  void add_product_cases(const Graph& graph, const Graph& prepared) {
     const Pass<Graph> pack = packing(Decoding::InScratch);
     std::optional<ChunkLoop> over_keys;
     const Pass<Graph> online{"make_softmax_online", [&](const Graph& each) {
@@ -133,11 +129,16 @@ class Scheduler {
       const Graph sums = runner_.run(graph, {pack, {"sum_over_panels", sum_over_panels}});
       if (has_linear_packed_loads(sums)) add_case({.name = "few_rows"}, sums, {.vector_along_panels = true});
     }
-    if (options_.winograd && suits_winograd(graph)) {
+    const bool has_short_products = options_.find_microkernel({DType::Int16, DType::Int16}, DType::Int32) >= 0;
+    const DType sums = has_short_products && suits_winograd(prepared, DType::Int32) ? DType::Int32 : DType::Float32;
+    if (options_.winograd && (sums == DType::Int32 || suits_winograd(graph, sums))) {
       std::optional<ChunkLoop> over_bands;
-      const Pass<Graph> winograd{
-          "use_winograd", [&](const Graph& each) { return use_winograd(each, options_.target, arrays_, over_bands); }};
-      const Graph transformed = runner_.run(graph, {winograd, pack});
+      Passes<Graph> passes{{"use_winograd", [&](const Graph& each) {
+                              return use_winograd(each, sums, options_.target, arrays_, over_bands);
+                            }}};
+      if (sums == DType::Int32) append(passes, cpu_passes_);
+      passes.push_back(pack);
+      const Graph transformed = runner_.run(sums == DType::Int32 ? prepared : graph, passes);
       add_case({.name = "winograd", .may_decline = true}, transformed, {}, over_bands);
     }
   }
@@ -177,6 +178,10 @@ class Scheduler {
   }
 
   const CpuOptions& options_;
+  const Passes<Graph> cpu_passes_ = {
+      {"pack_operands_in_words", [this](const Graph& graph) { return pack_operands_in_words(graph, options_); }},
+      {"orient_products", [this](const Graph& graph) { return orient_products(graph, options_); }},
+  };
   PassRunner<Graph> runner_;
   Schedule schedule_;
   PackedArrays arrays_;

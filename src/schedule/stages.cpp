@@ -8,6 +8,7 @@
 #include "base/memory.h"
 #include "loop/nominal.h"
 #include "loop/queries.h"
+#include "schedule/strides.h"
 #include "schedule/tile_plan.h"
 
 namespace symfuse::schedule {
@@ -253,11 +254,11 @@ class StageBuilder {
       stage.unroll = 2;
     }
     // Packed weights are dense only within a panel.
-    const auto is_packed = [&](NodeId node) {
-      const auto* array = graph_[node].as<loop::Data>();
-      return array != nullptr && array->constant;
+    const auto reads_panels = [&](NodeId node) {
+      const auto* load = graph_[node].as<loop::Load>();
+      return load != nullptr && is_packed(graph_, graph_[node]) && loop::count_nonlinear_factors(load->offset) > 0;
     };
-    if (any_of(bundle.nodes, is_packed)) {
+    if (any_of(bundle.nodes, reads_panels)) {
       for (const Microkernel& each : options_.microkernels) {
         if (!each.multiplies_bytes_and_codes()) stage.unroll = std::gcd(stage.unroll, each.block.vectors);
       }

@@ -12,6 +12,7 @@
 #include "schedule/formulas.h"
 #include "schedule/winograd_patches.h"
 #include "schedule/winograd_screen.h"
+#include "schedule/winograd_transforms.h"
 #include "schedule/workspace.h"
 
 namespace symfuse::schedule {
@@ -22,40 +23,10 @@ using loop::Edge;
 using loop::Graph;
 using loop::NodeId;
 using sym::Expr;
-using Row = std::vector<double>;
-using Matrix = std::vector<Row>;
+using Row = WinogradTransforms::Row;
+using Matrix = WinogradTransforms::Matrix;
 
 constexpr int kTaps = kWinogradTaps;
-
-/// Polynomial multiplication by evaluation at these points and at infinity (Toom and Cook), transposed into a filter.
-struct Transforms {
-  Matrix input;
-  Matrix weights;
-  Matrix output;
-
-  explicit Transforms(int outputs) : output(outputs) {
-    // Points near 1 and -1 keep the coefficients small, and so the rounding error.
-    const Row points = outputs == 2 ? Row{0, 1, -1} : Row{0, 0.625, -0.625, 1.5, -1.5};
-    for (size_t k = 0; k <= points.size(); ++k) {
-      const bool at_infinity = k == points.size();
-      Row polynomial{1};
-      double value = 1;
-      for (size_t other = 0; other < points.size(); ++other) {
-        if (other == k) continue;
-        polynomial.insert(polynomial.begin(), 0);
-        for (size_t power = 0; power + 1 < polynomial.size(); ++power)
-          polynomial[power] -= points[other] * polynomial[power + 1];
-        value *= at_infinity ? 1 : points[k] - points[other];
-      }
-      input.push_back(polynomial);
-      const auto power = [&](int exponent, int highest) {
-        return at_infinity ? static_cast<double>(exponent == highest) : std::pow(points[k], exponent);
-      };
-      weights.push_back(mapped(iota_range(0, kTaps), [&](int tap) { return power(tap, kTaps - 1) / value; }));
-      for (int position = 0; position < outputs; ++position) output[position].push_back(power(position, outputs - 1));
-    }
-  }
-};
 
 /// Whether the value depends on the two axes only through their sum.
 bool moves_together(const Graph& graph, NodeId value, AxisId a, AxisId b) {
@@ -81,15 +52,30 @@ int choose_patch(double height, double width, int64_t channels, int64_t filters)
              : 0;
 }
 
+/// Byte weights grow eightfold, and are multiplied at half the speed, so only large patches and smaller layers gain.
+int choose_byte_patch(double height, double width, int64_t channels, int64_t filters) {
+  const bool suits = channels % 2 == 0 && channels * filters <= 256LL * 256;
+  return suits && choose_patch(height, width, channels, filters) == 4 ? 4 : 0;
+}
+
+bool multiplies_bytes(const Graph& graph, const loop::Node& product) {
+  const auto is_cast_from = [&](int operand, DType type) {
+    const loop::Node& node = graph[product.inputs[operand]];
+    return node.operation == loop::Operation(loop::Compute{ScalarOp::Cast}) && graph.type_of(node.inputs[0]) == type;
+  };
+  return is_cast_from(0, DType::UInt8) && is_cast_from(1, DType::Int8);
+}
+
 std::optional<Convolution> recognize(const Graph& graph, const loop::Node& product, const loop::Varying& varying,
                                      const std::vector<bool>& constant) {
+  const bool is_integral = product.dtype == DType::Int32;
   const auto& depth = product.reduced_axes();
   const auto filters = loop::own_axes(product, 1, varying);
   const NodeId weights = product.inputs[1].node;
   // Weights that vary along any other axis are those of a grouped convolution.
   const auto is_plain = [&](AxisId axis) { return contains(depth, axis) || contains(filters, axis); };
-  if (product.dtype != DType::Float32 || product.as<loop::Contraction>()->has_words() || depth.size() != 3 ||
-      filters.size() != 1 || !all_of(varying[weights], is_plain) || !constant[weights])
+  if ((is_integral && !multiplies_bytes(graph, product)) || product.as<loop::Contraction>()->has_words() ||
+      depth.size() != 3 || filters.size() != 1 || !all_of(varying[weights], is_plain) || !constant[weights])
     return std::nullopt;
   if (any_of(loop::cone_of(graph, weights),
              [&](NodeId id) { return graph[id].is<loop::Index, loop::Reduce, loop::Contraction>(); })) {
@@ -107,13 +93,13 @@ std::optional<Convolution> recognize(const Graph& graph, const loop::Node& produ
     found.positions[k] = *position;
     found.images.erase(position);
   }
-  found.outputs = choose_patch(
+  found.outputs = (is_integral ? choose_byte_patch : choose_patch)(
       loop::nominal_extent(graph, found.positions[0]), loop::nominal_extent(graph, found.positions[1]),
       graph.axis(found.channel).size.constant().value_or(0), graph.axis(found.filter).size.constant().value_or(0));
   return found.outputs > 0 ? std::optional(found) : std::nullopt;
 }
 
-std::map<NodeId, Convolution> find_convolutions(const Graph& graph) {
+std::map<NodeId, Convolution> find_convolutions(const Graph& graph, DType sums) {
   std::map<NodeId, Convolution> found;
   // A graph built by hand may have workspaces, whose ids ours must not meet. An update could not be done over again.
   if (loop::has_node<loop::Workspace>(graph) ||
@@ -122,8 +108,8 @@ std::map<NodeId, Convolution> find_convolutions(const Graph& graph) {
       loop::updates_an_array(graph)) {
     return found;
   }
-  const auto is_window = [](const loop::Node& node) {
-    return node.is<loop::Contraction>() && node.reduced_axes().size() == 3;
+  const auto is_window = [&](const loop::Node& node) {
+    return node.is<loop::Contraction>() && node.dtype == sums && node.reduced_axes().size() == 3;
   };
   if (!any_of(graph.nodes, is_window)) return found;
   const auto varying = loop::varying_axes(graph);
@@ -159,23 +145,34 @@ std::optional<ChunkLoop> divide_into_bands(Graph& graph, const Convolution& conv
 
 class Transformer {
  public:
-  explicit Transformer(const Patches& patches)
+  Transformer(const Patches& patches, DType sums)
       : patches_(patches),
         convolution_(patches.convolution),
         graph_(patches.graph),
-        f_(graph_, DType::Float32),
-        transforms_(convolution_.outputs),
+        sums_(sums),
+        operands_(is_float(sums) ? sums : DType::Int16),
+        transforms_(is_float(sums) ? WinogradTransforms::for_floats(convolution_.outputs)
+                                   : WinogradTransforms::for_bytes()),
         points_(patches.points),
         layout_(dense_layout(graph_, patches.axes)) {}
 
-  Edge run() { return transform_output(multiply(transform_input())); }
+  Edge run() {
+    const Edge result = transform_output(multiply(transform_input()));
+    if (is_float(sums_)) return result;
+    const Formulas f(graph_, sums_);
+    const Edge shifted = f.multiply(result, f.literal(WinogradTransforms::kInverseOddGain));
+    return f.apply(ScalarOp::ShiftRight, shifted, f.literal(WinogradTransforms::kGainShift));
+  }
 
  private:
   using Square = std::vector<std::vector<Edge>>;
 
   Expr index(AxisId axis) const { return graph_.axis(axis).index(); }
-  Edge load(const loop::Workspace& array, const Expr& offset) {
-    return graph_.add(loop::Load{offset, {}}, DType::Float32, {graph_.add(array, DType::Float32)});
+  Edge load(const loop::Workspace& array, DType dtype, const Expr& offset) {
+    return graph_.add(loop::Load{offset, {}}, dtype, {graph_.add(array, dtype)});
+  }
+  Edge cast(Edge value, DType dtype) {
+    return graph_.type_of(value) == dtype ? value : graph_.add(loop::Compute{ScalarOp::Cast}, dtype, {value});
   }
 
   /// One more line than the points of a patch need keeps the patches from sharing cache sets.
@@ -186,12 +183,14 @@ class Transformer {
 
   loop::Workspace finish_workspace(const Expr& element_count, std::vector<Edge> stores) {
     const loop::Workspace array{unused_buffer_id(graph_), element_count};
-    graph_.add(array, DType::Float32, std::move(stores));
+    const DType dtype = graph_.type_of(stores.front());
+    graph_.add(array, dtype, std::move(stores));
     return array;
   }
 
   /// Even and odd terms are summed apart, since the rows for a point and for its negative have those sums in common.
   Edge combine(const Row& coefficients, const std::vector<Edge>& values) {
+    const Formulas f(graph_, graph_.type_of(values.front()));
     std::optional<Edge> total;
     for (const size_t parity : {0, 1}) {
       std::optional<Edge> part;
@@ -200,12 +199,12 @@ class Transformer {
         if (std::abs(coefficients[k]) < 1e-12) continue;
         if (!part && total) sign = std::copysign(1, coefficients[k]);
         const double factor = sign * coefficients[k];
-        const Edge term = factor == 1 ? values[k] : f_.multiply(values[k], f_.literal(factor));
-        part = part ? f_.add(*part, term) : term;
+        const Edge term = factor == 1 ? values[k] : f.multiply(values[k], f.literal(factor));
+        part = part ? f.add(*part, term) : term;
       }
-      if (part) total = total ? f_.apply(sign < 0 ? ScalarOp::Sub : ScalarOp::Add, *total, *part) : *part;
+      if (part) total = total ? f.apply(sign < 0 ? ScalarOp::Sub : ScalarOp::Add, *total, *part) : *part;
     }
-    return total ? *total : f_.literal(0);
+    return total ? *total : f.literal(0);
   }
 
   /// Applies the matrix along both sides of the square whose elements `element` gives.
@@ -226,7 +225,8 @@ class Transformer {
     std::vector<Edge> stores;
     for (int row = 0; row < count_of(square); ++row) {
       for (int column = 0; column < count_of(square); ++column) {
-        stores.push_back(graph_.add(loop::Store{offset(row, column), axes}, DType::Float32, {square[row][column]}));
+        const Edge element = square[row][column];
+        stores.push_back(graph_.add(loop::Store{offset(row, column), axes}, graph_.type_of(element), {element}));
       }
     }
     return stores;
@@ -234,7 +234,7 @@ class Transformer {
 
   loop::Workspace transform_input() {
     const Square points =
-        transform(transforms_.input, [&](int row, int column) { return patches_.input(row, column); });
+        transform(transforms_.input, [&](int row, int column) { return cast(patches_.input(row, column), operands_); });
     const AxisId channel = convolution_.channel;
     return finish_workspace(layout_.element_count * patch_stride(channel),
                             store_square(points, channel, [&](int row, int column) {
@@ -244,10 +244,11 @@ class Transformer {
 
   /// The coefficient of a tap at the point that the axis counts.
   Edge weight_coefficient(AxisId point, int tap) {
-    Edge value = f_.literal(transforms_.weights[0][tap]);
+    const Formulas f(graph_, operands_);
+    Edge value = f.literal(transforms_.weights[0][tap]);
     for (int k = 1; k < points_; ++k) {
-      const Edge reached = f_.holds({index(point) - k});
-      value = f_.select(reached, f_.literal(transforms_.weights[k][tap]), value);
+      const Edge reached = f.holds({index(point) - k});
+      value = f.select(reached, f.literal(transforms_.weights[k][tap]), value);
     }
     return value;
   }
@@ -256,31 +257,33 @@ class Transformer {
     const AxisId row = graph_.create_axis("point_row", points_);
     const AxisId column = graph_.create_axis("point_column", points_);
     const AxisId patch = graph_.create_axis("patches", layout_.element_count);
+    const Formulas f(graph_, operands_);
     const auto over_taps = [&](AxisId point, const std::function<Edge(int)>& weight) {
       const auto term = [&](int tap) {
         const Edge coefficient = weight_coefficient(point, tap);
-        return f_.multiply(coefficient, weight(tap));
+        return f.multiply(coefficient, weight(tap));
       };
       Edge sum = term(0);
-      for (int tap = 1; tap < kTaps; ++tap) sum = f_.add(sum, term(tap));
+      for (int tap = 1; tap < kTaps; ++tap) sum = f.add(sum, term(tap));
       return sum;
     };
-    const Edge weights =
-        over_taps(row, [&](int y) { return over_taps(column, [&](int x) { return patches_.weight(y, x); }); });
+    const Edge weights = over_taps(
+        row, [&](int y) { return over_taps(column, [&](int x) { return cast(patches_.weight(y, x), operands_); }); });
     const Expr point = index(row) * points_ + index(column);
-    const Edge values = load(input, point_offset(index(patch), point, convolution_.channel));
-    const Edge sums = graph_.add(loop::Contraction{{convolution_.channel}}, DType::Float32, {values, weights});
+    const Edge values = load(input, operands_, point_offset(index(patch), point, convolution_.channel));
+    const Edge sums =
+        graph_.add(loop::Contraction{{convolution_.channel}}, sums_, {cast(values, sums_), cast(weights, sums_)});
     const loop::Store store{point_offset(index(patch), point, convolution_.filter),
                             {row, column, patch, convolution_.filter}};
     return finish_workspace(layout_.element_count * patch_stride(convolution_.filter),
-                            {graph_.add(store, DType::Float32, {sums})});
+                            {graph_.add(store, sums_, {sums})});
   }
 
   Edge transform_output(const loop::Workspace& products) {
     const AxisId filter = convolution_.filter;
     const int outputs = convolution_.outputs;
     const Square pixels = transform(transforms_.output, [&](int row, int column) {
-      return load(products, point_offset(layout_.offset, row * points_ + column, filter));
+      return load(products, sums_, point_offset(layout_.offset, row * points_ + column, filter));
     });
     // The images are padded to whole patches.
     const auto pixel_offset = [&](const Expr& y, const Expr& x) {
@@ -296,32 +299,33 @@ class Transformer {
         store_square(pixels, filter, [&](int row, int column) {
           return pixel_offset(index(patches_.patch[0]) * outputs + row, index(patches_.patch[1]) * outputs + column);
         }));
-    return load(images, pixel_offset(index(convolution_.positions[0]), index(convolution_.positions[1])));
+    return load(images, sums_, pixel_offset(index(convolution_.positions[0]), index(convolution_.positions[1])));
   }
 
   const Patches& patches_;
   const Convolution& convolution_;
   Graph& graph_;
-  Formulas f_;
-  Transforms transforms_;
+  DType sums_;
+  DType operands_;  // once they are transformed
+  WinogradTransforms transforms_;
   int points_;          // along each side of a transformed patch
   DenseLayout layout_;  // of the patches
 };
 
 }  // namespace
 
-bool suits_winograd(const Graph& graph) { return !find_convolutions(graph).empty(); }
+bool suits_winograd(const Graph& graph, DType sums) { return !find_convolutions(graph, sums).empty(); }
 
-Graph use_winograd(const Graph& graph, const Target& target, PackedArrays& arrays,
+Graph use_winograd(const Graph& graph, DType sums, const Target& target, PackedArrays& arrays,
                    std::optional<ChunkLoop>& chunk_loop) {
-  const auto convolutions = find_convolutions(graph);
+  const auto convolutions = find_convolutions(graph, sums);
   Graph banded = graph;
   chunk_loop = divide_into_bands(banded, convolutions.begin()->second, target);
   return loop::deduplicate(loop::rewrite(banded, [&](loop::Rewrite& at) {
     if (!convolutions.contains(at.id)) return;
     const Patches patches(banded, banded[at.id], convolutions.at(at.id), at.graph);
-    add_winograd_screen(patches, arrays);
-    at.replace(Transformer(patches).run());
+    is_float(sums) ? add_winograd_screen(patches, arrays) : add_byte_winograd_screen(patches, arrays);
+    at.replace(Transformer(patches, sums).run());
   }));
 }
 

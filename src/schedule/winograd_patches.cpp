@@ -41,7 +41,8 @@ Edge Patches::input(const Expr& row, const Expr& column) const {
     if (!sym::provably_nonnegative(inside)) at.conditions.push_back(inside);
   }
   const Edge value = loop::instantiate(source_, contraction_.inputs[0], at, graph);
-  if (at.conditions.empty() || graph[value].is<loop::Load>()) return value;
+  // Among integers, what lies there cancels exactly.
+  if (at.conditions.empty() || graph[value].is<loop::Load>() || !is_float(graph.type_of(value))) return value;
   // Loads give 0 there, but a function of them may give anything, and it would be mixed into the whole patch.
   const Formulas f(graph, DType::Float32);
   const Edge is_inside = f.holds(at.conditions);

@@ -4,6 +4,7 @@
 
 #include "runtime/kernel_abi.h"
 #include "schedule/formulas.h"
+#include "schedule/winograd_transforms.h"
 #include "schedule/workspace.h"
 
 namespace symfuse::schedule {
@@ -81,18 +82,40 @@ Edge is_balanced(const Patches& patches) {
   return f.both(is_moderate, f.at_most(total, f.multiply(weakest, f.literal(1 / kLeastShare))));
 }
 
-}  // namespace
-
-void add_winograd_screen(const Patches& patches, PackedArrays& arrays) {
+void decline_if(const Patches& patches, Edge is_unfit) {
   Graph& graph = patches.graph;
-  const Formulas f(graph, DType::Float32);
-  const Edge unfit_filters = count_unfit_filters(patches, arrays);
-  const Edge are_trained = f.equal(unfit_filters, f.literal(0));
-  const Edge is_unfit = f.negation(f.both(are_trained, is_balanced(patches)));
   // No index is inside an empty range, so this check fails wherever it applies.
   const Edge first = graph.add(loop::ScalarValue{0}, DType::Int64);
   const Edge check = graph.add(loop::Index{0, runtime::IndexFault::kDeclined}, DType::Int64, {first, is_unfit});
   add_idle_store(graph, check, patches.axes);
+}
+
+}  // namespace
+
+void add_winograd_screen(const Patches& patches, PackedArrays& arrays) {
+  const Formulas f(patches.graph, DType::Float32);
+  const Edge unfit_filters = count_unfit_filters(patches, arrays);
+  const Edge are_trained = f.equal(unfit_filters, f.literal(0));
+  decline_if(patches, f.negation(f.both(are_trained, is_balanced(patches))));
+}
+
+void add_byte_winograd_screen(const Patches& patches, PackedArrays& arrays) {
+  constexpr int64_t kMostWeight = WinogradTransforms::kLargestByteSum / UINT8_MAX;
+  Graph& graph = patches.graph;
+  const Convolution& convolution = patches.convolution;
+  const std::vector depth{convolution.channel, convolution.taps[0], convolution.taps[1]};
+  if (dense_layout(graph, depth).element_count.constant_term() * -INT8_MIN <= kMostWeight) return;
+
+  const Formulas f(graph, DType::Int32);
+  const Edge weight = patches.weight(graph.axis(depth[1]).index(), graph.axis(depth[2]).index());
+  const Edge zero = f.literal(0);
+  const Edge above = f.reduce(Reduction::Sum, f.apply(ScalarOp::Max, weight, zero), depth);
+  const Edge below = f.reduce(Reduction::Sum, f.apply(ScalarOp::Min, weight, zero), depth);
+  const Edge heavier = f.apply(ScalarOp::Max, above, f.apply(ScalarOp::Neg, below));
+  const Edge heaviest = f.reduce(Reduction::Max, heavier, {convolution.filter});
+  const Edge array = arrays.add(graph, {graph.add(loop::Store{0, {}}, DType::Int32, {heaviest})}, 1);
+  const Edge found = graph.add(loop::Load{0, {}}, DType::Int32, {array});
+  decline_if(patches, f.negation(f.at_most(found, f.literal(kMostWeight))));
 }
 
 }  // namespace symfuse::schedule

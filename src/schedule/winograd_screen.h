@@ -16,4 +16,8 @@ namespace symfuse::schedule {
 ///   fractions or of one size.
 void add_winograd_screen(const Patches& patches, PackedArrays& arrays);
 
+/// The transforms of bytes are exact while the sums fit 26 bits. Unless the depth ensures that, this adds a check that
+/// declines weights whose sums might not.
+void add_byte_winograd_screen(const Patches& patches, PackedArrays& arrays);
+
 }  // namespace symfuse::schedule

@@ -49,7 +49,8 @@ void unshare(Datum& output) {
 
 StepProfile public_form(const runtime::Profile::Event& event) {
   const runtime::StepInfo& step = event.step;
-  return {step.name, step.nodes, step.refusals, event.schedule, event.begin, event.end, step.script, step.code};
+  return {step.name, step.nodes,  step.refusals, event.schedule, event.begin,
+          event.end, step.script, step.code,     step.products};
 }
 
 }  // namespace

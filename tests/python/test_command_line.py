@@ -240,6 +240,16 @@ def test_explain(command, folder):
     assert all(report["texts"][kernel["code"]] for kernel in report["kernels"])
 
 
+def test_explain_says_which_products_run_on_integers(command):
+    assert "Products" not in command("explain model.onnx")
+    text = """(uint8[n, 8] x) => (float[n, 8] y) {
+        a = DequantizeLinear(x, s) b = DequantizeLinear(w, s) first = MatMul(a, b) y = MatMul(first, b)
+    }"""
+    onnx.save(parse(text, {"s": np.float32(0.5), "w": random(8, 8, dtype=np.int8)}), "bytes.onnx")
+    shown = " ".join(command("explain bytes.onnx").split())
+    assert re.search(r"'first'.* multiplies integers.*'y'.* multiplies float32: only one operand is quantized", shown)
+
+
 def test_explain_defines_its_symbols_and_sums_equal_kernels(command, folder):
     text = "(float[n] x, float[m] k) => (float[n] y) { a = Add(x, k) b = Sin(a) c = Cos(b) y = Sin(c) }"
     onnx.save(parse(text), "model.onnx")

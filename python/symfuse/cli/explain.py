@@ -17,6 +17,8 @@ from symfuse.cli.terminal import counted, duration, say, table, working
 
 # These read only their input's shape, so no data flows through them.
 _SHAPE_READERS = ("Shape", "Size")
+# A model whose products all end so has nothing to say about them.
+_PLAIN_PRODUCT = "neither operand is quantized"
 
 
 def operators_text(names: Sequence[str], op_types: Mapping[str, str]) -> str:
@@ -105,6 +107,7 @@ def _report(arguments: argparse.Namespace, session: InferenceSession, feed: dict
                 "nodes": step.nodes,
                 "operators": operators_text(step.nodes, op_types),
                 "refusals": step.refusals,
+                "products": step.products,
                 "schedule": step.schedule,
                 "seconds": seconds,
                 "calls": calls,
@@ -154,7 +157,11 @@ def _show(report: dict[str, Any]) -> None:
         )
     refusals = [f"step {number}: {reason}" for number, kernel in steps for reason in kernel["refusals"]]
     summary = report["summary"]
-    for heading, lines in ("Symbols", summary["symbols"]), ("Guards", summary["guards"]), ("Refused fusions", refusals):
+    sections = {"Symbols": summary["symbols"], "Guards": summary["guards"], "Refused fusions": refusals}
+    products = [f"step {number}: {product}" for number, kernel in steps for product in kernel["products"]]
+    if not all(product.endswith(_PLAIN_PRODUCT) for product in products):
+        sections["Products"] = products
+    for heading, lines in sections.items():
         say()
         say(f"{heading}:" if lines else f"{heading}: none")
         for line in lines:

@@ -78,18 +78,38 @@ Value* dot_product_of_codes(FunctionBuilder& f, const Target& target, Value* a, 
 }
 
 /// Both operands count as signed, which 4-bit codes do not mind.
-Value* dot_product_of_nibbles_on_arm(FunctionBuilder& f, const Target& /*target*/, Value* a, Value* codes,
-                                     Value* sums) {
-  Value* bytes = as_bytes(f, codes);
+Value* signed_dot_product_on_arm(FunctionBuilder& f, const Target& /*target*/, Value* a, Value* b, Value* sums) {
+  Value* bytes = as_bytes(f, b);
   return f.CreateIntrinsic(intrinsic::aarch64_neon_sdot, {sums->getType(), bytes->getType()},
                            {sums, bytes, as_bytes(f, a)});
+}
+
+Value* dot_product_of_bfloat16(FunctionBuilder& f, const Target& target, Value* a, Value* b, Value* sums) {
+  llvm::Type* halves = llvm::FixedVectorType::get(f.getBFloatTy(), 2 * target.float_lanes());
+  return dot_product<intrinsic::x86_avx512bf16_dpbf16ps_512>(f, target, f.CreateBitCast(a, halves),
+                                                             f.CreateBitCast(b, halves), sums);
+}
+
+Value* widen_bfloat16_pairs(FunctionBuilder& f, Value* words, DType /*elements*/, int round) {
+  Value* high = round == 0 ? f.CreateShl(words, 16) : f.CreateAnd(words, 0xffff0000);
+  return f.CreateBitCast(high, words->getType()->getWithNewType(f.getFloatTy()));
+}
+
+bool permits(const CompileSettings& settings, Permission permission) {
+  switch (permission) {
+    case Permission::Untested: return settings.untested_microkernels;
+    case Permission::Bfloat16: return settings.bfloat16 != Bfloat16Use::Never;
+    case Permission::EmulatedBfloat16: return settings.bfloat16 == Bfloat16Use::Always;
+    default: return true;
+  }
 }
 
 using schedule::kRecords;
 using enum DType;
 using enum InstructionSet;
 
-// Of the rows that a target can run, the first for each pair of operand types is taken.
+// Of the rows that a target can run, the first for each pair of operand types is taken, and a later, ordered one if
+// it is faster.
 // clang-format off
 constexpr auto kMicrokernels = std::to_array<MicrokernelRow>({
     // name              operands            sums     block   cycles
@@ -109,6 +129,12 @@ constexpr auto kMicrokernels = std::to_array<MicrokernelRow>({
      {dot_product<intrinsic::x86_avx512_vpdpbusd_512>}},
     {{"u8s8_avx512",     {UInt8, Int8},      Int32,   {6, 4}, 3},   Avx512,      {},
      {multiply_pairs<intrinsic::x86_avx512_pmaddw_d_512>, widen_bytes, 2}},
+    {{"u8s8_avx512_ordered", {UInt8, Int8},  Int32,   {6, 4}, 1.5, true}, Avx512, {},
+     {multiply_pairs<intrinsic::x86_avx512_pmaddw_d_512>, widen_bytes, 2,
+      multiply_byte_pairs<intrinsic::x86_avx512_pmaddubs_w_512>, add_pairs<intrinsic::x86_avx512_pmaddw_d_512>},
+     Permission::Untested},
+    {{"u8s8_avxvnni",    {UInt8, Int8},      Int32,   {6, 2}, 0.5}, Avx2,        {Feature::AvxVnni},
+     {dot_product<intrinsic::x86_avx512_vpdpbusd_256>}, Permission::Untested},
     {{"u8s8_avx2",       {UInt8, Int8},      Int32,   {6, 2}, 1.5}, Avx2,        {},
      {multiply_pairs<intrinsic::x86_avx2_pmadd_wd>, widen_bytes, 2}},
     {{"u8s8_avx2_ordered", {UInt8, Int8},    Int32,   {6, 2}, 0.8, true}, Avx2,  {},
@@ -119,7 +145,19 @@ constexpr auto kMicrokernels = std::to_array<MicrokernelRow>({
     {{"u8s8_neon",       {UInt8, Int8},      Int32,   {6, 4}, 1.5}, Neon,        {},
      {multiply_byte_pairs_on_arm, widen_bytes, 2}},
 
-    {{"s16s16_avx2",     {Int16, Int16},     Int32,   {6, 2}, 0.5}, Avx2,        {},
+    {{"s8s8_neondot",    {Int8, Int8},       Int32,   {6, 4}, 0.5}, Neon,        {Feature::ArmDotProduct},
+     {signed_dot_product_on_arm}},
+
+    {{"bf16_avx512",     {BFloat16, BFloat16}, Float32, {6, 4}, 1}, Avx512,      {Feature::Avx512Bf16},
+     {dot_product_of_bfloat16}, Permission::Bfloat16},
+    {{"bf16_avx2",       {BFloat16, BFloat16}, Float32, {6, 2}, 1.3}, Avx2,      {},
+     {multiply_floats, widen_bfloat16_pairs, 2}, Permission::EmulatedBfloat16},
+
+    {{"s16s16_avx512vnni", {Int16, Int16},   Int32,   {6, 4}, 1},   Avx512,      {Feature::Avx512Vnni},
+     {dot_product<intrinsic::x86_avx512_vpdpwssd_512>}, Permission::Untested},
+    {{"s16s16_avx512",   {Int16, Int16},     Int32,   {6, 4}, 1.3}, Avx512,      {},
+     {multiply_pairs<intrinsic::x86_avx512_pmaddw_d_512>, as_halves}, Permission::Untested},
+    {{"s16s16_avx2",     {Int16, Int16},     Int32,   {6, 2}, 0.65}, Avx2,        {},
      {multiply_pairs<intrinsic::x86_avx2_pmadd_wd>, as_halves}},
 
     {{"s8q_avx512vnni",  {Int8, kRecords},    Float32, {8, 2}, 0.25}, Avx512,     {Feature::Avx512Vnni},
@@ -131,7 +169,7 @@ constexpr auto kMicrokernels = std::to_array<MicrokernelRow>({
      {.multiply_add = multiply_nibbles<intrinsic::x86_avx2_pmadd_ub_sw>,
       .widen_short_sums = add_pairs<intrinsic::x86_avx2_pmadd_wd>, .code_bits = 4}},
     {{"s8q_neondot",     {Int8, kRecords},    Float32, {8, 2}, 0.2},  Neon,       {Feature::ArmDotProduct},
-     {.multiply_add = dot_product_of_nibbles_on_arm, .code_bits = 4}},
+     {.multiply_add = signed_dot_product_on_arm, .code_bits = 4}},
 
     {{"f32q_avx512",     {Float32, kRecords}, Float32, {4, 4}, 1.3}, Avx512,      {}, {multiply_floats}},
     {{"f32q_avx2",       {Float32, kRecords}, Float32, {4, 2}, 0.8}, Avx2,        {}, {multiply_floats}},
@@ -151,11 +189,14 @@ const MicrokernelRow& microkernel_named(std::string_view name) {
 schedule::CpuOptions cpu_options(const CompileSettings& settings) {
   schedule::CpuOptions options{.target = settings.target, .winograd = settings.winograd};
   for (const MicrokernelRow& row : kMicrokernels) {
-    if (row.instruction_set == options.target.instruction_set && options.target.features.covers(row.features) &&
-        options.find_microkernel(row.microkernel.operands, row.microkernel.accumulator, row.microkernel.is_ordered) <
-            0) {
-      options.microkernels.push_back(row.microkernel);
+    if (row.instruction_set != options.target.instruction_set || !options.target.features.covers(row.features) ||
+        !permits(settings, row.permission)) {
+      continue;
     }
+    const schedule::Microkernel& offered = row.microkernel;
+    const int taken = options.find_microkernel(offered.operands, offered.accumulator);
+    if (taken < 0 || (offered.is_ordered && offered.cycles < options.microkernels[taken].cycles))
+      options.microkernels.push_back(offered);
   }
   return options;
 }

@@ -31,11 +31,20 @@ struct Multiplier {
   int code_bits = 8;
 };
 
+/// What the options must allow for a row to be taken.
+enum class Permission : uint8_t {
+  None,
+  Untested,  // it compiles, but no processor has run it
+  Bfloat16,
+  EmulatedBfloat16,
+};
+
 struct MicrokernelRow {
   schedule::Microkernel microkernel;
   InstructionSet instruction_set;
   Features features;  // that it needs besides
   Multiplier multiplier;
+  Permission permission = Permission::None;
 };
 
 const MicrokernelRow& microkernel_named(std::string_view name);

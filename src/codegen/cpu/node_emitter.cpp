@@ -116,6 +116,25 @@ Value* NodeEmitter::spaced(Value* vector, int64_t stride) {
   return f_.CreateShuffleVector(vector, llvm::Constant::getNullValue(vector->getType()), places);
 }
 
+bool NodeEmitter::goes_by_lane(llvm::Type* element, Value* mask) const {
+  return mask != nullptr && !llvm::isa<llvm::Constant>(mask) && !scope_.target.has_cheap_masks &&
+         element->getScalarSizeInBits() < 32;
+}
+
+void NodeEmitter::copy_lanes(llvm::Type* element, Value* from, Value* to, Value* mask) {
+  llvm::AllocaInst* left = f_.variable(f_.CreateBitCast(mask, f_.getIntNTy(lanes_.count)));
+  f_.when(f_.CreateIsNotNull(f_.get(left)), [&] {
+    f_.repeat([&] {
+      Value* bits = f_.get(left);
+      Value* lane =
+          f_.CreateZExtOrTrunc(f_.CreateBinaryIntrinsic(llvm::Intrinsic::cttz, bits, f_.getTrue()), f_.getInt64Ty());
+      f_.store_lanes(f_.load_lanes(element, f_.CreateGEP(element, from, lane)), f_.CreateGEP(element, to, lane));
+      f_.CreateStore(f_.CreateAnd(bits, f_.CreateSub(bits, llvm::ConstantInt::get(bits->getType(), 1))), left);
+      return f_.CreateIsNotNull(f_.get(left));
+    });
+  });
+}
+
 Value* NodeEmitter::load_vector(const Node& array, const Expr& offset, llvm::ArrayRef<Value*> indirect, Value* mask) {
   const int lanes = lanes_.count;
   llvm::Type* element = scope_.memory_type(array.dtype);
@@ -124,14 +143,15 @@ Value* NodeEmitter::load_vector(const Node& array, const Expr& offset, llvm::Arr
   const bool in_panel = array.is<loop::Data>() && array.as<loop::Data>()->constant && !lane_stride(offset, indirect);
   const int64_t stride = in_panel ? 1 : lane_stride(offset, indirect).value_or(INT64_MAX);
   const auto first = [&](int64_t shift) { return scope_.address(array, scope_.evaluate(offset + shift, indirect)); };
-  if (stride == 1 && mask != nullptr && mask != lanes_.mask && element_size(array.dtype) < 4 &&
-      !scope_.target.has_cheap_masks) {
-    // Such a masked load goes lane by lane, and away from a border it need not.
+  if (stride == 1 && goes_by_lane(element, mask)) {
     llvm::AllocaInst* value = f_.slot(vector);
     Value* address = first(0);
-    f_.when(
-        f_.CreateAndReduce(mask), [&] { f_.CreateStore(f_.load_lanes(vector, address), value); },
-        [&] { f_.CreateStore(f_.load_lanes(vector, address, mask), value); });
+    const auto by_lane = [&] {
+      f_.CreateStore(llvm::Constant::getNullValue(vector), value);
+      copy_lanes(element, address, value, mask);
+    };
+    const auto whole = [&] { f_.CreateStore(f_.load_lanes(vector, address), value); };
+    mask == lanes_.mask ? by_lane() : f_.when(f_.CreateAndReduce(mask), whole, by_lane);
     return f_.get(value);
   }
   if (stride == 1) return f_.load_lanes(vector, first(0), mask);
@@ -395,6 +415,8 @@ void NodeEmitter::store_vector(NodeId id, Value* value, llvm::ArrayRef<Value*> i
 void NodeEmitter::store_dense(NodeId id, Value* value, Value* address, Value* mask) {
   if (graph_[id].as<loop::Store>()->combine)
     value = combined(graph_[id], f_.load_lanes(value->getType(), address, mask), value);
+  llvm::Type* element = value->getType()->getScalarType();
+  if (goes_by_lane(element, mask)) return copy_lanes(element, f_.variable(value), address, mask);
   if (mask != nullptr || streamable_address(id) == nullptr) {
     f_.store_lanes(value, address, mask);
     return;

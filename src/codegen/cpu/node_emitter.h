@@ -45,6 +45,9 @@ class NodeEmitter {
   llvm::Value* load_or_fill(loop::NodeId id, llvm::Value* fill);
   /// What does a Compute and the nodes before it in fewer instructions than they would take one by one; or null.
   llvm::Value* shortcut(loop::NodeId id);
+  /// Whether the target lacks such a masked access. LLVM would write out a branch for each lane, and take long over it.
+  bool goes_by_lane(llvm::Type* element, llvm::Value* mask) const;
+  void copy_lanes(llvm::Type* element, llvm::Value* from, llvm::Value* to, llvm::Value* mask);
   llvm::Value* load_vector(const loop::Node& array, const sym::Expr& offset, llvm::ArrayRef<llvm::Value*> indirect,
                            llvm::Value* mask);
   llvm::Value* lane_addresses(const loop::Node& array, const sym::Expr& offset, llvm::ArrayRef<llvm::Value*> indirect);

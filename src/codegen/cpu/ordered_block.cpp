@@ -3,6 +3,7 @@
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/Module.h>
 
+#include <functional>
 #include <vector>
 
 #include "base/algorithm.h"
@@ -24,36 +25,32 @@ class OrderedBlock {
                               f.integer(-kOrderAlignment));
     order_ = f.variable(at(f.argument(kB), f.CreateNeg(room)));
     ahead_ = f.variable(f.argument(kAhead));
+    weights_ = f.variable(f.argument(kB));
+    a_step_bytes_ = f.CreateMul(f.argument(kADepthStride), f.integer(schedule::kWordBytes));
+    for (int row = 0; row < rows; ++row)
+      a_rows_.push_back(hidden(at(f.argument(kA), f.CreateMul(f.argument(kARowStride), f.integer(row)))));
   }
 
   void emit() {
     const Multiplier& multiplier = row_.multiplier;
     const auto sums = variables(words());
-    for_each_step([&](Value* step) {
-      for (int round = 0; round < multiplier.rounds; ++round) {
-        const auto unpack = [&](Value* packed, int operand) {
-          return multiplier.unpack(f_, packed, row_.microkernel.operands[operand], round);
-        };
-        for_each_pair(step, unpack, [&](int k, Value* a, Value* b) {
-          f_.CreateStore(multiplier.multiply_add(f_, target_, a, b, f_.get(sums[k])), sums[k]);
-        });
-      }
+    Value* first_length = next_entry();
+    f_.when(f_.CreateIsNotNull(first_length), [&] {
+      const auto run = sum_run(first_length);
+      for (size_t k = 0; k < sums.size(); ++k) f_.CreateStore(run(k), sums[k]);
     });
-    for_each_step([&](Value* step) {
-      for_each_short_sum(step, [&](int k, Value* sum) { add(sums[k], multiplier.widen_short_sums(f_, sum)); });
-    });
+    for_each_step(
+        [&] { for_each_short_sum([&](int k, Value* sum) { add(sums[k], multiplier.widen_short_sums(f_, sum)); }); });
+    for_each_step([&] { add_widened_step(sums); });
     for_each_place([&](int k, Value* place) { f_.store_lanes(f_.get(sums[k]), place); });
 
     // The registers now go to the 16-bit sums of a run, and the whole sums stay in memory.
-    const auto short_sums = variables(llvm::FixedVectorType::get(f_.getInt16Ty(), 2 * lanes_));
     llvm::AllocaInst* length = f_.variable(next_entry());
     f_.when(f_.CreateIsNotNull(f_.get(length)), [&] {
       f_.repeat([&] {
-        for_each_short_sum(next_step(), [&](int k, Value* sum) { f_.CreateStore(sum, short_sums[k]); });
-        repeat_times(f_.CreateSub(f_.get(length), f_.integer(1)),
-                     [&] { for_each_short_sum(next_step(), [&](int k, Value* sum) { add(short_sums[k], sum); }); });
+        const auto run = sum_run(f_.get(length));
         for_each_place([&](int k, Value* place) {
-          Value* added = multiplier.widen_short_sums(f_, f_.get(short_sums[k]));
+          Value* added = run(k);
           f_.store_lanes(f_.CreateAdd(added, f_.load_lanes(words(), place)), place);
         });
         f_.CreateStore(next_entry(), length);
@@ -68,6 +65,11 @@ class OrderedBlock {
   /// x86 addresses p, p + stride and p + 2 * stride with two registers.
   static constexpr int kRowsPerPointer = 3;
 
+  struct Step {
+    Value* a_offset;  // in bytes
+    Value* weights;
+  };
+
   llvm::Type* words() const { return llvm::FixedVectorType::get(f_.getInt32Ty(), lanes_); }
   Value* at(Value* base, Value* offset) { return f_.CreateGEP(f_.getInt32Ty(), base, offset); }
   void add(llvm::AllocaInst* sum, Value* term) { f_.CreateStore(f_.CreateAdd(f_.get(sum), term), sum); }
@@ -77,23 +79,10 @@ class OrderedBlock {
                   [&](int) { return f_.variable(llvm::Constant::getNullValue(type)); });
   }
 
-  /// LLVM cannot see through this, so it keeps neither a pointer for each row nor operands from round to round.
-  Value* hidden(Value* pointer) {
-    auto* type = llvm::FunctionType::get(f_.getPtrTy(), {f_.getPtrTy()}, false);
-    return f_.CreateCall(llvm::InlineAsm::get(type, "", "=r,0", true), {pointer});
-  }
-
-  std::vector<Value*> row_addresses(Value* first, Value* stride) {
-    Value* bytes = f_.CreateMul(stride, f_.integer(schedule::kWordBytes));
-    const auto after = [&](Value* base, int rows) {
-      return f_.CreateGEP(f_.getInt8Ty(), base, f_.CreateMul(bytes, f_.integer(rows)));
-    };
-    std::vector<Value*> addresses;
-    for (int row = 0; row < rows_; ++row) {
-      const int later = row % kRowsPerPointer;
-      addresses.push_back(later == 0 ? hidden(after(first, row)) : after(addresses[row - later], later));
-    }
-    return addresses;
+  /// LLVM cannot see through this, so it neither derives one address from another nor keeps what it has loaded.
+  Value* hidden(Value* address) {
+    auto* type = llvm::FunctionType::get(address->getType(), {address->getType()}, false);
+    return f_.CreateCall(llvm::InlineAsm::get(type, "", "=r,0", true), {address});
   }
 
   Value* next_entry() {
@@ -102,54 +91,97 @@ class OrderedBlock {
     return f_.CreateZExt(f_.load_lanes(f_.getInt16Ty(), place), f_.getInt64Ty());
   }
 
-  Value* next_step() {
-    for (int line = 0; line == 0 || line < vectors_ * target_.vector_bytes / 2; line += kCacheLine)
-      f_.prefetch(f_.field_address(f_.get(ahead_), line), 2);
-    f_.CreateStore(f_.CreateGEP(f_.getInt8Ty(), f_.get(ahead_), f_.argument(kAheadStep)), ahead_);
-    return next_entry();
+  Step next_step() {
+    const Step step{f_.CreateMul(next_entry(), a_step_bytes_), f_.get(weights_)};
+    f_.CreateStore(at(step.weights, f_.argument(kBDepthStride)), weights_);
+    return step;
   }
 
-  /// The count is at least 1.
-  void repeat_times(Value* count, FunctionBuilder::Body body) {
-    llvm::AllocaInst* left = f_.variable(count);
-    f_.repeat([&] {
-      body();
-      f_.CreateStore(f_.CreateSub(f_.get(left), f_.integer(1)), left);
-      return f_.CreateIsNotNull(f_.get(left));
+  void prefetch_for(Value* steps) {
+    f_.prefetch(f_.get(ahead_), 2);
+    f_.CreateStore(f_.CreateGEP(f_.getInt8Ty(), f_.get(ahead_), f_.CreateMul(f_.argument(kAheadStep), steps)), ahead_);
+  }
+
+  /// Where the order will stand after so many steps.
+  Value* end_of(Value* steps) { return f_.CreateGEP(f_.getInt16Ty(), f_.get(order_), steps); }
+
+  void repeat_until(Value* end, FunctionBuilder::Body take_step) {
+    const auto is_unfinished = [&] { return f_.CreateICmpNE(f_.get(order_), end); };
+    f_.when(is_unfinished(), [&] {
+      f_.repeat([&] {
+        take_step();
+        f_.CreateStore(hidden(f_.get(order_)), order_);
+        return is_unfinished();
+      });
     });
   }
 
   /// Walks the next list of the order.
-  void for_each_step(llvm::function_ref<void(Value*)> body) {
-    Value* count = next_entry();
-    f_.when(f_.CreateIsNotNull(count), [&] { repeat_times(count, [&] { body(next_step()); }); });
+  void for_each_step(FunctionBuilder::Body take_step) {
+    repeat_until(end_of(next_entry()), [&] {
+      prefetch_for(f_.integer(1));
+      take_step();
+    });
+  }
+
+  /// Takes a run of at least one step. The result widens one of its sums.
+  std::function<Value*(size_t)> sum_run(Value* length) {
+    const auto sums = variables(llvm::FixedVectorType::get(f_.getInt16Ty(), 2 * lanes_));
+    Value* end = end_of(length);
+    prefetch_for(length);
+    for_each_short_sum([&](int k, Value* sum) { f_.CreateStore(sum, sums[k]); });
+    repeat_until(end, [&] { for_each_short_sum([&](int k, Value* sum) { add(sums[k], sum); }); });
+    return [this, sums](size_t k) { return row_.multiplier.widen_short_sums(f_, f_.get(sums[k])); };
   }
 
   /// Visits the words of both operands that each sum takes at this step.
-  void for_each_pair(Value* step, llvm::function_ref<Value*(Value*, int)> unpack,
+  void for_each_pair(const Step& step, llvm::function_ref<Value*(Value*, int)> unpack,
                      llvm::function_ref<void(int, Value*, Value*)> visit) {
-    Value* panel = hidden(at(f_.argument(kB), f_.CreateMul(step, f_.argument(kBDepthStride))));
     const auto weights = mapped(iota_range(0, vectors_), [&](int v) {
-      return unpack(f_.load_lanes(words(), at(panel, f_.integer(int64_t{v} * lanes_))), 1);
+      return unpack(f_.load_lanes(words(), at(step.weights, f_.integer(int64_t{v} * lanes_))), 1);
     });
-    const auto rows =
-        row_addresses(at(f_.argument(kA), f_.CreateMul(step, f_.argument(kADepthStride))), f_.argument(kARowStride));
     for (int row = 0; row < rows_; ++row) {
-      Value* a = unpack(f_.spread(f_.load_lanes(f_.getInt32Ty(), rows[row]), lanes_), 0);
+      Value* word = f_.load_lanes(f_.getInt32Ty(), f_.CreateGEP(f_.getInt8Ty(), a_rows_[row], step.a_offset));
+      Value* a = unpack(f_.spread(word, lanes_), 0);
       for (int v = 0; v < vectors_; ++v) visit(row * vectors_ + v, a, weights[v]);
     }
   }
 
-  void for_each_short_sum(Value* step, llvm::function_ref<void(int, Value*)> visit) {
+  void for_each_short_sum(llvm::function_ref<void(int, Value*)> visit) {
     for_each_pair(
-        step, [](Value* packed, int /*operand*/) { return packed; },
+        next_step(), [](Value* packed, int /*operand*/) { return packed; },
         [&](int k, Value* a, Value* b) { visit(k, row_.multiplier.short_sums(f_, a, b)); });
   }
 
+  void add_widened_step(const std::vector<llvm::AllocaInst*>& sums) {
+    const Multiplier& multiplier = row_.multiplier;
+    const Step step = next_step();
+    for (int round = 0; round < multiplier.rounds; ++round) {
+      const auto unpack = [&](Value* packed, int operand) {
+        return multiplier.unpack(f_, packed, row_.microkernel.operands[operand], round);
+      };
+      for_each_pair({hidden(step.a_offset), hidden(step.weights)}, unpack, [&](int k, Value* a, Value* b) {
+        f_.CreateStore(pinned(multiplier.multiply_add(f_, target_, a, b, f_.get(sums[k]))), sums[k]);
+      });
+    }
+  }
+
+  /// Keeps LLVM from adding up the rounds first, for which it lacks the registers.
+  Value* pinned(Value* sum) {
+    return f_.CreateCall(llvm::InlineAsm::get(llvm::FunctionType::get(words(), {words()}, false), "", "=v,0", true),
+                         {sum});
+  }
+
   void for_each_place(llvm::function_ref<void(int, Value*)> visit) {
-    const auto rows = row_addresses(f_.argument(kC), f_.argument(kCRowStride));
-    for (int k = 0; k < rows_ * vectors_; ++k)
-      visit(k, at(rows[k / vectors_], f_.integer(int64_t{k % vectors_} * lanes_)));
+    Value* first = nullptr;
+    for (int row = 0; row < rows_; ++row) {
+      const auto rows_on = [&](Value* base, int rows) {
+        return at(base, f_.CreateMul(f_.argument(kCRowStride), f_.integer(rows)));
+      };
+      if (row % kRowsPerPointer == 0) first = hidden(rows_on(f_.argument(kC), row));
+      for (int v = 0; v < vectors_; ++v)
+        visit(row * vectors_ + v, at(rows_on(first, row % kRowsPerPointer), f_.integer(int64_t{v} * lanes_)));
+    }
   }
 
   FunctionBuilder& f_;
@@ -160,6 +192,9 @@ class OrderedBlock {
   int lanes_;
   llvm::AllocaInst* order_;
   llvm::AllocaInst* ahead_;
+  llvm::AllocaInst* weights_;
+  Value* a_step_bytes_;
+  std::vector<Value*> a_rows_;
 };
 
 }  // namespace

@@ -64,8 +64,8 @@ class Magnitudes {
   std::vector<bool> saturates_;
 };
 
-/// Appends runs of this length to the order, and returns the steps that are in none.
-Steps take_runs(const Steps& steps, size_t length, Magnitudes& magnitudes, Steps& order) {
+/// Finds runs of this length, and returns the steps that are in none.
+Steps take_runs(const Steps& steps, size_t length, Magnitudes& magnitudes, std::vector<Steps>& runs) {
   constexpr int kMostMisses = 4;
   Steps rest;
   for (auto next = steps.begin(); next != steps.end();) {
@@ -76,8 +76,7 @@ Steps take_runs(const Steps& steps, size_t length, Magnitudes& magnitudes, Steps
       (fits ? run : rest).push_back(*next);
       misses += fits ? 0 : 1;
     }
-    if (run.size() == length) order.push_back(static_cast<OrderEntry>(length));
-    append(run.size() == length ? order : rest, run);
+    run.size() == length ? runs.push_back(std::move(run)) : append(rest, run);
   }
   std::ranges::sort(rest);
   return rest;
@@ -91,16 +90,23 @@ void order_steps(Word* panel, int64_t depth, int64_t width) {
   Steps single;
   for (int step = 0; step < depth; ++step) (magnitudes.saturates(step) ? widened : single).push_back(step);
   // With few lengths, and equal ones together, the processor foresees where each run ends.
-  Steps runs;
-  for (const size_t length : {8, 4, 3, 2}) single = take_runs(single, length, magnitudes, runs);
-
-  Steps order;
-  for (const Steps* list : {&widened, &single}) {
-    order.push_back(static_cast<OrderEntry>(list->size()));
-    append(order, *list);
+  std::vector<Steps> lists;
+  for (const size_t length : {8, 4, 3, 2}) single = take_runs(single, length, magnitudes, lists);
+  if (lists.empty()) {
+    lists.emplace_back(single.end() - (single.empty() ? 0 : 1), single.end());
+    single.resize(single.size() - lists[0].size());
   }
-  append(order, runs);
-  order.push_back(0);
+  lists.insert(lists.begin() + 1, {single, widened});
+  lists.emplace_back();
+
+  Word* next = panel + order_words(depth);
+  const std::vector<Word> weights(next, next + depth * width);
+  Steps order;
+  for (const Steps& list : lists) {
+    order.push_back(static_cast<OrderEntry>(list.size()));
+    append(order, list);
+    for (const OrderEntry step : list) next = std::copy_n(weights.begin() + step * width, width, next);
+  }
   std::memcpy(panel, order.data(), order.size() * sizeof(OrderEntry));
 }
 

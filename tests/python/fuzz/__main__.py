@@ -5,7 +5,7 @@ import contextlib
 import pathlib
 import sys
 
-from fuzz.driver import check_seed
+from fuzz import driver, quantized
 from fuzz.worker import Worker
 
 parser = argparse.ArgumentParser(prog="fuzz", description="Compares symfuse with NumPy on random graphs.")
@@ -13,7 +13,9 @@ parser.add_argument("--seed", type=int, default=0, help="that of the first graph
 parser.add_argument("--graphs", type=int, default=1000)
 parser.add_argument("--most-failures", type=int, default=10, help="stop after so many")
 parser.add_argument("--save", type=pathlib.Path, metavar="FOLDER", help="write each shrunk graph as SEED.onnx")
+parser.add_argument("--quantized", action="store_true", help="draw quantized networks, whose results must be exact")
 arguments = parser.parse_args()
+check_seed = quantized.check_seed if arguments.quantized else driver.check_seed
 
 failures = done = 0
 with contextlib.closing(Worker()) as worker, contextlib.suppress(KeyboardInterrupt):
@@ -23,7 +25,8 @@ with contextlib.closing(Worker()) as worker, contextlib.suppress(KeyboardInterru
             print(failure, flush=True)
             if arguments.save:
                 arguments.save.mkdir(parents=True, exist_ok=True)
-                (arguments.save / f"{failure.seed}.onnx").write_bytes(failure.case.model().SerializeToString())
+                model = failure.model if arguments.quantized else failure.case.model()
+                (arguments.save / f"{failure.seed}.onnx").write_bytes(model.SerializeToString())
         done += 1
         if done % 500 == 0:
             print(f"{done} graphs so far", file=sys.stderr)
