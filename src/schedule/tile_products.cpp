@@ -138,7 +138,7 @@ void TilePlan::plan_product(NodeId id) {
   const bool packed = is_packed(graph_, graph_[product.inputs[1]]);
   // Packing leaves room before each panel where its steps are to be ordered.
   const int64_t room = packed ? operand_offset(1).constant_term() : 0;
-  const bool ordered = room == runtime::cpu::order_words(count(depth).constant_term());
+  const bool ordered = room > 0 && room == runtime::cpu::order_words(count(depth).constant_term());
   const int microkernel = options_.find_microkernel(product, ordered);
   const int64_t block = options_.microkernels.at(microkernel).panel_columns(target_);
   const auto records = RecordFormat::of(product);

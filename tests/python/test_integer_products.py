@@ -176,3 +176,11 @@ def test_bfloat16_rounds_the_operands_and_nothing_else(instruction_set):
         assert relative_error(got, want) < 1e-6
         assert 1e-3 < relative_error(got, unrounded) < 3e-3
     assert all(product.endswith("multiplies bfloat16") for product in products(session, {"x": x}))
+
+
+def test_a_depth_that_is_a_size_less_a_number_is_not_taken_for_ordered():
+    model = parse(
+        "(float[m, n] a, float[n, 16] b) => (y) { p = Pad(a, left) q = Pad(b, top) y = MatMul(p, q) }",
+        {"left": np.int64([0, -3, 0, 0]), "top": np.int64([-3, 0, 0, 0])},
+    )
+    check(model, {"a": random(9, 20), "b": random(20, 16)})
