@@ -101,3 +101,19 @@ def test_a_chain_of_nodes_that_broadcast_along_any_axis():
         return {x: random(*np.where(generator.random(2) < 0.5, 1, sizes), seed=k) for k, x in enumerate(NAMES[:4])}
 
     assert_calm(model, draw, lambda **feed: oracle.run(None, feed))
+
+
+def test_products_selections_and_fed_shapes_broadcast_in_general_too():
+    model = parse(
+        """(float[a, 3, 4] x, float[b, 4, 5] w, bool[c, d, 1] m, int64[3] s) => (float[n, 3, 5] y) {
+            p = MatMul(x, w)  q = Where(m, p, half)  y = Expand(q, s) }""",
+        {"half": np.float32(0.5)},
+    )
+
+    def draw(generator):
+        a, b, c, d = generator.choice([1, generator.integers(0, 5)], 4)
+        rows = generator.choice([1, 3], 2)
+        mask = random(c, rows[0], 1, dtype=bool)
+        return {"x": random(a, 3, 4), "w": random(b, 4, 5), "m": mask, "s": np.int64([d, rows[1], 1])}
+
+    assert_calm(model, draw, lambda x, w, m, s: [np.where(m, x @ w, np.float32(0.5)) * np.ones(s, np.float32)])
