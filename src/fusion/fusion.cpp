@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <optional>
 #include <unordered_set>
 #include <utility>
 
@@ -11,6 +10,7 @@
 #include "base/format.h"
 #include "fusion/merit.h"
 #include "fusion/region_dag.h"
+#include "fusion/repeated_regions.h"
 #include "fusion/shared_starts.h"
 #include "loop/nominal.h"
 
@@ -33,8 +33,7 @@ struct Candidate {
 /// The anchors that are to share a kernel.
 struct Region {
   std::vector<Id> members;
-  std::optional<LoweredRegion> lowered;
-  Merit merit;
+  const Merit* merit = nullptr;
 };
 
 class Fuser {
@@ -142,19 +141,12 @@ class Fuser {
                      [](const Candidate& a, const Candidate& b) { return a.saved_bytes > b.saved_bytes; });
   }
 
-  LoweredRegion& lower(Region& region) const {
-    if (!region.lowered) {
-      const auto& members = region.members;
-      const auto stored = filtered(members, [&](Id member) {
-        return roles_.exported[member] || any_of(readers_[member], [&](Id reader) {
-                 return !std::binary_search(members.begin(), members.end(), reader);
-               });
-      });
-      region.lowered = with_context([&] { return name_of(members.back()); },
-                                    [&] { return lower_region(graph_, roles_, members, stored); });
-      region.merit = assess(*region.lowered);
-    }
-    return *region.lowered;
+  std::vector<Id> stored_among(const std::vector<Id>& members) const {
+    return filtered(members, [&](Id member) {
+      return roles_.exported[member] || any_of(readers_[member], [&](Id reader) {
+               return !std::binary_search(members.begin(), members.end(), reader);
+             });
+    });
   }
 
   const char* plain_refusal(const Candidate& candidate, int first, int second) const {
@@ -188,11 +180,16 @@ class Fuser {
     Region merged;
     std::merge(regions_[first].members.begin(), regions_[first].members.end(), regions_[second].members.begin(),
                regions_[second].members.end(), std::back_inserter(merged.members));
-    for (Region* region : {&regions_[first], &regions_[second], &merged}) lower(*region);
+    for (Region* region : {&regions_[first], &regions_[second], &merged}) {
+      const auto& members = region->members;
+      if (region->merit != nullptr) continue;
+      region->merit = with_context([&] { return name_of(members.back()); },
+                                   [&] { return &repeated_.merit_of(members, stored_among(members)); });
+    }
     candidate.refusal =
-        merged.merit.operators > std::max(settings_.most_operators, 1)
+        merged.merit->operators > std::max(settings_.most_operators, 1)
             ? "the kernel would have more operators than max_fusion_size"
-            : reason_against(merged.merit, regions_[first].merit, regions_[second].merit, candidate.siblings);
+            : reason_against(*merged.merit, *regions_[first].merit, *regions_[second].merit, candidate.siblings);
     if (candidate.refusal != nullptr) {
       refused_.emplace(pair, candidate.refusal);
       return false;
@@ -236,9 +233,10 @@ class Fuser {
     std::sort(order.begin(), order.end(), [&](Id a, Id b) { return dag_.position(a) < dag_.position(b); });
     return mapped(order, [&](Id id) -> KernelOrCall {
       if (graph_[id].is<prim::Call>()) return id;
-      FusedKernel kernel{
-          std::move(lower(regions_[id])), {}, roles_.constant[id], std::move(refusals[id]), regions_[id].members};
-      kernel.sizes = abstract_sizes(kernel.region.graph);
+      const auto& members = regions_[id].members;
+      FusedKernel kernel{.constant = roles_.constant[id], .refusals = std::move(refusals[id]), .anchors = members};
+      kernel.region = with_context([&] { return name_of(members.back()); },
+                                   [&] { return repeated_.kernel_of(members, stored_among(members), kernel.sizes); });
       return kernel;
     });
   }
@@ -246,6 +244,7 @@ class Fuser {
   const prim::Graph& graph_;
   const FusionSettings& settings_;
   Roles roles_;
+  RepeatedRegions repeated_{graph_, roles_};
   RegionDag dag_;
   std::vector<std::vector<Id>> readers_;
   std::vector<Region> regions_;  // by the vertex that stands for each

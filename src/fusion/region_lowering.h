@@ -20,7 +20,8 @@ struct LoweredRegion {
   const char* objection = nullptr;
 };
 
-/// `members` ascend; `stored` are those among them that something else reads.
+/// `members` ascend; `stored` are those among them that something else reads. What it reads of a node must be part of
+/// `NodeKind` in repeated_regions.cpp.
 LoweredRegion lower_region(const prim::Graph& graph, const Roles& roles, const std::vector<prim::Id>& members,
                            const std::vector<prim::Id>& stored);
 
