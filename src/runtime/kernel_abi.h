@@ -66,28 +66,18 @@ struct SharedRoutines {
   using Transpose = void (*)(const void* source, int64_t source_stride, void* target, int64_t target_stride,
                              int64_t rows, int64_t columns);
 
-  /// C[row, column] is the dot product of two dense lines of floats. It also prefetches what lies `ahead` words after
-  /// B.
-  using Dots = void (*)(int64_t depth, const Word* a, int64_t a_row_stride, const Word* b, int64_t b_column_stride,
-                        int64_t columns, Word* c, int64_t c_row_stride, int64_t ahead);
   using Driver = void (*)(const SharedRoutines* self, const GemmTile* tile);
-  static constexpr int kMostDotRows = 4;
 
   Driver multiply = nullptr;
   Transpose transpose = nullptr;
+  /// For few rows of floats, in one pass over B: column by column where it is dense along the depth, and the reverse.
   Driver multiply_along_columns = nullptr;
   Driver multiply_along_depth = nullptr;
-  std::vector<GemmRoutines> gemms;        // generated code reads only the fields above
-  std::array<Dots, kMostDotRows> dots{};  // by rows - 1
+  std::vector<GemmRoutines> gemms;  // generated code reads only the fields above
 };
 
 /// Drives the register blocks over one tile of a GEMM.
 void multiply_tile(const SharedRoutines* routines, const GemmTile* tile);
-
-/// Likewise for few rows, in one pass over B: as dot products where B is dense along the depth, and with the register
-/// blocks where it is dense along the columns.
-void stream_columns(const SharedRoutines* routines, const GemmTile* tile);
-void stream_depth(const SharedRoutines* routines, const GemmTile* tile);
 
 struct KernelCall {
   void* const* arrays;  // the group's inputs, then its outputs

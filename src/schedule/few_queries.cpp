@@ -16,13 +16,12 @@ using loop::Node;
 
 constexpr int64_t kFewQueries = 16;
 constexpr int64_t kFewestSplitKeys = 32;
-/// A task's scores stay in the second cache, and so do its keys and values if it has to copy them.
-constexpr int64_t kMostKeysInPlace = 4096;
+/// A task's sums stay short enough to be accurate, and what it copies stays in the second cache.
+constexpr int64_t kMostKeysInPlace = 32768;
 constexpr int64_t kMostCopiedKeys = 256;
 
 /// Whether the product's second operand, keys or values, will be read where it lies.
-bool needs_no_copy(const Graph& graph, const loop::Varying& varying, const Node& product, AxisId keys,
-                   const Target& target) {
+bool needs_no_copy(const Graph& graph, const loop::Varying& varying, const Node& product, AxisId keys) {
   NodeId source = product.inputs[1].node;
   while (graph[source].is<loop::Compute>() && graph[source].as<loop::Compute>()->op == ScalarOp::Select &&
          bounds_keys(graph, varying, graph[source].inputs[0].node, keys)) {
@@ -30,8 +29,7 @@ bool needs_no_copy(const Graph& graph, const loop::Varying& varying, const Node&
   }
   const auto* load = graph[source].as<loop::Load>();
   return load != nullptr && load->conditions.empty() && any_of(varying[source], [&](AxisId axis) {
-           return axis != keys && stride_along(load->offset, axis) == Expr(1) &&
-                  graph.axis(axis).size.constant().value_or(1) % target.float_lanes() == 0;
+           return axis != keys && stride_along(load->offset, axis) == Expr(1);
          });
 }
 
@@ -62,8 +60,8 @@ std::optional<FewQueries> split_for_few_queries(const Graph& graph, const CpuOpt
 
   auto split = split_softmax(graph);
   if (!split) return std::nullopt;
-  const bool is_in_place = all_of(
-      products, [&](const Node& product) { return needs_no_copy(graph, varying, product, keys, options.target); });
+  const bool is_in_place =
+      all_of(products, [&](const Node& product) { return needs_no_copy(graph, varying, product, keys); });
   return FewQueries{*std::move(split),
                     {.extent = key_count,
                      .other_tasks = sym::product(sizes_of(without(varying[*peak], rows))),

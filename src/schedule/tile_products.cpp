@@ -58,9 +58,7 @@ GemmShape::Walk TilePlan::walk_of(const Node& product, const ProductAxes& axes) 
   const auto depth_stride = run_stride(load->offset, product.reduced_axes());
   const auto column_stride = run_stride(load->offset, {axes.column});
   if (depth_stride == Expr(1) && column_stride) return GemmShape::Walk::Columns;
-  const bool has_whole_vectors = whole_size(graph_, axes.column).constant().value_or(1) % target_.float_lanes() == 0;
-  return depth_stride && column_stride == Expr(1) && has_whole_vectors ? GemmShape::Walk::Depth
-                                                                       : GemmShape::Walk::Panels;
+  return depth_stride && column_stride == Expr(1) ? GemmShape::Walk::Depth : GemmShape::Walk::Panels;
 }
 
 bool TilePlan::readable_in_place(const Node& product, const ProductAxes& axes, int operand) const {
@@ -133,7 +131,7 @@ void TilePlan::plan_product(NodeId id) {
   };
   const ScratchLayout& result = scratch_[id] =
       lay_out(joined(joined(axes.batch, axes.rows), {axes.column}), axes.column);
-  // Dot products end by folding their lanes, and a streamed depth is added up in memory after each short block.
+  // Dot products end by folding their lanes, and a streamed depth is added up in memory.
   const double slowdown = takes_dots ? 1.7 : walk == GemmShape::Walk::Depth ? 1.2 : 1;
   const bool packed = is_packed(graph_, graph_[product.inputs[1]]);
   // Packing leaves room before each panel where its steps are to be ordered.

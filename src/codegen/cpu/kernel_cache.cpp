@@ -5,9 +5,9 @@
 
 #include "base/algorithm.h"
 #include "base/format.h"
-#include "codegen/cpu/dot_block.h"
 #include "codegen/cpu/gemm_block.h"
 #include "codegen/cpu/kernel_emitter.h"
+#include "codegen/cpu/streamed_product.h"
 #include "codegen/cpu/transpose.h"
 #include "codegen/in_parallel.h"
 #include "loop/serialize.h"
@@ -36,11 +36,25 @@ bool transposes(const schedule::Schedule& schedule) {
   return found;
 }
 
-bool takes_dot_products(const schedule::Schedule& schedule) {
-  const auto takes = [](const Stage& stage) { return stage.gemm.walk == schedule::GemmShape::Walk::Columns; };
-  bool found = false;
-  for_each_group(schedule, [&](const Group& group) { found = found || any_of(group.stages, takes); });
-  return found;
+struct StreamRoutine {
+  schedule::GemmShape::Walk walk;
+  const char* name;
+  void (*emit)(llvm::Module&, const Target&);
+  runtime::SharedRoutines::Driver runtime::SharedRoutines::* slot;
+};
+
+std::vector<StreamRoutine> stream_routines_used(const schedule::Schedule& schedule) {
+  using enum schedule::GemmShape::Walk;
+  const std::vector<StreamRoutine> all{
+      {Columns, "streamed columns", emit_streamed_columns, &runtime::SharedRoutines::multiply_along_columns},
+      {Depth, "streamed depth", emit_streamed_depth, &runtime::SharedRoutines::multiply_along_depth}};
+  return filtered(all, [&](const StreamRoutine& routine) {
+    bool found = false;
+    for_each_group(schedule, [&](const Group& group) {
+      found = found || any_of(group.stages, [&](const Stage& stage) { return stage.gemm.walk == routine.walk; });
+    });
+    return found;
+  });
 }
 
 /// One product for each set of routines that the kernel needs.
@@ -48,7 +62,8 @@ std::map<int64_t, const schedule::GemmShape*> distinct_products(const schedule::
   std::map<int64_t, const schedule::GemmShape*> used;
   for_each_group(schedule, [&](const Group& group) {
     for (const Stage& stage : group.stages) {
-      if (stage.kind == Stage::Kind::Gemm) used.emplace(stage.gemm.routines_key(), &stage.gemm);
+      if (stage.kind == Stage::Kind::Gemm && stage.gemm.walk == schedule::GemmShape::Walk::Panels)
+        used.emplace(stage.gemm.routines_key(), &stage.gemm);
     }
   });
   return used;
@@ -90,9 +105,10 @@ class KernelCache::Batch {
     const Object* transpose = transposes(schedule)
                                   ? want("transpose", [this](llvm::Module& module) { emit_transpose(module, target_); })
                                   : nullptr;
-    const Object* dots = takes_dot_products(schedule)
-                             ? want("dots", [this](llvm::Module& module) { emit_dot_blocks(module, target_); })
-                             : nullptr;
+    const auto streams = mapped(stream_routines_used(schedule), [&](const StreamRoutine& routine) {
+      return StreamObject{routine,
+                          want(routine.name, [this, routine](llvm::Module& module) { routine.emit(module, target_); })};
+    });
     std::vector<const Object*> groups;
     for_each_group(schedule, [&](const Group& group) {
       const std::string contents = format(
@@ -100,8 +116,9 @@ class KernelCache::Batch {
           group.style.skips_hidden_keys, group.style.streams_operands, loop::serialize(group.hint));
       groups.push_back(want(contents, [this, &group](llvm::Module& module) { emit_kernel(module, group, target_); }));
     });
-    return
-        [this, &schedule, blocks, transpose, dots, groups] { return link(schedule, blocks, transpose, dots, groups); };
+    return [this, &schedule, blocks, transpose, streams, groups] {
+      return link(schedule, blocks, transpose, streams, groups);
+    };
   }
 
   void build() {
@@ -139,6 +156,11 @@ class KernelCache::Batch {
     const Object* object;
   };
 
+  struct StreamObject {
+    StreamRoutine routine;
+    const Object* object;
+  };
+
   const Object* want(std::string_view contents, ModuleBuilder emit) {
     const std::string key = key_of(contents);
     const auto [entry, is_new] = objects_.try_emplace(key, Object{key, std::move(emit), cache_.objects_[key].lock()});
@@ -147,7 +169,7 @@ class KernelCache::Batch {
   }
 
   runtime::cpu::Kernel::Code link(const schedule::Schedule& schedule, const std::vector<BlockObject>& blocks,
-                                  const Object* transpose, const Object* dots,
+                                  const Object* transpose, const std::vector<StreamObject>& streams,
                                   const std::vector<const Object*>& groups) const {
     runtime::cpu::Kernel::Code code;
     const auto find = [&]<typename Function>(const Object* object, std::string_view name, Function& function) {
@@ -175,10 +197,7 @@ class KernelCache::Batch {
       }
     }
     if (transpose != nullptr) find(transpose, kTransposeFunction, code.routines.transpose);
-    code.routines.multiply_along_columns = runtime::stream_columns;
-    code.routines.multiply_along_depth = runtime::stream_depth;
-    for (int rows = 1; dots != nullptr && rows <= count_of(code.routines.dots); ++rows)
-      find(dots, dot_function(rows), code.routines.dots.at(rows - 1));
+    for (const auto& [routine, object] : streams) find(object, kStreamFunction, code.routines.*routine.slot);
     auto next = groups.begin();
     code.packing.resize(schedule.packing.size());
     for (auto& function : code.packing) find(*next++, kKernelFunction, function);
@@ -282,8 +301,9 @@ std::string assembly_of(const schedule::Schedule& schedule, const schedule::CpuO
   if (transposes(schedule)) {
     text += "# transpose\n" + compile_assembly(target, [&](llvm::Module& module) { emit_transpose(module, target); });
   }
-  if (takes_dot_products(schedule)) {
-    text += "# dots\n" + compile_assembly(target, [&](llvm::Module& module) { emit_dot_blocks(module, target); });
+  for (const StreamRoutine& routine : stream_routines_used(schedule)) {
+    text += format("# {}\n", routine.name) +
+            compile_assembly(target, [&](llvm::Module& module) { routine.emit(module, target); });
   }
   return text;
 }
