@@ -44,10 +44,11 @@ def feed_of(queries, keys, batch=2):
 def test_chunks_agree_with_unfused_operators(form):
     model = parse(f"({INPUTS}) {(FORMS | WHOLE_ROWS)[form]}", CONSTANTS, opset=23)
     session = open_session(model)
-    for sizes in (5, 0), (1, 1), (9, 512), (1, 513), (0, 600), (2, 1100), (7, 1601):
+    for sizes in (5, 0), (1, 1), (9, 512), (1, 513), (0, 600), (2, 1100), (7, 1601), (150, 1601):
         feed = feed_of(*sizes)
         assert_same(session.run(None, feed), session._run_reference(feed))
     assert any(" chunks" in step.schedule for step in session.profile(feed)) == (form in FORMS)
+    assert any("few_queries" in step.schedule for step in session.profile(feed_of(2, 1100))) == (form in FORMS)
 
 
 def test_large_values_do_not_overflow_their_sums():
