@@ -23,7 +23,7 @@ TEST(Microkernels, CompileToTheirInstructions) {
                                           {"s8s8_neondot", "sdot"}}) {
     const MicrokernelRow& row = microkernel_named(name);
     const Target target = target_named(to_string(row.instruction_set));
-    const auto emit = [&](llvm::Module& module) { emit_gemm_blocks(module, target, row, 1); };
+    const auto emit = [&](llvm::Module& module) { emit_gemm_blocks(module, target, row, {}, 1); };
     EXPECT_NE(compile_assembly(target, emit).find(instruction), std::string::npos) << name;
   }
 }
