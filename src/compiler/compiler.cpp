@@ -35,7 +35,8 @@ prim::ProductTypes cpu_product_types(const CompileSettings& settings) {
   const bool has_bfloat16 = options.find_microkernel({DType::BFloat16, DType::BFloat16}, DType::Float32) >= 0;
   return {.bytes = has_signed ? DType::Int8 : DType::UInt8,
           .bfloat16 = has_bfloat16 || settings.bfloat16 == Bfloat16Use::Always,
-          .narrow_weights = true};
+          .narrow_weights = true,
+          .joined = settings.fusion.most_operators > 1 && settings.fusion.allows(FusionKind::Matmul)};
 }
 
 /// For the CPU, whichever device the graph around them is for.

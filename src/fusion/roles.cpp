@@ -168,6 +168,7 @@ class RoleAssigner {
     const Node& node = graph_[id];
     const Reach& reach = reach_[id];
     if (node.is<prim::Input, prim::Constant, prim::Symbolic, prim::Call, prim::Result>()) return Role::Source;
+    if (node.is<prim::Concat>() && node.as<prim::Concat>()->of_weights) return Role::Inlined;
     if (roles_.exported[id] || node.is<prim::Reduce, prim::Contraction, prim::Concat>()) return Role::Anchor;
     // A broadcast can be far larger than anything that the model means to store.
     if (node.is<prim::Reshape>() || (node.is<prim::View>() && expands(graph_, node))) return Role::Inlined;

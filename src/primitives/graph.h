@@ -86,6 +86,8 @@ struct Update {
 
 struct Concat {
   int axis = 0;
+  /// Its parts are a product's weights, which are never stored side by side except as that packs them.
+  bool of_weights = false;
   bool operator==(const Concat&) const = default;
 };
 

@@ -8,6 +8,7 @@
 #include "primitives/bfloat16_products.h"
 #include "primitives/evaluator.h"
 #include "primitives/integer_products.h"
+#include "primitives/joined_products.h"
 #include "primitives/narrow_weights.h"
 #include "primitives/requantization.h"
 
@@ -137,6 +138,8 @@ Graph run_passes(const Graph& graph, ProductTypes products, const Dumper& dumper
       {"drop_unused", [](const Graph& each) { return rewrite(each, add_node); }},
       {"narrow_exact_weights",
        [&](const Graph& each) { return products.narrow_weights ? narrow_exact_weights(each) : each; }},
+      {"join_sibling_products",
+       [&](const Graph& each) { return products.joined && !products.bfloat16 ? join_sibling_products(each) : each; }},
   };
   const auto print = [&](const Graph& each) { return to_string(each, names); };
   PassRunner<Graph> runner(dumper.for_passes("primitives_"), "txt", print, verify);

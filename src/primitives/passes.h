@@ -22,6 +22,7 @@ struct ProductTypes {
   std::optional<DType> bytes;
   bool bfloat16 = false;        // for products with weights
   bool narrow_weights = false;  // bfloat16, where that holds them exactly
+  bool joined = false;          // one product for several that share their rows
 };
 
 /// Runs the list of passes that lies between lowering and fusion.

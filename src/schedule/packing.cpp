@@ -9,6 +9,7 @@
 #include "loop/queries.h"
 #include "loop/rewrite.h"
 #include "runtime/cpu/step_order.h"
+#include "schedule/column_parts.h"
 #include "schedule/products.h"
 #include "schedule/workspace.h"
 
@@ -42,17 +43,25 @@ class WeightPacker {
     }));
   }
 
-  /// What a product's weights are widened from, if a microkernel reads that and they are too many to stay in a cache.
-  std::optional<NodeId> narrow_floats_of(const Node& product) const {
-    if (!product.is<loop::Contraction>() || product.dtype != DType::Float32 || !is_packable(product))
+  /// The type that a product's weights are widened from, if a microkernel reads that and they are too many to stay in a
+  /// cache.
+  std::optional<DType> narrow_floats_of(const Node& product) const {
+    if (!product.is<loop::Contraction>() || product.dtype != DType::Float32 || !is_packable(product) ||
+        loop::nominal_volume(graph_, varying_[product.inputs[1].node]) < kFewestNarrowWeights) {
       return std::nullopt;
-    const Node& weights = graph_[product.inputs[1]];
-    const auto* compute = weights.as<loop::Compute>();
-    if (compute == nullptr || compute->op != ScalarOp::Cast) return std::nullopt;
-    const NodeId source = weights.inputs[0].node;
-    const bool gains = loop::nominal_volume(graph_, varying_[source]) >= kFewestNarrowWeights &&
-                       options_.find_microkernel({DType::Float32, graph_[source].dtype}, DType::Float32) >= 0;
-    return gains ? std::optional(source) : std::nullopt;
+    }
+    const auto source_type = [&](const ColumnPart& part) {
+      const auto* compute = graph_[part.value].as<loop::Compute>();
+      return graph_.type_of(compute != nullptr && compute->op == ScalarOp::Cast ? graph_[part.value].inputs[0]
+                                                                                : part.value);
+    };
+    const auto parts = split_columns(graph_, product.inputs[1], column_axis(product, varying_, order_),
+                                     options_.microkernel_of(product).panel_columns(options_.target));
+    const DType type = source_type(parts.front());
+    const bool gains = type != DType::Float32 &&
+                       options_.find_microkernel({DType::Float32, type}, DType::Float32) >= 0 &&
+                       all_of(parts, [&](const ColumnPart& part) { return source_type(part) == type; });
+    return gains ? std::optional(type) : std::nullopt;
   }
 
  private:
@@ -65,15 +74,16 @@ class WeightPacker {
            });
   }
 
-  void keep_narrow(loop::Rewrite& at, NodeId weights, Decoding decoding) {
+  void keep_narrow(loop::Rewrite& at, DType type, Decoding decoding) {
     const Node& product = graph_[at.id];
     const int64_t widest = options_.microkernel_of(product).panel_columns(options_.target);
-    const Edge packed = pack(weights, product.reduced_axes(), column_axis(product, varying_, order_), widest, at.graph);
+    const Edge packed = pack(product.inputs[1].node, type, product.reduced_axes(),
+                             column_axis(product, varying_, order_), widest, at.graph);
     if (decoding == Decoding::InScratch) {
       at.node.inputs[1] = at.graph.add(loop::Compute{ScalarOp::Cast}, DType::Float32, {packed});
     } else {
       at.node.inputs[1] = packed;
-      at.node.operation = loop::Contraction{product.reduced_axes(), DType::Float32, graph_[weights].dtype};
+      at.node.operation = loop::Contraction{product.reduced_axes(), DType::Float32, type};
     }
   }
 
@@ -89,12 +99,14 @@ class WeightPacker {
              kMostGrowth * element_size(graph_[id].dtype) < element_size(microkernel.operands[1]);
     };
     if (!any_of(cone, would_grow))
-      return pack(weights, product.reduced_axes(), column, widest, result, room_for_order(product));
+      return pack(weights, graph_[weights].dtype, product.reduced_axes(), column, widest, result,
+                  room_for_order(product));
 
     loop::Copier expansion(graph_, result);
     for (const NodeId id : cone) {
       if (graph_[id].is<loop::Load>() && contains(varying_[id], column)) {
-        expansion.replace(id, pack(id, loop::in_order(varying_[id], product.reduced_axes()), column, widest, result));
+        expansion.replace(id, pack(id, graph_[id].dtype, loop::in_order(varying_[id], product.reduced_axes()), column,
+                                   widest, result));
       } else {
         expansion.copy(id);
       }
@@ -110,10 +122,9 @@ class WeightPacker {
   }
 
   /// Packs a constant value as [other axes][panel][depth][lane], with `room` elements free before each panel, and
-  /// returns a load of it.
-  Edge pack(NodeId value, const std::vector<AxisId>& depth, AxisId column_id, int64_t widest, Graph& result,
-            int64_t room = 0) {
-    const DType dtype = graph_[value].dtype;
+  /// returns a load of it. With a type other than its own, that is what it was cast from.
+  Edge pack(NodeId value, DType dtype, const std::vector<AxisId>& depth, AxisId column_id, int64_t widest,
+            Graph& result, int64_t room = 0) {
     const loop::Axis& column = graph_.axis(column_id);
     const int64_t columns = column.size.constant_term();
     const int64_t width = std::min(widest, round_up(std::max<int64_t>(columns, 1), options_.target.float_lanes()));
@@ -124,16 +135,24 @@ class WeightPacker {
     const DenseLayout panels = dense_layout(result, axes);
     append(axes, depth);
     axes.push_back(lane);
-    auto [offset, element_count] = dense_layout(result, axes);
-    offset += (panels.offset + 1) * room;
-    element_count += panels.element_count * room;
+    DenseLayout layout = dense_layout(result, axes);
+    layout.offset += (panels.offset + 1) * room;
+    layout.element_count += panels.element_count * room;
 
-    const Expr position = result.axis(panel).index() * width + result.axis(lane).index();
-    const Edge element =
-        loop::instantiate(graph_, {value, 0}, {{{column_id, position}}, {columns - 1 - position}}, result);
-    const Edge array = arrays_.add(result, {result.add(loop::Store{offset, axes}, dtype, {element})}, element_count);
+    const auto stores = mapped(split_columns(graph_, {value, 0}, column_id, width), [&](const ColumnPart& part) {
+      const AxisId own = result.create_axis("panel", part.panels);
+      const Expr number = result.axis(own).index() + part.first_panel;
+      const Expr position = number * width + result.axis(lane).index();
+      const Edge source = graph_.type_of(part.value) == dtype ? part.value : graph_[part.value].inputs[0];
+      const Edge element =
+          loop::instantiate(graph_, source, {{{column_id, position}}, {columns - 1 - position}}, result);
+      loop::Store store{sym::substitute(layout.offset, {sym::SymbolKind::Axis, panel}, number), axes};
+      std::ranges::replace(store.axes, panel, own);
+      return result.add(store, dtype, {element});
+    });
+    const Edge array = arrays_.add(result, stores, layout.element_count);
 
-    Expr packed = sym::substitute(offset, {sym::SymbolKind::Axis, panel}, sym::floor_div(column.index(), width));
+    Expr packed = sym::substitute(layout.offset, {sym::SymbolKind::Axis, panel}, sym::floor_div(column.index(), width));
     packed = sym::substitute(packed, {sym::SymbolKind::Axis, lane}, sym::mod(column.index(), width));
     return result.add(loop::Load{packed, {}}, dtype, {array});
   }

@@ -50,20 +50,21 @@ std::map<NodeId, QuantizedWeights> find_quantized_products(const Graph& graph, c
     const Edge read = widening != nullptr && widening->op == ScalarOp::Cast ? graph[rows].inputs[0] : rows;
     if (!product->may_quantize && !start_of_dense_depth(graph, read, depth)) continue;
 
-    auto weights = find_quantized_weights(graph, node.inputs[1], depth, columns.front());
-    if (!weights) continue;
-    if (product->may_quantize && options.find_microkernel({DType::Int8, kRecords}, node.dtype) >= 0)
-      weights->format.activations = DType::Int8;
-    found.emplace(id, *weights);
+    const bool quantizes = product->may_quantize && options.find_microkernel({DType::Int8, kRecords}, node.dtype) >= 0;
+    const DType activations = quantizes ? DType::Int8 : DType::Float32;
+    const Microkernel& microkernel =
+        options.microkernels.at(options.find_microkernel({activations, kRecords}, node.dtype));
+    const auto weights = find_quantized_weights(graph, node.inputs[1], depth, columns.front(), activations,
+                                                microkernel.panel_columns(options.target));
+    if (weights) found.emplace(id, *weights);
   }
   return found;
 }
 
 class RecordProducts {
  public:
-  RecordProducts(const Graph& graph, const CpuOptions& options, Decoding decoding, PackedArrays& arrays)
+  RecordProducts(const Graph& graph, Decoding decoding, PackedArrays& arrays)
       : graph_(graph),
-        options_(options),
         decoding_(decoding),
         arrays_(arrays),
         varying_(loop::varying_axes(graph)),
@@ -72,11 +73,10 @@ class RecordProducts {
 
   void rewrite(loop::Rewrite& at, const QuantizedWeights& weights) {
     const Node& product = graph_[at.id];
-    const RecordFormat& format = weights.format;
+    const RecordFormat& format = weights.format();
     const FlatDepth depth(graph_, product);
-    const int microkernel = options_.find_microkernel({format.activations, kRecords}, product.dtype);
-    const int64_t width = options_.microkernels.at(microkernel).panel_columns(options_.target);
-    const Edge packed = pack_in_records(weights, depth, width, arrays_, at.graph);
+    const int64_t width = weights.panel_columns;
+    const Edge packed = pack_in_records(weights, depth, arrays_, at.graph);
     const Walk& walk = walk_of(at, depth, format);
 
     const Expr column = graph_.axis(weights.column).index();
@@ -163,7 +163,6 @@ class RecordProducts {
   }
 
   const Graph& graph_;
-  const CpuOptions& options_;
   Decoding decoding_;
   PackedArrays& arrays_;
   loop::Varying varying_;
@@ -177,7 +176,7 @@ class RecordProducts {
 Graph pack_quantized_weights(const Graph& graph, const CpuOptions& options, Decoding decoding, PackedArrays& arrays) {
   const auto products = find_quantized_products(graph, options);
   if (products.empty()) return graph;
-  RecordProducts records(graph, options, decoding, arrays);
+  RecordProducts records(graph, decoding, arrays);
   return loop::deduplicate(loop::rewrite(graph, [&](loop::Rewrite& at) {
     if (const auto product = products.find(at.id); product != products.end()) records.rewrite(at, product->second);
   }));
@@ -185,7 +184,7 @@ Graph pack_quantized_weights(const Graph& graph, const CpuOptions& options, Deco
 
 bool has_choice_of_decoding(const Graph& graph, const CpuOptions& options) {
   return any_of(find_quantized_products(graph, options),
-                [](const auto& product) { return !product.second.format.quantizes(); });
+                [](const auto& product) { return !product.second.format().quantizes(); });
 }
 
 }  // namespace symfuse::schedule

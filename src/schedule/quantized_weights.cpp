@@ -54,8 +54,8 @@ bool holds_through_records(const Graph& graph, Edge value, const FlatDepth& dept
   return !moves;
 }
 
-std::optional<QuantizedWeights> split_product(const Graph& graph, Edge centred, Edge scales) {
-  QuantizedWeights weights{.codes = centred, .scales = scales};
+std::optional<QuantizedColumns> split_product(const Graph& graph, Edge centred, Edge scales) {
+  QuantizedColumns weights{.codes = centred, .scales = scales};
   if (computes(graph, centred, ScalarOp::Sub)) {
     weights.codes = graph[centred].inputs[0];
     weights.zero_points = graph[centred].inputs[1];
@@ -84,17 +84,18 @@ std::optional<QuantizedWeights> split_product(const Graph& graph, Edge centred, 
 
 class RecordPacker {
  public:
-  RecordPacker(const QuantizedWeights& weights, const FlatDepth& depth, int64_t width, Graph& graph)
+  RecordPacker(const QuantizedWeights& whole, const QuantizedColumns& weights, const FlatDepth& depth, Graph& graph)
       : weights_(weights),
         format_(weights.format),
         depth_(depth),
-        width_(width),
+        column_(whole.column),
+        width_(whole.panel_columns),
         graph_(graph),
         words_(graph, DType::UInt32),
-        panel_(graph.create_axis("panel", sym::ceil_div(graph.axis(weights.column).size, width))),
+        panel_(graph.create_axis("panel", weights.columns.panels)),
         record_(graph.create_axis("record", ceil_div(depth.steps(), format_.steps))) {}
 
-  Edge run(PackedArrays& arrays) {
+  std::vector<Edge> run() {
     std::vector stores{store_codes()};
     stores.push_back(store_numbers(format_.scales, format_.scales_at(width_),
                                    [&](const Expr& lane) { return at(weights_.scales, 0, lane); }));
@@ -105,19 +106,18 @@ class RecordPacker {
         return cast(floats.subtract(given, floats.literal(weights_.lowest_code)), *type);
       }));
     }
-    return arrays.add(graph_, stores,
-                      graph_.axis(panel_).size * graph_.axis(record_).size * format_.panel_words(width_));
+    return stores;
   }
 
  private:
   Expr index(AxisId axis) const { return graph_.axis(axis).index(); }
+  Expr panel() const { return index(panel_) + weights_.columns.first_panel; }
   Edge cast(Edge value, DType to) {
     return graph_.type_of(value) == to ? value : Formulas(graph_, to).apply(ScalarOp::Cast, value);
   }
 
   Edge at(Edge value, const Expr& step, const Expr& lane) {
-    return depth_.at(value, index(record_) * format_.steps + step, graph_, weights_.column,
-                     index(panel_) * width_ + lane);
+    return depth_.at(value, index(record_) * format_.steps + step, graph_, column_, panel() * width_ + lane);
   }
 
   /// Stores the word that these fields fill, the first in its low bits.
@@ -128,7 +128,7 @@ class RecordPacker {
       word = words_.apply(ScalarOp::Or, word, words_.apply(ScalarOp::ShiftLeft, fields[k], words_.literal(shift)));
     }
     axes.insert(axes.begin(), {panel_, record_});
-    const Expr start = (index(panel_) * graph_.axis(record_).size + index(record_)) * format_.panel_words(width_);
+    const Expr start = (panel() * graph_.axis(record_).size + index(record_)) * format_.panel_words(width_);
     return graph_.add(loop::Store{start + offset, axes}, DType::UInt32, {word});
   }
 
@@ -157,9 +157,10 @@ class RecordPacker {
     return store(numbers, start + index(word), {word});
   }
 
-  const QuantizedWeights& weights_;
+  const QuantizedColumns& weights_;
   const RecordFormat& format_;
   const FlatDepth& depth_;
+  AxisId column_;
   int64_t width_;
   Graph& graph_;
   Formulas words_;
@@ -167,10 +168,7 @@ class RecordPacker {
   AxisId record_;
 };
 
-}  // namespace
-
-std::optional<QuantizedWeights> find_quantized_weights(const Graph& graph, Edge operand, const FlatDepth& depth,
-                                                       AxisId column) {
+std::optional<QuantizedColumns> find_quantized_columns(const Graph& graph, Edge operand, const FlatDepth& depth) {
   constexpr int kLongestRecord = 128;
   constexpr int kShortestRecord = 16;  // a word of 2-bit codes
   if (!computes(graph, operand, ScalarOp::Mul)) return std::nullopt;
@@ -178,7 +176,6 @@ std::optional<QuantizedWeights> find_quantized_weights(const Graph& graph, Edge 
   auto weights = split_product(graph, factors[0], factors[1]);
   if (!weights) weights = split_product(graph, factors[1], factors[0]);
   if (!weights) return std::nullopt;
-  weights->column = column;
   for (int steps = kLongestRecord; steps >= kShortestRecord; steps /= 2) {
     const bool pads_little =
         steps == kShortestRecord || 16 * (round_up(depth.steps(), steps) - depth.steps()) <= depth.steps();
@@ -191,9 +188,32 @@ std::optional<QuantizedWeights> find_quantized_weights(const Graph& graph, Edge 
   return std::nullopt;
 }
 
-Edge pack_in_records(const QuantizedWeights& weights, const FlatDepth& depth, int64_t panel_columns,
-                     PackedArrays& arrays, Graph& target) {
-  return RecordPacker(weights, depth, panel_columns, target).run(arrays);
+}  // namespace
+
+std::optional<QuantizedWeights> find_quantized_weights(const Graph& graph, Edge operand, const FlatDepth& depth,
+                                                       AxisId column, DType activations, int64_t panel_columns) {
+  QuantizedWeights weights{.column = column, .panel_columns = panel_columns};
+  for (const ColumnPart& columns : split_columns(graph, operand, column, panel_columns)) {
+    auto part = find_quantized_columns(graph, columns.value, depth);
+    if (!part) return std::nullopt;
+    part->columns = columns;
+    part->format.activations = activations;
+    weights.parts.push_back(*part);
+    if (part->format != weights.format()) return std::nullopt;
+  }
+  return weights;
+}
+
+Edge pack_in_records(const QuantizedWeights& weights, const FlatDepth& depth, PackedArrays& arrays, Graph& target) {
+  std::vector<Edge> stores;
+  int64_t panels = 0;
+  for (const QuantizedColumns& part : weights.parts) {
+    append(stores, RecordPacker(weights, part, depth, target).run());
+    panels += part.columns.panels;
+  }
+  const RecordFormat& format = weights.format();
+  return arrays.add(target, stores,
+                    panels * ceil_div(depth.steps(), format.steps) * format.panel_words(weights.panel_columns));
 }
 
 }  // namespace symfuse::schedule

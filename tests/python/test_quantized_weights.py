@@ -155,3 +155,29 @@ def test_dequantized_weights_take_the_same_path(dtype, has_zero_points, block):
     for x in random(1, 192), random(130, 192):
         assert relative_error(session.run(None, {"x": x})[0], x @ ((codes - spread(zeros)) * spread(scales))) < 2e-6
     assert "# microkernel f32q" in kernel_of(session, {"x": x}).code()
+
+
+@pytest.mark.parametrize("form", ["int4", "int4 and int8", "level 4", "float32", "bfloat16"])
+def test_queries_keys_and_values_of_unequal_widths_are_one_product(form):
+    parts = [
+        Weights(256, columns, 8 if form == "int4 and int8" and seed == 2 else 4, zeros="packed", seed=seed)
+        for seed, columns in enumerate([192, 64, 64])
+    ]
+    nodes, constants, matrices = [], {}, [part.matrix for part in parts]
+    for k, name in enumerate("qkv"):
+        if "float" in form:
+            constants[f"w{name}"] = matrices[k] = matrices[k].astype(form).astype(np.float32)
+            nodes.append(helper.make_node("MatMul", ["x", f"w{name}"], [name]))
+        else:
+            node, more = parts[k].node("x", name, 4 if form == "level 4" else 0)
+            nodes.append(node)
+            constants |= more
+    feeds = [{"x": whole_bytes(2 * rows, 256).reshape(2, rows, 256)} for rows in (1, 3, 90)]
+    session = open_session(make_model(nodes, feeds[0], ["q", "k", "v"], constants))
+    for feed in feeds:
+        for got, matrix in zip(session.run(None, feed), matrices, strict=True):
+            assert relative_error(got, feed["x"] @ matrix.astype(np.float64)) < 5e-6
+    products = sum(step.script().count(".contract(") for step in session.profile(feed))
+    assert products == (3 if form == "int4 and int8" else 1)
+    bytes_each = {"float32": 4, "bfloat16": 2}.get(form, 0.8)
+    assert session.summary()["const_memory_bytes"] <= 1.01 * bytes_each * 256 * 320

@@ -165,6 +165,8 @@ constexpr auto kMicrokernels = std::to_array<MicrokernelRow>({
     {{"s8q_avx512",      {Int8, kRecords},    Float32, {8, 2}, 0.35}, Avx512,     {},
      {.multiply_add = multiply_nibbles<intrinsic::x86_avx512_pmaddubs_w_512>,
       .widen_short_sums = add_pairs<intrinsic::x86_avx512_pmaddw_d_512>, .code_bits = 4}},
+    {{"s8q_avxvnni",     {Int8, kRecords},    Float32, {5, 2}, 0.13}, Avx2,       {Feature::AvxVnni},
+     {dot_product_of_codes<intrinsic::x86_avx512_vpdpbusd_256>}, Permission::Untested},
     {{"s8q_avx2",        {Int8, kRecords},    Float32, {4, 2}, 0.18}, Avx2,       {},
      {.multiply_add = multiply_nibbles<intrinsic::x86_avx2_pmadd_ub_sw>,
       .widen_short_sums = add_pairs<intrinsic::x86_avx2_pmadd_wd>, .code_bits = 4}},
