@@ -75,7 +75,10 @@ bool TilePlan::readable_in_place(const Node& product, const ProductAxes& axes, i
   // The microkernels read whole vectors, and long rows would share a few cache sets.
   constexpr int64_t kMostColumns = 128;
   const int64_t columns = whole_size(graph_, axes.column).constant().value_or(-1);
-  return stride_along(load->offset, axes.column) == Expr(1) && columns % target_.float_lanes() == 0 &&
+  // A share of the keys starts anywhere; a tile of the grid starts with a panel.
+  const bool is_share = graph_.axis(axes.column).kind == loop::Axis::Kind::Inner &&
+                        !any_of(group_.grid, [&](const GridAxis& outer) { return outer.inner == axes.column; });
+  return !is_share && stride_along(load->offset, axes.column) == Expr(1) && columns % target_.float_lanes() == 0 &&
          columns <= kMostColumns;
 }
 

@@ -1,12 +1,13 @@
 """Attention over a KV cache: keys that tasks share or skip, and a cache that stays in the caller's buffer."""
 
 import platform
+import textwrap
 
 import numpy as np
 import pytest
 
 import symfuse
-from helpers import assert_same, check, node_model, open_session, parse, random
+from helpers import assert_same, check, node_model, open_session, parse, random, run_python
 from test_updates_in_place import run_bound
 
 
@@ -214,3 +215,16 @@ def test_a_present_that_overlaps_its_past_in_part_is_refused(is_grouped):
     feed["past_v"], present = (part.reshape(feed["past_v"].shape) for part in (memory[:-16], memory[16:]))
     model, node = (grouping_model(), "GroupQueryAttention") if is_grouped else (scattering_model(), "TensorScatter")
     assert_refused_untouched(model, feed, f"{node}.*'values' overlaps an input in part", {"values": present})
+
+
+def test_shares_of_transposed_keys_read_nothing_past_their_end():
+    script = """
+        from helpers import *
+        for keys in 128, 1024:
+            model = parse(
+                f'(float[2, 1, 16] q, float[2, 16, {keys}] x, float[2, {keys}, 16] v) => (y)'
+                '{ k = CumSum(x, axis) s = MatMul(q, k) p = Softmax(s) y = MatMul(p, v) }', {'axis': np.int64(1)})
+            feed = {'q': random(2, 1, 16), 'x': random(2, 16, keys), 'v': random(2, keys, 16)}
+            assert_same(open_session(model, threads=3).run(None, feed), open_onnxruntime(model).run(None, feed))
+    """
+    run_python("-c", textwrap.dedent(script), env={"SYMFUSE_GUARD_PAGES": "1"})
