@@ -293,7 +293,7 @@ def test_library_steps_run_on_the_host_and_their_copies_are_counted(tmp_path):
 
 def test_a_kernel_with_more_parameters_than_the_device_takes_runs_on_the_host(tmp_path):
     feed = {f"x{k}": random(1, 2, seed=k) for k in range(520 if CUDA else 130)}
-    model = make_model([helper.make_node("Concat", list(feed), ["y"], axis=0)], feed, ["y"], dynamic=False)
+    model = make_model([helper.make_node("Sum", list(feed), ["y"])], feed, ["y"], dynamic=False)
     check(model, (feed, "on the host"))
     placement = "".join(path.read_text() for path in tmp_path.glob("*placement.txt"))
     assert "more parameters than the device takes" in placement
