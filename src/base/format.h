@@ -11,11 +11,11 @@ namespace symfuse {
 
 std::string format_packed(std::string_view pattern, fmt::format_args arguments);
 
-/// fmt::format, with the formatting code compiled in one file only.
-template <typename... Arguments>
-std::string format(std::string_view pattern, const Arguments&... arguments) {
+/// fmt::format, with the formatting code compiled in one file only. It is an object, since a call of a function would
+/// also find std::format through its arguments.
+inline constexpr auto format = [](std::string_view pattern, const auto&... arguments) -> std::string {
   return format_packed(pattern, fmt::make_format_args(arguments...));
-}
+};
 
 /// The texts of all items, with a separator between them.
 template <typename Items, typename ToText>
