@@ -222,10 +222,14 @@ std::string describe_product(const Graph& graph, Id contraction) {
   };
   if (all_of(product.inputs, is_bfloat16)) return "multiplies bfloat16";
   const std::string floats = format("multiplies {}", symfuse::to_string(product.type.dtype));
-  if (!any_of(product.inputs, [&](Id input) { return find_quantized(graph, input).has_value(); }))
-    return floats + ": neither operand is quantized";
   if (product.as<Contraction>()->may_quantize)
     return "may round its activations to int8 in blocks, as its accuracy_level permits";
+  const auto is_quantized = [&](Id input) {
+    const Id source = trace(graph, input, true).source;
+    const Id first = graph[source].is<Concat>() ? trace(graph, graph[source].inputs[0], true).source : source;
+    return as_dequantization(graph, first).has_value();
+  };
+  if (!any_of(product.inputs, is_quantized)) return floats + ": neither operand is quantized";
   const char* objection = objection_to(graph, product);
   return format("{}: {}", floats, objection != nullptr ? objection : "this device has no faster product of bytes");
 }

@@ -146,7 +146,7 @@ constexpr auto kMicrokernels = std::to_array<MicrokernelRow>({
      {multiply_byte_pairs_on_arm, widen_bytes, 2}},
 
     {{"s8s8_neondot",    {Int8, Int8},       Int32,   {6, 4}, 0.5}, Neon,        {Feature::ArmDotProduct},
-     {signed_dot_product_on_arm}, Permission::Untested},
+     {signed_dot_product_on_arm}},
 
     {{"bf16_avx512",     {BFloat16, BFloat16}, Float32, {6, 4}, 1}, Avx512,      {Feature::Avx512Bf16},
      {dot_product_of_bfloat16}, Permission::Bfloat16},
