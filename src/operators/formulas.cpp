@@ -96,6 +96,13 @@ Value concat_present(const Values& parts, int64_t axis) {
       for (const int k : axes) env.decide(same(k));
       kept.push_back(part);
     } else if (env.holds_for_hints(is_void) && env.decide(is_void)) {
+      // The parts disagree, so the result's shape depends on why the model was chosen.
+      if (!env.decide(has_elements(model))) {
+        for (const Value other : parts) {
+          env.decide(has_elements(other));
+          if (other.rank() == model.rank()) env.decide(sym::less(0, other.size(along)));
+        }
+      }
       kept.push_back(filled(builder, fitting, 0, part.dtype()));
     } else {
       kept.push_back(part);  // for the builder to refuse

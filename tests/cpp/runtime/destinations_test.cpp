@@ -54,7 +54,7 @@ TEST_F(Destined, AWrongBufferIsRefusedBeforeAnythingIsWritten) {
   const Tensor shorter = tensor_of({0});
   EXPECT_EQ(
       failure(*executable, {tensor_of({1, 2})}, std::array{Destination{&fitting, "a"}, Destination{&shorter, "b"}}),
-      "INVALID_ARGUMENT output 'b' is float32 with shape [2], but its buffer is float32 with shape [1]");
+      "INVALID_ARGUMENT node 1: output 'b' is float32 with shape [2], but its buffer is float32 with shape [1]");
   EXPECT_EQ(floats_of(fitting), (Floats{0, 0}));
 }
 
