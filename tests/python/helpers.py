@@ -185,6 +185,18 @@ def minilm(file="onnx/model.onnx"):
     return hf_hub_download("Xenova/all-MiniLM-L6-v2", file)
 
 
+def build_smollm2(folder):
+    """Writes SmolLM2-135M in float32 with onnxruntime-genai's builder, whose transformers scripts/setup keeps apart."""
+    from huggingface_hub import snapshot_download
+
+    files = ["*.json", "*.txt", "model.safetensors"]
+    weights = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files)
+    builder = ["-m", "onnxruntime_genai.models.builder", "-e", "cpu", "-p", "fp32"]
+    packages = {"PYTHONPATH": os.path.join(sys.prefix, "for-genai-builder")}
+    run_python(*builder, "-i", weights, "-o", folder, "-c", folder / "cache", env=packages)
+    return folder
+
+
 def check_runs(op_type, runs, compilations=1, oracle=open_onnxruntime, rtol=1e-4, atol=1e-5, **description):
     """`check_node` on several tuples of inputs in one session, which may compile only so often."""
     models, feeds = zip(*(node_model(op_type, *inputs, **description) for inputs in runs), strict=True)

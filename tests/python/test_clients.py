@@ -11,7 +11,7 @@ import pytest
 import c_api_clients
 import clients
 import symfuse
-from helpers import run_python
+from helpers import build_smollm2, run_python
 
 
 @pytest.mark.models
@@ -44,9 +44,4 @@ def test_sherpa_onnx_finds_the_same_speech():
 
 @pytest.mark.models
 def test_onnxruntime_genai_gives_the_same_greedy_tokens(tmp_path):
-    from huggingface_hub import snapshot_download
-
-    weights = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "model.safetensors"])
-    builder = ["-m", "onnxruntime_genai.models.builder", "-i", weights, "-o", tmp_path, "-c", tmp_path / "cache"]
-    run_python(*builder, "-p", "fp32", "-e", "cpu")
-    check_c_api_client("genai", tmp_path)
+    check_c_api_client("genai", build_smollm2(tmp_path))

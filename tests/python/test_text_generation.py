@@ -2,8 +2,6 @@
 
 import json
 import runpy
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +9,7 @@ import onnx
 import onnxruntime
 import pytest
 
-from helpers import parse, random, run_python
+from helpers import build_smollm2, parse, random, run_python
 
 EXAMPLE = Path(__file__).parents[2] / "examples/generate.py"
 Decoder = runpy.run_path(EXAMPLE)["Decoder"]
@@ -58,14 +56,7 @@ def test_a_decoder_reuses_its_cache_until_that_is_full(small_decoder):
 
 @pytest.fixture(scope="module")
 def smol(tmp_path_factory):
-    from huggingface_hub import snapshot_download
-
-    files = ["*.json", "*.txt", "model.safetensors"]
-    weights = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files)
-    folder = tmp_path_factory.mktemp("smol")
-    builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-e", "cpu", "-p", "fp32"]
-    subprocess.run([*builder, "-i", weights, "-o", folder, "-c", folder / "cache"], check=True)
-    return folder
+    return build_smollm2(tmp_path_factory.mktemp("smol"))
 
 
 @pytest.mark.models
