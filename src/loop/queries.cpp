@@ -56,6 +56,11 @@ std::vector<bool> find_constant_nodes(const Graph& graph) {
   return constant;
 }
 
+Edge before_cast(const Graph& graph, Edge value) {
+  const auto* compute = graph[value].as<Compute>();
+  return compute != nullptr && compute->op == ScalarOp::Cast ? graph[value].inputs[0] : value;
+}
+
 bool is_plain_store(const Node& node) {
   const auto* store = node.as<Store>();
   return store != nullptr && node.inputs.size() == 1 && store->conditions.empty() && store->ordered.empty() &&

@@ -27,6 +27,9 @@ bool has_node(const Graph& graph) {
   return std::ranges::any_of(graph.nodes, [](const Node& node) { return node.is<Kind>(); });
 }
 
+/// The input of a cast, or any other value itself.
+Edge before_cast(const Graph& graph, Edge value);
+
 /// Whether the Store just writes each of its positions: with no index, condition, order or combining function.
 bool is_plain_store(const Node& node);
 

@@ -35,10 +35,7 @@ std::vector<NodeId> moving_part(const Graph& graph, const loop::Varying& varying
 /// The microkernel for the types that a contraction's operands are widened from, if those are narrower than a word.
 const Microkernel* find_narrow_microkernel(const Graph& graph, const Node& node, const CpuOptions& options) {
   if (!node.is<loop::Contraction>()) return nullptr;
-  const auto type_of = [&](Edge operand) {
-    const auto* compute = graph[operand].as<loop::Compute>();
-    return graph.type_of(compute != nullptr && compute->op == ScalarOp::Cast ? graph[operand].inputs[0] : operand);
-  };
+  const auto type_of = [&](Edge operand) { return graph.type_of(loop::before_cast(graph, operand)); };
   const int found = options.find_microkernel({type_of(node.inputs[0]), type_of(node.inputs[1])}, node.dtype);
   return found >= 0 && options.microkernels[found].depth_granule() > 1 ? &options.microkernels[found] : nullptr;
 }

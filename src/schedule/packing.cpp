@@ -51,9 +51,7 @@ class WeightPacker {
       return std::nullopt;
     }
     const auto source_type = [&](const ColumnPart& part) {
-      const auto* compute = graph_[part.value].as<loop::Compute>();
-      return graph_.type_of(compute != nullptr && compute->op == ScalarOp::Cast ? graph_[part.value].inputs[0]
-                                                                                : part.value);
+      return graph_.type_of(loop::before_cast(graph_, part.value));
     };
     const auto parts = split_columns(graph_, product.inputs[1], column_axis(product, varying_, order_),
                                      options_.microkernel_of(product).panel_columns(options_.target));

@@ -45,9 +45,7 @@ std::map<NodeId, QuantizedWeights> find_quantized_products(const Graph& graph, c
     }
     const FlatDepth depth(graph, node);
     // The windows of a convolution would be written out whole.
-    const Edge rows = node.inputs[0];
-    const auto* widening = graph[rows].as<loop::Compute>();
-    const Edge read = widening != nullptr && widening->op == ScalarOp::Cast ? graph[rows].inputs[0] : rows;
+    const Edge read = loop::before_cast(graph, node.inputs[0]);
     if (!product->may_quantize && !start_of_dense_depth(graph, read, depth)) continue;
 
     const bool quantizes = product->may_quantize && options.find_microkernel({DType::Int8, kRecords}, node.dtype) >= 0;
