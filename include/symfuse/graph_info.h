@@ -80,6 +80,7 @@ struct Summary {
   int64_t feature_memory_bytes = 0;            ///< and for their intermediates at the sizes last seen.
   /// Bytes of outputs that the last run made elsewhere, and then copied into the caller's buffers.
   int64_t output_copy_bytes = 0;
+  int device_id = 0;  ///< Which device of its kind.
 };
 
 /// One kernel or library step of a profiled run.

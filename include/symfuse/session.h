@@ -8,6 +8,7 @@
 #include <initializer_list>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -62,6 +63,8 @@ struct OutputBuffer {
   Tensor tensor;
   /// Makes an output of another type or shape get new memory, where it would be an error.
   bool is_optional = false;
+  /// Where new memory lies: on the host, or on the session's device. By default it is on the device if any input is.
+  std::optional<Location> location;
 };
 
 struct RunOptions {
@@ -100,14 +103,15 @@ class SYMFUSE_API Stream {
 /// once, and in the child after a fork. Every failure is an `Error`, after which the session still works.
 class SYMFUSE_API Session {
  public:
-  /// The device is "cpu", "cuda" or "opencl"; one that is not available is UNSUPPORTED.
+  /// The device is "cpu", "cuda" or "opencl", perhaps with a number, as in "cuda:1". A kind of device that is not
+  /// available is UNSUPPORTED, and a number that it lacks is INVALID_ARGUMENT.
   explicit Session(const Options& options = {}, std::string_view device = "cpu");
   /// Waits for all runs and their callbacks.
   ~Session();
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
 
-  /// The devices that this build can use on this machine, best first.
+  /// The kinds of device that are installed on this machine, best first. This starts no driver.
   static std::vector<std::string> available_devices();
 
   /// Reads a model's file, which may then change, and checks its operators and the options. Compiles nothing.

@@ -28,11 +28,11 @@ void create(DeviceArray* self, nb::handle array, const nb::str& device) {
   const std::string name = from_str(device);
   hook("prepare_device")(device);
   new (self) DeviceArray{without_gil([&] {
-    const Placement placement = jit::find_device(name);
-    if (placement == Placement::Host || host.placement() != Placement::Host) {
+    const Location location = jit::find_device(name);
+    if (location.placement == Placement::Host || host.placement() != Placement::Host) {
       fail(ErrorCode::InvalidArgument, "a DeviceArray is a copy of a host array on 'cuda' or 'opencl'");
     }
-    return gpu::copy_to_device(host, placement);
+    return gpu::copy_to_device(host, location);
   })};
 }
 

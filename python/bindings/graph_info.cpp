@@ -69,6 +69,7 @@ nb::dict to_dict(const Summary& summary) {
   nb::dict dict;
   dict["mode"] = to_str(summary.mode);
   dict["device"] = to_str(summary.device);
+  dict["device_id"] = summary.device_id;
   dict["execution_points"] = summary.execution_points;
   dict["compilations"] = summary.compilations;
   dict["kernels"] = summary.kernels;

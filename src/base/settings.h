@@ -24,12 +24,22 @@ struct FusionSettings {
 /// Where float32 products may round their operands to bfloat16.
 enum class Bfloat16Use : uint8_t { Never, WhereNative, Always };
 
+/// Which launches CUDA replays as a graph: none, a list that comes again unchanged, or also one at other sizes.
+enum class Replay : uint8_t { Never, Unchanged, AnySize };
+
+struct CudaSettings {
+  Replay replay = Replay::Unchanged;
+  bool tensor_cores = false;
+  bool cudnn = false;
+};
+
 /// The options that the compiler reads, parsed.
 struct CompileSettings {
   FusionSettings fusion;
   Target target = host_target();
   bool tune = false;  // autofuse_enable_pgo
   bool allow_tf32 = false;
+  CudaSettings cuda;
   Bfloat16Use bfloat16 = Bfloat16Use::Never;
   bool untested_microkernels = false;
   bool winograd = true;

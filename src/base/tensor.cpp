@@ -22,9 +22,9 @@ Tensor::Tensor(DType dtype, std::vector<int64_t> shape) : Tensor(dtype, std::mov
 }
 
 Tensor::Tensor(DType dtype, std::vector<int64_t> shape, void* data, std::shared_ptr<const void> owner,
-               Placement placement)
+               Location location)
     : dtype_(dtype),
-      placement_(placement),
+      location_(location),
       shape_(std::move(shape)),
       element_count_(checked_element_count(shape_)),
       data_(data),
@@ -42,11 +42,15 @@ Tensor Tensor::copy_of(const TensorView& view) {
 }
 
 Tensor Tensor::borrow(const TensorView& view) {
-  return {view.dtype, {view.shape.begin(), view.shape.end()}, const_cast<void*>(view.data), nullptr, view.placement};
+  return {view.dtype,
+          {view.shape.begin(), view.shape.end()},
+          const_cast<void*>(view.data),
+          nullptr,
+          {view.placement, view.device_id}};
 }
 
 Tensor Tensor::reshaped(std::vector<int64_t> shape) const {
-  Tensor result(dtype_, std::move(shape), data_, owner_, placement_);
+  Tensor result(dtype_, std::move(shape), data_, owner_, location_);
   if (result.element_count() != element_count_) {
     fail(ErrorCode::InvalidArgument, "cannot reshape {} to {}", shape_text(shape_), shape_text(result.shape()));
   }

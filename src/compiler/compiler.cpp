@@ -79,14 +79,14 @@ struct Compiler::State {
   std::optional<codegen::gpu::KernelCache> device_kernels;
 };
 
-Compiler::Compiler(CompileSettings settings, int thread_count, Placement placement,
+Compiler::Compiler(CompileSettings settings, int thread_count, Location location,
                    const std::vector<Target>& cached_targets)
     : state_(std::make_unique<State>(std::move(settings), thread_count)) {
   for (const Target& target : cached_targets) {
     state_->kernels.also_store_for(codegen::cpu::options_of_every_processor(state_->settings, target));
   }
-  if (placement == Placement::Host) return;
-  state_->device_kernels.emplace(runtime::gpu::device_for(placement),
+  if (location.placement == Placement::Host) return;
+  state_->device_kernels.emplace(runtime::gpu::device_for(location),
                                  codegen::DiskCache(state_->settings.cache_directory), thread_count);
 }
 

@@ -34,7 +34,7 @@ class Compiler {
  public:
   /// `thread_count` bounds how many kernels are built at once. On the CPU, they are also built for every processor with
   /// the instruction set of one of the `cached_targets`, and left in the disk cache.
-  Compiler(CompileSettings settings, int thread_count, Placement placement,
+  Compiler(CompileSettings settings, int thread_count, Location location,
            const std::vector<Target>& cached_targets = {});
   ~Compiler();
   Compiler(const Compiler&) = delete;

@@ -1,6 +1,8 @@
 #include "jit/device.h"
 
+#include <algorithm>
 #include <array>
+#include <charconv>
 
 #include "base/error.h"
 #include "compiler/compiler.h"
@@ -30,17 +32,31 @@ std::vector<std::string> available_devices() {
   return names;
 }
 
-Placement find_device(std::string_view device) {
-  if (device == "cpu") return Placement::Host;
-  for (const Placement gpu : kGpus) {
-    if (device == name_of(gpu)) return runtime::gpu::device_for(gpu).properties().placement;
+Location parse_device(std::string_view device) {
+  if (device == "cpu") return {};
+  const size_t colon = device.find(':');
+  const auto* gpu = std::ranges::find(kGpus, device.substr(0, colon), [](Placement kind) { return name_of(kind); });
+  if (gpu == kGpus.end()) {
+    fail(ErrorCode::Unsupported, "the device '{}' is not available; the choices are: cpu, cuda, opencl", device);
   }
-  fail(ErrorCode::Unsupported, "the device '{}' is not available; the choices are: cpu, cuda, opencl", device);
+  if (colon == std::string_view::npos) return *gpu;
+  int id = -1;
+  const char* end = device.data() + device.size();
+  if (std::from_chars(device.data() + colon + 1, end, id).ptr != end || id < 0) {
+    fail(ErrorCode::InvalidArgument, "expected a device's id, from 0 on, but got '{}'", device.substr(colon + 1));
+  }
+  return {*gpu, id};
 }
 
-std::shared_ptr<const runtime::Backend> make_backend(Placement placement, const CompileSettings& settings) {
-  if (placement == Placement::Host) return runtime::cpu::make_backend(compiler::make_tuner(settings));
-  return runtime::gpu::make_backend(runtime::gpu::device_for(placement), settings.allow_tf32);
+Location find_device(std::string_view device) {
+  const Location location = parse_device(device);
+  if (location.placement != Placement::Host) runtime::gpu::device_for(location);
+  return location;
+}
+
+std::shared_ptr<const runtime::Backend> make_backend(Location location, const CompileSettings& settings) {
+  if (location.placement == Placement::Host) return runtime::cpu::make_backend(compiler::make_tuner(settings));
+  return runtime::gpu::make_backend(runtime::gpu::device_for(location), {settings.allow_tf32, settings.cuda.replay});
 }
 
 }  // namespace symfuse::jit

@@ -14,9 +14,12 @@ namespace symfuse::jit {
 /// Best first. This opens the GPUs' drivers.
 std::vector<std::string> available_devices();
 
-/// Refuses a device that is not available, and says why. "cpu" opens no driver.
-Placement find_device(std::string_view device);
+/// Of a name such as "cuda" or "cuda:1". Opens nothing.
+Location parse_device(std::string_view device);
 
-std::shared_ptr<const runtime::Backend> make_backend(Placement placement, const CompileSettings& settings);
+/// Refuses a device that is not available, and says why. "cpu" opens no driver.
+Location find_device(std::string_view device);
+
+std::shared_ptr<const runtime::Backend> make_backend(Location location, const CompileSettings& settings);
 
 }  // namespace symfuse::jit

@@ -17,7 +17,7 @@ using Kind = ExecutionPoint::Kind;
 
 Engine::Engine(Setup setup)
     : setup_(std::move(setup)),
-      backend_(make_backend(setup_.reference ? Placement::Host : find_device(setup_.device), settings().compile)) {
+      backend_(make_backend(setup_.reference ? Location() : find_device(setup_.device), settings().compile)) {
   ops::Part part = ops::main_part(model(), model().main_graph().outputs);
   ops::check_operators(model(), part);
   resolve_hints(model(), part, setup_.settings);
@@ -57,7 +57,7 @@ std::shared_ptr<ExecutionPoint> Engine::point_for(ops::Part part, Kind kind) {
 compiler::Compiler& Engine::compiler() {
   const std::lock_guard lock(mutex_);
   if (!compiler_) {
-    compiler_ = std::make_unique<compiler::Compiler>(settings().compile, setup_.thread_count, backend_->placement(),
+    compiler_ = std::make_unique<compiler::Compiler>(settings().compile, setup_.thread_count, backend_->location(),
                                                      settings().cached_targets);
   }
   return *compiler_;

@@ -38,10 +38,10 @@ bool shape_fits(const DeclaredType& type, const Sizes& sizes) {
 }
 
 void check_device_tensor(const Tensor& tensor, const runtime::Backend* backend) {
-  if (backend == nullptr || backend->placement() != tensor.placement() || !is_numeric(tensor.dtype())) {
+  if (backend == nullptr || backend->location() != tensor.location() || !is_numeric(tensor.dtype())) {
     fail(ErrorCode::InvalidArgument,
          "it is on the device '{}', where this call cannot take it; copy it to the CPU first",
-         runtime::gpu::name_of(tensor.placement()));
+         runtime::gpu::name_of(tensor.location()));
   }
   backend->check_tensor(tensor);
 }

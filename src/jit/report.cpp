@@ -4,6 +4,7 @@
 
 #include "base/algorithm.h"
 #include "operators/fit.h"
+#include "runtime/gpu/device.h"
 
 namespace symfuse::jit {
 namespace {
@@ -89,7 +90,8 @@ std::vector<UsedVariant> variants_last_used(const Engine& engine) {
 Summary summarize(const Engine& engine) {
   Summary summary = engine.counts();
   summary.mode = engine.lowering_options().sliced ? "sliced" : "whole";
-  summary.device = engine.setup().device;
+  summary.device = runtime::gpu::name_of(engine.backend().placement());
+  summary.device_id = engine.backend().location().device_id;
   const auto& needs = engine.main().needs();
   summary.host_inputs = filtered(iota_range(0, count_of(needs)), [&](int k) { return needs[k] != ops::Need::Nothing; });
   add_output_shapes(summary, engine.main());

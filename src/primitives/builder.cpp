@@ -433,6 +433,7 @@ Value Builder::contract(Value a, Value b, int reduced_rank, Contraction kind) {
   // Under this guard their product can run on integers.
   if (is_float(held) && all_of(operands, [&](Id id) { return reads_dequantized_bytes(nodes_.graph(), id); }))
     env_.decide(sym::less_equal(sym::product(std::span(whole).subspan(shape.size())), kDeepestByteProduct));
+  if (held != a.dtype() && is_float(held)) kind.declared = a.dtype();
   return {this, add(kind, {held, shape}, operands), a.dtype()};
 }
 

@@ -102,6 +102,8 @@ struct Reduce {
 struct Contraction {
   /// Whether the model lets a back end round the first input to int8 in blocks, where the second is quantized weights.
   bool may_quantize = false;
+  /// The narrower float type that the model gives both operands, if any. They need not have been rounded to it.
+  std::optional<DType> declared;
   bool operator==(const Contraction&) const = default;
 };
 

@@ -22,6 +22,7 @@ struct ProductTypes {
   std::optional<DType> bytes;
   bool bfloat16 = false;        // for products with weights
   bool narrow_weights = false;  // bfloat16, where that holds them exactly
+  bool declared = false;        // float16 or bfloat16, where the model's operands have that type
   bool joined = false;          // one product for several that share their rows
 };
 

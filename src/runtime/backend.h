@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -32,8 +33,8 @@ class Run {
   virtual void move_to_host(Datum& datum, const RunContext& context) = 0;
   /// Between tensors of one type and size, each on either side. It is done when it returns.
   virtual void copy(const Tensor& to, const Tensor& from) = 0;
-  /// After `wait`, puts one of the caller's outputs where the feeds were: on the device if any of those was.
-  virtual void deliver(Datum& output, const RunContext& context) = 0;
+  /// After `wait`, puts one of the caller's outputs where it is wanted, or else on the device if any feed was.
+  virtual void deliver(Datum& output, std::optional<Location> wanted, const RunContext& context) = 0;
   virtual Traffic traffic() const = 0;
 };
 
@@ -73,8 +74,9 @@ class Backend {
   virtual ~Backend() = default;
 
   /// Of the tensors that its kernels read and write.
-  virtual Placement placement() const = 0;
-  /// Refuses a caller's tensor with that placement which kernels could not use.
+  virtual Location location() const = 0;
+  Placement placement() const { return location().placement; }
+  /// Refuses a caller's tensor at that location which kernels could not use.
   virtual void check_tensor(const Tensor& tensor) const = 0;
 
   /// The feeds must not change while the run lasts, but by the run itself.

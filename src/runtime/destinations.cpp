@@ -10,7 +10,7 @@
 namespace symfuse::runtime {
 
 bool overlaps(const Tensor& a, const Tensor& b) {
-  if (a.placement() != b.placement()) return false;
+  if (a.location() != b.location()) return false;
   const auto start = [](const Tensor& tensor) { return reinterpret_cast<uintptr_t>(tensor.data()); };
   const bool is_first = start(a) <= start(b);
   const Tensor& first = is_first ? a : b;
@@ -27,7 +27,7 @@ bool overlaps(const Tensor& tensor, const Datum& value) {
 }
 
 bool is_same_buffer(const Tensor& a, const Tensor& b) {
-  return a.placement() == b.placement() && a.data() == b.data() && a.byte_size() == b.byte_size();
+  return a.location() == b.location() && a.data() == b.data() && a.byte_size() == b.byte_size();
 }
 
 void check_fit(const Destination& destination, DType dtype, std::span<const int64_t> shape) {

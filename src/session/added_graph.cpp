@@ -151,7 +151,7 @@ void AddedGraph::finish(Outputs& outputs, const BoundOutputs& bound, const runti
   context.run.wait();
   for (size_t k = 0; k < outputs.size(); ++k) {
     if (bound.takes(k, outputs[k])) continue;
-    context.run.deliver(outputs[k], context);
+    context.run.deliver(outputs[k], bound.location(k), context);
     unshare(outputs[k]);
   }
   // Last, since a buffer may be the memory of an input that a sequence shared until now.

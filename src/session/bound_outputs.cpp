@@ -6,6 +6,7 @@
 #include "base/dtype.h"
 #include "base/error_context.h"
 #include "base/signature.h"
+#include "runtime/gpu/device.h"
 
 namespace symfuse {
 namespace {
@@ -13,7 +14,7 @@ namespace {
 void check_memory(const Tensor& buffer, const runtime::Backend& backend) {
   if (buffer.data() == nullptr && buffer.element_count() > 0) fail(ErrorCode::InvalidArgument, "it has no memory");
   if (buffer.placement() == Placement::Host) return;
-  if (buffer.placement() != backend.placement() || !is_numeric(buffer.dtype())) {
+  if (buffer.location() != backend.location() || !is_numeric(buffer.dtype())) {
     fail(ErrorCode::InvalidArgument, "it is on a device where this graph cannot write it");
   }
   backend.check_tensor(buffer);
@@ -34,12 +35,16 @@ bool has_aligned_elements(const Tensor& buffer) {
 
 BoundOutputs::BoundOutputs(std::span<const OutputBuffer> buffers, std::span<const std::string_view> names,
                            std::span<const Datum> inputs, const runtime::Backend& backend)
-    : all_(names.size()), direct_(names.size()) {
+    : buffers_(buffers), all_(names.size()), direct_(names.size()) {
   if (buffers.size() > names.size()) {
     fail(ErrorCode::InvalidArgument, "expected at most {} output buffers, but got {}", names.size(), buffers.size());
   }
   for (size_t k = 0; k < buffers.size(); ++k) {
     const Tensor& buffer = buffers[k].tensor;
+    if (const auto wanted = buffers[k].location; wanted && wanted != Location() && wanted != backend.location()) {
+      fail(ErrorCode::InvalidArgument, "output '{}' is wanted on the device '{}', but the graph runs on '{}'", names[k],
+           runtime::gpu::name_of(*wanted), runtime::gpu::name_of(backend.location()));
+    }
     if (buffer.dtype() == DType::Undefined) continue;
     with_context([&] { return format("the buffer of output '{}'", names[k]); }, [&] { check_memory(buffer, backend); });
     const bool is_entangled = any_of(inputs, [&](const Datum& input) { return overlaps_in_part(buffer, input); });

@@ -22,10 +22,15 @@ class BoundOutputs {
   runtime::Destinations destinations() const { return direct_; }
   /// Whether this output is to end up in its buffer. Refuses one that must and cannot.
   bool takes(size_t output, const Datum& value) const;
+  /// Where the caller wants an output that its buffer does not take.
+  std::optional<Location> location(size_t output) const {
+    return output < buffers_.size() ? buffers_[output].location : std::nullopt;
+  }
   /// Replaces outputs by their buffers, and gives the bytes that had to be copied for that.
   int64_t fill(Outputs& outputs, runtime::Run& run) const;
 
  private:
+  std::span<const OutputBuffer> buffers_;
   std::vector<runtime::Destination> all_;
   std::vector<runtime::Destination> direct_;  // without those that only a copy may write
 };

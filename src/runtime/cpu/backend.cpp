@@ -19,7 +19,7 @@ class HostRun final : public Run {
   void wait() override {}
   void move_to_host(Datum& /*datum*/, const RunContext& /*context*/) override {}
   void copy(const Tensor& to, const Tensor& from) override { copy_on_host(to, from.data()); }
-  void deliver(Datum& /*output*/, const RunContext& /*context*/) override {}
+  void deliver(Datum& /*output*/, std::optional<Location> /*wanted*/, const RunContext& /*context*/) override {}
   Traffic traffic() const override { return {}; }
 };
 
@@ -212,7 +212,7 @@ class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(std::shared_ptr<Tuner> tuner) : tuner_(std::move(tuner)) {}
 
-  Placement placement() const override { return Placement::Host; }
+  Location location() const override { return {}; }
   void check_tensor(const Tensor& /*tensor*/) const override {}
 
   /// It has no state, so all runs share one that nobody owns.

@@ -116,7 +116,7 @@ class GpuFrame final : public Frame {
     const DType dtype = module_.values[value].dtype;
     if (!belongs_on_device(value)) return context_->allocate(dtype, std::move(shape));
     const Buffer buffer = device_.allocate(sizes_->bytes_of(value));
-    return {dtype, std::move(shape), buffer.get(), buffer, placement()};
+    return {dtype, std::move(shape), buffer.get(), buffer, device_.location()};
   }
 
   /// Never the host's memory, where the run takes a feed to be unchanged once it has copied it.
@@ -135,7 +135,7 @@ class GpuFrame final : public Frame {
     if (place.host) return *place.host;
     const DType dtype = module_.values[value].dtype;
     const auto count = static_cast<int64_t>(sizes_->bytes_of(value) / element_size(dtype));
-    Datum copy = Tensor(dtype, {count}, place.device.value(), nullptr, placement());
+    Datum copy = Tensor(dtype, {count}, place.device.value(), nullptr, device_.location());
     run_->move_to_host(copy, *context_);
     place.host_memory = std::get<Tensor>(copy).owner();
     return place.host.emplace(std::get<Tensor>(copy).data());
@@ -298,9 +298,9 @@ class GpuFrame final : public Frame {
 
 class GpuBackend final : public Backend {
  public:
-  GpuBackend(Device& device, bool allows_tf32) : device_(device), allows_tf32_(allows_tf32) {}
+  GpuBackend(Device& device, RunSettings settings) : device_(device), settings_(settings) {}
 
-  Placement placement() const override { return device_.properties().placement; }
+  Location location() const override { return device_.location(); }
 
   void check_tensor(const Tensor& tensor) const override {
     device_.check_process();
@@ -308,7 +308,7 @@ class GpuBackend final : public Backend {
   }
 
   std::shared_ptr<Run> start_run(std::span<const Datum> feeds) const override {
-    return std::make_shared<DeviceRun>(device_, feeds, allows_tf32_);
+    return std::make_shared<DeviceRun>(device_, feeds, settings_);
   }
 
   std::unique_ptr<Frame> make_frame(const std::shared_ptr<const Module>& module, const LoadedConstants& constants,
@@ -324,13 +324,13 @@ class GpuBackend final : public Backend {
 
  private:
   Device& device_;
-  bool allows_tf32_;
+  RunSettings settings_;
 };
 
 }  // namespace
 
-std::shared_ptr<const Backend> make_backend(Device& device, bool allows_tf32) {
-  return std::make_shared<GpuBackend>(device, allows_tf32);
+std::shared_ptr<const Backend> make_backend(Device& device, RunSettings settings) {
+  return std::make_shared<GpuBackend>(device, settings);
 }
 
 }  // namespace symfuse::runtime::gpu

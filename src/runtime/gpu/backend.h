@@ -8,6 +8,6 @@
 namespace symfuse::runtime::gpu {
 
 /// Steps whose kernels the device lacks run on the host, as library steps do.
-std::shared_ptr<const Backend> make_backend(Device& device, bool allows_tf32);
+std::shared_ptr<const Backend> make_backend(Device& device, RunSettings settings);
 
 }  // namespace symfuse::runtime::gpu

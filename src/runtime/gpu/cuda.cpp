@@ -19,11 +19,15 @@ constexpr size_t kMostParameterBytes = 4096;
 
 class CudaDevice final : public Device {
  public:
-  CudaDevice() {
-    int device = 0;
-    if (const int status = api_.initialize.attempt(0); status != 0 || api_.device.attempt(&device, 0) != 0) {
+  explicit CudaDevice(int id) : Device(id) {
+    int count = 0;
+    if (const int status = api_.initialize.attempt(0);
+        status != 0 || api_.device_count.attempt(&count) != 0 || count == 0) {
       fail(ErrorCode::Unsupported, "NVIDIA's driver found no GPU (cuInit gave {})", status);
     }
+    check_device_id(id, count);
+    int device = 0;
+    api_.device(&device, id);
     const auto attribute = [&](int which) {
       int value = 0;
       api_.attribute(&value, which, device);
@@ -72,8 +76,9 @@ class CudaDevice final : public Device {
   void check_tensor(const Tensor& tensor) override {
     const InContext current(api());
     int ordinal = -1;
-    if (api_.pointer_attribute.attempt(&ordinal, kPointerDeviceOrdinal, tensor.data()) != 0 || ordinal != 0) {
-      fail(ErrorCode::InvalidArgument, "it is not in the memory of CUDA device 0");
+    if (api_.pointer_attribute.attempt(&ordinal, kPointerDeviceOrdinal, tensor.data()) != 0 ||
+        ordinal != location().device_id) {
+      fail(ErrorCode::InvalidArgument, "it is not in the memory of CUDA device {}", location().device_id);
     }
     if (reinterpret_cast<uintptr_t>(tensor.data()) % element_size(tensor.dtype()) != 0) {
       fail(ErrorCode::InvalidArgument, "it is not aligned to its elements");
@@ -106,6 +111,6 @@ class CudaDevice final : public Device {
 
 }  // namespace
 
-std::unique_ptr<Device> open_cuda() { return std::make_unique<CudaDevice>(); }
+std::unique_ptr<Device> open_cuda(int id) { return std::make_unique<CudaDevice>(id); }
 
 }  // namespace symfuse::runtime::gpu

@@ -24,6 +24,7 @@ struct LaunchConfig {
 struct CudaApi {
   Driver cu{open_library({"libcuda.so.1"}, "NVIDIA's driver"), [](int status) { return status == 2; }};
   DriverCall<unsigned> initialize{cu, "cuInit"};
+  DriverCall<int*> device_count{cu, "cuDeviceGetCount"};
   DriverCall<int*, int> device{cu, "cuDeviceGet"};
   DriverCall<int*, int, int> attribute{cu, "cuDeviceGetAttribute"};
   DriverCall<size_t*, int> total_memory{cu, "cuDeviceTotalMem_v2"};

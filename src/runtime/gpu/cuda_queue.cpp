@@ -43,6 +43,7 @@ class CudaQueue final : public Queue {
     in_order([&] { api_.synchronize(stream_); });
   }
 
+  void set_replay(Replay replay) override { replay_ = replay; }
   void flush() override {
     in_order([] {});
   }
@@ -115,7 +116,7 @@ class CudaQueue final : public Queue {
   void start(Calls calls) {
     constexpr size_t kFewestInGraph = 4;
     constexpr size_t kMostRecordings = 16;
-    if (calls.size() < kFewestInGraph) return issue_all(calls, stream_);
+    if (replay_ == Replay::Never || calls.size() < kFewestInGraph) return issue_all(calls, stream_);
     const auto seen = std::ranges::find(recordings_, calls, &Recording::calls);
     if (seen != recordings_.end()) {
       if (!seen->graph) seen->graph = record(calls);
@@ -131,6 +132,7 @@ class CudaQueue final : public Queue {
   void* recorder_ = nullptr;  // capturing on `stream_` would block other users of the default stream
   void* fault_ = nullptr;
   std::unique_ptr<Cublas> library_;
+  Replay replay_ = Replay::Unchanged;
   Calls pending_;
   std::deque<Recording> recordings_;
 };

@@ -24,24 +24,11 @@ size_t size_class(size_t bytes) {
   return (std::max<size_t>(bytes, 1) + step - 1) / step * step;
 }
 
-/// The device is never destroyed: at exit its driver may be gone before the last tensor is.
-struct Opened {
-  explicit Opened(std::unique_ptr<Device> (*open)()) {
-    try {
-      device = open().release();
-    } catch (const Error& error) {
-      problem = error.what();
-    }
-  }
-  Device* device = nullptr;
-  std::string problem;
+/// Devices are never destroyed: at exit a driver may be gone before the last tensor is.
+struct OpenDevices {
+  std::mutex mutex;
+  std::map<std::pair<Placement, int>, Device*> devices;
 };
-
-template <std::unique_ptr<Device> (*kOpen)()>
-const Opened& opened() {
-  static const Opened once(kOpen);
-  return once;
-}
 
 }  // namespace
 
@@ -63,7 +50,12 @@ void fail_in_driver(const char* function, int status, bool out_of_memory) {
   fail(ErrorCode::DeviceError, "the device's driver failed: {} gave {}", function, status);
 }
 
-Device::Device() : generation_(fork_generation()) {}
+void check_device_id(int id, int count) {
+  if (id >= 0 && id < count) return;
+  fail(ErrorCode::InvalidArgument, "there is no device_id {}: the driver has {} device(s), counted from 0", id, count);
+}
+
+Device::Device(int id) : id_(id), generation_(fork_generation()) {}
 
 bool Device::is_inherited() const { return fork_generation() != generation_; }
 
@@ -141,27 +133,41 @@ std::string_view name_of(Placement placement) {
   return kNames.at(static_cast<size_t>(placement));
 }
 
-Device& device_for(Placement placement) {
-  ensure(placement != Placement::Host, "the host is no device");
-  const Opened& result = placement == Placement::Cuda ? opened<open_cuda>() : opened<open_opencl>();
-  if (result.device == nullptr) {
-    fail(ErrorCode::Unsupported, "the device '{}' is not available: {}", name_of(placement), result.problem);
-  }
-  result.device->check_process();
-  return *result.device;
+std::string name_of(Location location) {
+  const std::string kind(name_of(location.placement));
+  return location.device_id == 0 ? kind : format("{}:{}", kind, location.device_id);
 }
 
-Tensor copy_to_device(const Tensor& tensor, Placement placement) {
+Device& device_for(Location location) {
+  ensure(location.placement != Placement::Host, "the host is no device");
+  static auto* const open = new OpenDevices;
+  const std::lock_guard lock(open->mutex);
+  const std::pair key(location.placement, location.device_id);
+  // A driver that the parent has started is of no use for its other devices either.
+  for (const auto& [other, device] : open->devices) {
+    if (other.first == location.placement) device->check_process();
+  }
+  if (const auto known = open->devices.find(key); known != open->devices.end()) return *known->second;
+  try {
+    auto device = (location.placement == Placement::Cuda ? open_cuda : open_opencl)(location.device_id);
+    return *(open->devices[key] = device.release());
+  } catch (const Error& error) {
+    fail(error.code() == ErrorCode::InvalidArgument ? error.code() : ErrorCode::Unsupported,
+         "the device '{}' is not available: {}", name_of(location), error.what());
+  }
+}
+
+Tensor copy_to_device(const Tensor& tensor, Location location) {
   if (!is_numeric(tensor.dtype())) fail(ErrorCode::Unsupported, "a device cannot hold {}", to_string(tensor.dtype()));
-  Device& device = device_for(placement);
+  Device& device = device_for(location);
   const Buffer buffer = device.allocate(tensor.byte_size());
   if (tensor.byte_size() > 0) device.lease_queue()->upload(buffer.get(), tensor.data(), tensor.byte_size());
-  return {tensor.dtype(), tensor.shape(), buffer.get(), buffer, placement};
+  return {tensor.dtype(), tensor.shape(), buffer.get(), buffer, location};
 }
 
 Tensor copy_to_host(const Tensor& tensor) {
   Tensor copy(tensor.dtype(), tensor.shape());
-  const auto queue = device_for(tensor.placement()).lease_queue();
+  const auto queue = device_for(tensor.location()).lease_queue();
   if (copy.byte_size() > 0) queue->download(copy.data(), tensor.data(), copy.byte_size());
   return copy;
 }

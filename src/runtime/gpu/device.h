@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "base/settings.h"
 #include "runtime/gpu/gemm.h"
 #include "symfuse/tensor.h"
 
@@ -38,6 +39,12 @@ struct GemmCall {
   bool operator==(const GemmCall&) const = default;
 };
 
+/// What a graph's options ask of its runs.
+struct RunSettings {
+  bool allows_tf32 = false;
+  Replay replay = Replay::Unchanged;
+};
+
 /// Work that the device does in order. One thread uses a queue at a time.
 class Queue {
  public:
@@ -49,6 +56,8 @@ class Queue {
   virtual void launch(KernelCall call) = 0;
   /// Only on a device that `has_library`.
   virtual void multiply(const GemmCall& call) = 0;
+  /// For the launches to come, if the device can replay any.
+  virtual void set_replay(Replay /*replay*/) {}
   /// Lets the device start on all the work so far.
   virtual void flush() = 0;
   virtual void finish() = 0;
@@ -79,6 +88,7 @@ class Device {
 
   virtual ~Device() = default;
   const Properties& properties() const { return properties_; }
+  Location location() const { return {properties_.placement, id_}; }
 
   /// Loads the binary if there is one that the driver takes, and otherwise compiles the source.
   virtual Built build(const std::string& source, const std::optional<std::string>& binary,
@@ -100,7 +110,7 @@ class Device {
   void check_process() const;
 
  protected:
-  Device();
+  explicit Device(int id);
   /// Null if there is no room.
   virtual void* create_buffer(size_t bytes) = 0;
   virtual void destroy_buffer(void* buffer) = 0;
@@ -111,6 +121,7 @@ class Device {
  private:
   void trim(size_t most_idle_bytes);
 
+  const int id_;
   const uint64_t generation_;
   std::mutex mutex_;
   std::multimap<size_t, void*> idle_buffers_;
@@ -120,12 +131,14 @@ class Device {
   std::map<std::pair<const void*, size_t>, std::weak_ptr<void>> constants_;
 };
 
-/// Opens the device at the first call. If there is none, the UNSUPPORTED error says why.
-Device& device_for(Placement placement);
+/// Opens the device at the first call. If there is none of its kind, the UNSUPPORTED error says why.
+Device& device_for(Location location);
 std::string_view name_of(Placement placement);
+/// With the id, unless that is 0.
+std::string name_of(Location location);
 
 /// Copies between the host and a tensor's device, outside any run.
-Tensor copy_to_device(const Tensor& tensor, Placement placement);
+Tensor copy_to_device(const Tensor& tensor, Location location);
 Tensor copy_to_host(const Tensor& tensor);
 
 }  // namespace symfuse::runtime::gpu

@@ -9,8 +9,9 @@
 /// The vendors' libraries are loaded on demand, so that one build serves machines with and without them.
 namespace symfuse::runtime::gpu {
 
-std::unique_ptr<Device> open_opencl();
-std::unique_ptr<Device> open_cuda();
+std::unique_ptr<Device> open_opencl(int id);
+std::unique_ptr<Device> open_cuda(int id);
+void check_device_id(int id, int count);
 
 /// The first of these files that loads, which then stays loaded. `what` names it in the error if none does.
 void* open_library(std::initializer_list<std::string> files, std::string_view what);

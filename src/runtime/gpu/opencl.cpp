@@ -156,7 +156,8 @@ class ClQueue final : public Queue {
 
 class ClDevice final : public Device {
  public:
-  ClDevice() : device_(choose_device()), context_(api_.create_context(nullptr, 1, &device_, nullptr, nullptr)) {
+  explicit ClDevice(int id)
+      : Device(id), device_(choose_device(id)), context_(api_.create_context(nullptr, 1, &device_, nullptr, nullptr)) {
     const auto text = [&](uint32_t what) { return query_text(api_.device_info, device_, what); };
     properties_ = {Placement::OpenCL,
                    format("{} {} {}", text(kDeviceName), text(kDeviceVersion), text(kDriverVersion)),
@@ -217,8 +218,8 @@ class ClDevice final : public Device {
   }
 
  private:
-  /// The first GPU that can run our kernels, or else any such device.
-  void* choose_device() const {
+  /// Ids count the devices that can run our kernels, and GPUs come first.
+  void* choose_device(int id) const {
     constexpr uint32_t kMost = 16;
     std::vector<void*> platforms(kMost);
     uint32_t count = 0;
@@ -226,6 +227,7 @@ class ClDevice final : public Device {
       fail(ErrorCode::Unsupported, "no OpenCL driver is installed");
     }
     platforms.resize(std::min(count, kMost));
+    std::vector<void*> usable;
     for (const uint64_t type : {kDeviceTypeGpu, kDeviceTypeAll}) {
       for (void* platform : platforms) {
         std::vector<void*> devices(kMost);
@@ -233,12 +235,15 @@ class ClDevice final : public Device {
         for (void* device : std::span(devices).first(std::min(count, kMost))) {
           if (query<size_t>(api_.device_info, device, kDeviceMaxWorkGroupSize) >= kBlock &&
               query<uint32_t>(api_.device_info, device, kDeviceAddressBits) == 64) {
-            return device;
+            add_unique(usable, device);
           }
         }
       }
     }
-    fail(ErrorCode::Unsupported, "no OpenCL device has 64-bit addresses and work-groups of {}", kBlock);
+    if (usable.empty())
+      fail(ErrorCode::Unsupported, "no OpenCL device has 64-bit addresses and work-groups of {}", kBlock);
+    check_device_id(id, count_of(usable));
+    return usable[id];
   }
 
   std::shared_ptr<void> owned(void* program) const {
@@ -267,6 +272,6 @@ class ClDevice final : public Device {
 
 }  // namespace
 
-std::unique_ptr<Device> open_opencl() { return std::make_unique<ClDevice>(); }
+std::unique_ptr<Device> open_opencl(int id) { return std::make_unique<ClDevice>(id); }
 
 }  // namespace symfuse::runtime::gpu

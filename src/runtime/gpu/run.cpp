@@ -9,8 +9,9 @@
 
 namespace symfuse::runtime::gpu {
 
-DeviceRun::DeviceRun(Device& device, std::span<const Datum> feeds, bool allows_tf32)
-    : device_(device), queue_(device.lease_queue()), allows_tf32_(allows_tf32) {
+DeviceRun::DeviceRun(Device& device, std::span<const Datum> feeds, RunSettings settings)
+    : device_(device), queue_(device.lease_queue()), allows_tf32_(settings.allows_tf32) {
+  queue_->set_replay(settings.replay);
   for (const Datum& feed : feeds) {
     const auto* tensor = std::get_if<Tensor>(&feed);
     if (tensor == nullptr) continue;
@@ -85,13 +86,13 @@ void DeviceRun::copy(const Tensor& to, const Tensor& from) {
   queue_->finish();
 }
 
-void DeviceRun::deliver(Datum& output, const RunContext& context) {
+void DeviceRun::deliver(Datum& output, std::optional<Location> wanted, const RunContext& context) {
   const Traffic before = traffic_;
   auto* tensor = std::get_if<Tensor>(&output);
-  if (!fed_on_device_) {
+  if (wanted ? wanted->placement == Placement::Host : !fed_on_device_) {
     move_to_host(output, context);
   } else if (tensor != nullptr && tensor->placement() == Placement::Host && is_numeric(tensor->dtype())) {
-    *tensor = copy_to_device(*tensor, device_.properties().placement);
+    *tensor = copy_to_device(*tensor, device_.location());
   }
   traffic_ = before;
 }

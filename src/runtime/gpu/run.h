@@ -11,7 +11,7 @@ namespace symfuse::runtime::gpu {
 /// A queue, and the feeds that have been copied to the device.
 class DeviceRun final : public Run {
  public:
-  DeviceRun(Device& device, std::span<const Datum> feeds, bool allows_tf32);
+  DeviceRun(Device& device, std::span<const Datum> feeds, RunSettings settings);
   DeviceRun(const DeviceRun&) = delete;
   DeviceRun& operator=(const DeviceRun&) = delete;
   ~DeviceRun() override;
@@ -29,7 +29,7 @@ class DeviceRun final : public Run {
   void wait() override;
   void move_to_host(Datum& datum, const RunContext& context) override;
   void copy(const Tensor& to, const Tensor& from) override;
-  void deliver(Datum& output, const RunContext& context) override;
+  void deliver(Datum& output, std::optional<Location> wanted, const RunContext& context) override;
   Traffic traffic() const override { return traffic_; }
 
  private:
