@@ -7,7 +7,7 @@ import os
 import sys
 from pathlib import Path
 
-from benchmarks import engines, generation, peaks, peers, quantized, report, serving
+from benchmarks import engines, generation, model_files, operators, peaks, peers, report, serving
 
 
 def main() -> int:
@@ -17,8 +17,8 @@ def main() -> int:
     parser.add_argument(
         "only",
         nargs="*",
-        help="workloads, suites (fusion, models, overhead, quantized, serving, generation) or one of "
-        + ", ".join([*serving.MEASURES, *generation.MODELS]),
+        help="workloads, suites (fusion, models, overhead, deployed, quantized, operators, serving, generation) or one of "
+        + ", ".join([*operators.FAMILIES, *serving.MEASURES, *generation.MODELS]),
     )
     parser.add_argument("--engines", default="ort,openvino,inductor,eager", help="the peers (default: %(default)s)")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
@@ -29,7 +29,8 @@ def main() -> int:
     if len(names) < 2 or not set(names) <= set(engines.PACKAGES):
         parser.error(f"--engines takes some of {', '.join(report.NAMES)}")
     suites = {name: workload.suite for name, workload in WORKLOADS.items()} | dict.fromkeys(serving.MEASURES, "serving")
-    suites |= dict.fromkeys(generation.MODELS, "generation") | dict.fromkeys(quantized.FILES, "quantized")
+    suites |= dict.fromkeys(generation.MODELS, "generation") | dict.fromkeys(operators.FAMILIES, "operators")
+    suites |= dict.fromkeys(model_files.DEPLOYED, "deployed") | dict.fromkeys(model_files.QUANTIZED, "quantized")
     if unknown := set(arguments.only) - set(suites) - set(suites.values()):
         parser.error(f"there is no workload or suite named {', '.join(sorted(unknown))}")
 
@@ -39,6 +40,7 @@ def main() -> int:
         "workloads": {},
         "serving": {},
         "generation": {},
+        "operators": {},
     }
     for name, suite in suites.items():
         if arguments.only and not {name, suite} & set(arguments.only):
@@ -48,7 +50,9 @@ def main() -> int:
             results["serving"][name] = serving.MEASURES[name](arguments.threads)
         elif suite == "generation":
             results["generation"][name] = generation.measure(name, arguments.threads)
-        elif file := quantized.FILES.get(name):
+        elif suite == "operators":
+            results["operators"][name] = operators.measure(name)
+        elif file := model_files.FILES.get(name):
             able = [engine for engine in names if engine in ("symfuse", *file.peers)]
             measured = peers.measure(name, able if len(able) > 1 else [*able, "ort"], arguments.threads)
             measured["symfuse"]["error_limit"] = file.error_limit
@@ -62,6 +66,7 @@ def main() -> int:
         arguments.chart.write_text(report.chart(results))
     print(report.markdown(results))
     is_right = all(map(report.score, results["workloads"].values()))
+    is_right &= all(trial["is_right"] for trials in results["operators"].values() for trial in trials.values())
     return int(not (is_right and all(map(report.has_right_logits, results["generation"].values()))))
 
 

@@ -15,11 +15,11 @@ Call = Callable[[], Any]
 Binder = Callable[[list[np.ndarray]], Call]
 
 
-def open_session(engine: str, model: Path | str, threads: int) -> Any:
+def open_session(engine: str, model: Path | str | bytes, threads: int) -> Any:
     runtime = importlib.import_module(PACKAGES[engine])
     options = runtime.SessionOptions()
     options.intra_op_num_threads = threads
-    return runtime.InferenceSession(str(model), options, providers=["CPUExecutionProvider"])
+    return runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
 def feed_of(inputs: list[np.ndarray]) -> dict[str, np.ndarray]:

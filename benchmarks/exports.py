@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks import engines, quantized
+from benchmarks import engines, model_files
 
 STORE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "symfuse-benchmark"
 
@@ -60,7 +60,7 @@ def export_file(name: str, folder: Path) -> None:
     import onnx
     import onnxruntime
 
-    file, path = quantized.FILES[name], folder / "model.onnx"
+    file, path = model_files.FILES[name], folder / "model.onnx"
     folder.mkdir(parents=True, exist_ok=True)
     for step in file.steps:
         step(path)
@@ -81,7 +81,7 @@ def export_file(name: str, folder: Path) -> None:
 
 def folder_of(name: str) -> Path:
     """Exports in a process of its own, so that this one stays small."""
-    source, write = ("quantized.py", export_file) if name in quantized.FILES else ("workloads.py", export)
+    source, write = ("model_files.py", export_file) if name in model_files.FILES else ("workloads.py", export)
     folder = STORE / hashlib.sha256(Path(__file__).with_name(source).read_bytes()).hexdigest()[:12] / name
     if not (folder / "runs.pickle").exists():
         process = multiprocessing.get_context("spawn").Process(target=write, args=(name, folder))

@@ -88,6 +88,17 @@ def generation_rows(name: str, engines: Results) -> Iterable[list[str]]:
     yield ["", "Ratio", *(f"**{has_right_logits(engines) * ours / theirs:.2f}**" for ours, theirs in pairs), *[""] * 4]
 
 
+def operator_row(family: str, trials: Results) -> list[str]:
+    by_trial = {name: trial["is_right"] * trial["ort"] / trial["symfuse"] for name, trial in trials.items()}
+    lowest = sorted(by_trial, key=by_trial.__getitem__)[:3]
+    return [
+        f"`{family}`",
+        str(len(trials)),
+        f"**{mean(list(by_trial.values())):.2f}**",
+        "; ".join(f"{by_trial[name]:.2f} ({name})" for name in lowest),
+    ]
+
+
 def markdown(results: Results) -> str:
     workloads, peaks = results["workloads"], results["peaks"]
     suites: dict[str, dict[str, float]] = {}
@@ -116,6 +127,10 @@ def markdown(results: Results) -> str:
                 ["Model", "Cold, s", "torch.compile, s", "Warm, s", "ONNX Runtime, s", "Peak, MB", "ONNX Runtime, MB"],
                 (start_row(name, w["engines"]) for name, w in workloads.items() if w["suite"] == "models"),
             ),
+            table(
+                ["Operators", "Trials", "Geometric mean", "Lowest"],
+                (operator_row(family, trials) for family, trials in results["operators"].items()),
+            ),
             table(["Measure", "Result"], ([name, str(value)] for name, value in results["serving"].items())),
             table(
                 ["Tokens a second", "Engine", *generation.FIGURES, "Error", "Cold, s", "Warm, s", "Peak, MB"],
@@ -128,7 +143,13 @@ def markdown(results: Results) -> str:
 def chart(results: Results) -> str:
     """A bar for each workload's mean ratio, on a logarithmic scale that starts at 1."""
     left, per_doubling, line = 170, 110, 22
-    colours = {"fusion": "#3b6fb6", "models": "#c2622d", "overhead": "#6b7280", "quantized": "#3f8f5b"}
+    colours = {
+        "fusion": "#3b6fb6",
+        "models": "#c2622d",
+        "overhead": "#6b7280",
+        "deployed": "#8a56ac",
+        "quantized": "#3f8f5b",
+    }
     height = line * len(results["workloads"]) + 50
     parts = [
         f'<rect width="720" height="{height}" fill="white"/>',

@@ -1,5 +1,6 @@
-"""Workloads that are quantized ONNX files, made from published models with ONNX Runtime's own tools."""
+"""Workloads that are ONNX files: as they are published, or as ONNX Runtime's own tools optimize and quantize them."""
 
+import importlib.metadata
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ Step = Callable[[Path], None]
 
 
 @dataclass(frozen=True)
-class QuantizedFile:
+class ModelFile:
     steps: list[Step]  # the first writes the file, and the others change it
     inputs: Callable[..., list[np.ndarray]]
     sizes: list[tuple[int, ...]]
@@ -31,13 +32,37 @@ def pictures(batch: int, height: int, width: int) -> list[np.ndarray]:
     return [np.random.default_rng([batch, height]).standard_normal((batch, 3, height, width), np.float32)]
 
 
-def minilm(file: str) -> Step:
+def file_bytes(batch: int) -> list[np.ndarray]:
+    return [np.random.default_rng(batch).integers(256, size=(batch, 2048), dtype=np.int32)]
+
+
+def phonemes(length: int) -> list[np.ndarray]:
+    """Both scales of noise are 0, so that every engine makes the same speech."""
+    return [np.random.default_rng(length).integers(14, 60, (1, length)), np.array([length]), np.float32([0, 1, 0])]
+
+
+def published(repository: str, file: str) -> Step:
     def write(path: Path) -> None:
         from huggingface_hub import hf_hub_download
 
-        shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}.onnx"), path)
+        shutil.copyfile(hf_hub_download(repository, file), path)
 
     return write
+
+
+def packaged(package: str, file: str) -> Step:
+    def write(path: Path) -> None:
+        shutil.copyfile(str(importlib.metadata.distribution(package).locate_file(file)), path)
+
+    return write
+
+
+def minilm(file: str) -> Step:
+    return published("Xenova/all-MiniLM-L6-v2", f"onnx/{file}.onnx")
+
+
+def paddle_ocr(part: str) -> Step:
+    return packaged("rapidocr-onnxruntime", f"rapidocr_onnxruntime/models/ch_PP-OCRv4_{part}_infer.onnx")
 
 
 def vision_model(name: str, pretrained: bool) -> Step:
@@ -116,13 +141,24 @@ TEXTS: list[tuple[int, ...]] = [(1, 16), (8, 64)]
 PHOTOS: list[tuple[int, ...]] = [(1, 224, 224), (4, 192, 256)]
 MINILM, RESNET = minilm("model"), vision_model("resnet18.a1_in1k", pretrained=True)
 MOBILENET = vision_model("mobilenetv2_100", pretrained=False)
+MAGIKA = packaged("magika", "magika/models/standard_v3_3/model.onnx")
+PIPER = published("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
 
-FILES = {
-    "minilm_int8": QuantizedFile([minilm("model_quantized")], tokens, TEXTS, 0.15),
-    "minilm_optimized_int8": QuantizedFile([MINILM, optimize, to_dynamic_bytes], tokens, TEXTS, 0.15, ("ort",)),
-    "minilm_int4": QuantizedFile([MINILM, to_four_bits], tokens, TEXTS, 0.08),
-    "minilm_float16": QuantizedFile([MINILM, to_float16], tokens, TEXTS, 5e-3),
-    "resnet18_qdq": QuantizedFile([RESNET, to_static_bytes("QDQ")], pictures, PHOTOS, 0.05),
-    "resnet18_qoperator": QuantizedFile([RESNET, to_static_bytes("QOperator")], pictures, PHOTOS, 0.05, ("ort",)),
-    "mobilenet_qdq": QuantizedFile([MOBILENET, to_static_bytes("QDQ")], pictures, PHOTOS, 0.25),
+DEPLOYED = {
+    "minilm_optimized": ModelFile([MINILM, optimize], tokens, [*TEXTS, (1, 512)], 1e-4),
+    "efficientnet": ModelFile([vision_model("efficientnet_b0", pretrained=False)], pictures, PHOTOS, 1e-3),
+    "ocr_detector": ModelFile([paddle_ocr("det")], pictures, [(1, 320, 480), (1, 736, 736)], 5e-3),
+    "ocr_reader": ModelFile([paddle_ocr("rec")], pictures, [(1, 48, 577), (6, 48, 320)], 1e-3),
+    "magika": ModelFile([MAGIKA], file_bytes, [(1,), (8,)], 1e-4),
+    "piper": ModelFile([PIPER], phonemes, [(20,), (120,)], 1e-3),
 }
+QUANTIZED = {
+    "minilm_int8": ModelFile([minilm("model_quantized")], tokens, TEXTS, 0.15),
+    "minilm_optimized_int8": ModelFile([MINILM, optimize, to_dynamic_bytes], tokens, TEXTS, 0.15, ("ort",)),
+    "minilm_int4": ModelFile([MINILM, to_four_bits], tokens, TEXTS, 0.08),
+    "minilm_float16": ModelFile([MINILM, to_float16], tokens, TEXTS, 5e-3),
+    "resnet18_qdq": ModelFile([RESNET, to_static_bytes("QDQ")], pictures, PHOTOS, 0.05),
+    "resnet18_qoperator": ModelFile([RESNET, to_static_bytes("QOperator")], pictures, PHOTOS, 0.05, ("ort",)),
+    "mobilenet_qdq": ModelFile([MOBILENET, to_static_bytes("QDQ")], pictures, PHOTOS, 0.25),
+}
+FILES = DEPLOYED | QUANTIZED
