@@ -8,6 +8,7 @@
 #include "codegen/cpu/microkernels.h"
 #include "compiler/gpu_back_end.h"
 #include "compiler/make_module.h"
+#include "fusion/call_lowering.h"
 #include "primitives/passes.h"
 
 namespace symfuse::compiler {
@@ -47,7 +48,7 @@ void compile_cells(Draft& draft, const CompileSettings& settings, codegen::cpu::
     const Dumper cell_dumper = dumper.within(format("cell{}_", k));
     const prim::Graph graph = prim::run_passes(lowered, cpu_product_types(settings), cell_dumper, {});
     cell_dumper.write("primitives.txt", [&] { return prim::to_string(graph); });
-    Draft cell = draft_module(graph, settings.fusion, cell_dumper, {});
+    Draft cell = draft_module(graph, fusion::fuse(graph, settings.fusion), cell_dumper, {});
     build_for_cpu(cell, cache, codegen::cpu::cpu_options(settings), cell_dumper);
     std::get<runtime::LibraryWork>(draft.module.steps[step].work)
         .cells.push_back(std::make_shared<const runtime::Module>(std::move(cell.module)));
@@ -100,8 +101,11 @@ Compiled Compiler::compile(const prim::Graph& lowered, runtime::Guards guards, c
                             : cpu_product_types(settings);
   const prim::Graph graph = prim::run_passes(lowered, products, dumper, names);
   dumper.write("primitives.txt", [&] { return prim::to_string(graph, names); });
-  Draft draft =
-      timed("fusion and memory planning", [&] { return draft_module(graph, settings.fusion, dumper, names); });
+  Draft draft = timed("fusion and memory planning", [&] {
+    auto fused = fusion::fuse(graph, settings.fusion);
+    if (const auto& kernels = state_->device_kernels) fusion::lower_calls(fused, graph, kernels->has_double());
+    return draft_module(graph, std::move(fused), dumper, names);
+  });
   return timed("scheduling and code generation", [&] {
     state_->device_kernels ? build_for_device(draft, *state_->device_kernels, state_->kernels, dumper)
                            : build_for_cpu(draft, state_->kernels, codegen::cpu::cpu_options(settings), dumper);

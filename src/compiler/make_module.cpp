@@ -8,7 +8,6 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "compiler/memory_plan.h"
-#include "fusion/fusion.h"
 #include "loop/nominal.h"
 #include "loop/python_dump.h"
 #include "loop/serialize.h"
@@ -222,9 +221,9 @@ class Drafter {
 
 }  // namespace
 
-Draft draft_module(const prim::Graph& graph, const FusionSettings& settings, const Dumper& dumper,
+Draft draft_module(const prim::Graph& graph, std::vector<fusion::KernelOrCall> fused, const Dumper& dumper,
                    const sym::SymbolNames& names) {
-  return Drafter(graph, dumper, names).run(fusion::fuse(graph, settings));
+  return Drafter(graph, dumper, names).run(std::move(fused));
 }
 
 std::string values_text(const Draft& draft, const std::vector<runtime::ValueId>& values) {

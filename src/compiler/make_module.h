@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "base/dumper.h"
-#include "base/settings.h"
+#include "fusion/fusion.h"
 #include "loop/graph.h"
 #include "primitives/graph.h"
 #include "runtime/module.h"
@@ -20,9 +20,9 @@ struct Draft {
   std::vector<std::pair<int, prim::Graph>> cells;  // still to be compiled, each with the step that loops over it
 };
 
-/// Fuses the primitives, lists the steps with equal kernels shared, and plans their memory. This part of the pipeline
-/// knows no device. It dumps the steps, and each kernel as a script that rebuilds it.
-Draft draft_module(const prim::Graph& graph, const FusionSettings& settings, const Dumper& dumper,
+/// Lists the steps that fusion made of the primitives, with equal kernels shared, and plans their memory. This part of
+/// the pipeline knows no device. It dumps the steps, and each kernel as a script that rebuilds it.
+Draft draft_module(const prim::Graph& graph, std::vector<fusion::KernelOrCall> fused, const Dumper& dumper,
                    const sym::SymbolNames& names);
 
 /// Such as "%3, %7".

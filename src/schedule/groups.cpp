@@ -99,6 +99,10 @@ Graph reduce_by_chunks(Graph graph, const std::vector<AxisId>& axes, std::vector
 }
 
 Graph cut_at_reductions(const Graph& graph) {
+  return cut_at_reductions_but(graph, [](NodeId) { return false; });
+}
+
+Graph cut_at_reductions_but(const Graph& graph, const std::function<bool(NodeId)>& is_spared) {
   const auto varying = loop::varying_axes(graph);
   const auto consumers = loop::consumers_of(graph);
   std::vector<bool> keeps_axes(graph.size());
@@ -109,7 +113,7 @@ Graph cut_at_reductions(const Graph& graph) {
              (varying[consumer] == varying[id] && keeps_axes[consumer] && graph[consumer].reduced_axes().empty());
     };
     keeps_axes[id] = all_of(consumers[id], continues);
-    if (!graph[id].is<loop::Reduce>() || keeps_axes[id]) continue;
+    if (!graph[id].is<loop::Reduce>() || keeps_axes[id] || is_spared(id)) continue;
     for (const NodeId consumer : consumers[id]) {
       for (const Edge input : graph[consumer].inputs) {
         if (input.node == id) cuts.push_back({input, consumer});

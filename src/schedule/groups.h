@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "schedule/schedule.h"
@@ -24,5 +25,6 @@ loop::Graph reduce_by_chunks(loop::Graph graph, const std::vector<AxisId>& axes,
 
 /// Sends the result of each reduction through a workspace, unless all that follows has its very axes.
 loop::Graph cut_at_reductions(const loop::Graph& graph);
+loop::Graph cut_at_reductions_but(const loop::Graph& graph, const std::function<bool(NodeId)>& is_spared);
 
 }  // namespace symfuse::schedule

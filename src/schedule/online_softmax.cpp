@@ -39,11 +39,13 @@ Edge power_of_two_above(Graph& graph, const sym::Expr& count, DType dtype) {
   return dtype == DType::Float32 ? power : convert(ScalarOp::Cast, power, dtype);
 }
 
-/// How the keys are divided: into the chunks of a loop, or else into parts along an axis.
+/// How the keys are divided: into the chunks of a loop, into parts along an axis, or not at all.
 struct KeyPieces {
   sym::Expr extent;  // of all keys
   ChunkLoop* loop = nullptr;
   AxisId parts = loop::kNoAxis;
+
+  bool is_whole() const { return loop == nullptr && parts == loop::kNoAxis; }
 };
 
 /// A value is *keyed* if it varies along the keys, and *late* if it is known only once all keys have been seen. One
@@ -122,9 +124,11 @@ class OnlineRewriter {
       earlier = f.select(pieces_.loop->is_first(at.graph), identity, before);
       return f.apply(combiner, earlier, part);
     };
-    const bool is_split = pieces_.loop == nullptr;
-    if (is_split) earlier = hand_over(at, part);
-    const Edge total = is_split ? f.reduce(kind, earlier, {pieces_.parts}) : carry(at, with_earlier_chunks);
+    const bool is_split = pieces_.parts != loop::kNoAxis;
+    if (pieces_.loop == nullptr) earlier = is_split ? hand_over(at, part) : part;
+    Edge total = part;
+    if (!pieces_.is_whole())
+      total = is_split ? f.reduce(kind, earlier, {pieces_.parts}) : carry(at, with_earlier_chunks);
     if (at.id == peak_) {
       // While all scores are hidden, their weights are 0.
       const auto shift_for = [&](Edge peak) {
@@ -150,9 +154,12 @@ class OnlineRewriter {
     const Formulas f(at.graph, node.dtype);
     at.node.inputs[late[0]] = factors->term;
     const Edge part = at.graph.add(at.node);
-    const Edge sum = factors->finish(
-        pieces_.loop == nullptr ? f.reduce(Reduction::Sum, f.multiply(hand_over(at, part), shrink_), {pieces_.parts})
-                                : carry(at, [&](Edge before) { return f.add(f.multiply(before, shrink_), part); }));
+    const auto joined_pieces = [&] {
+      return pieces_.loop == nullptr
+                 ? f.reduce(Reduction::Sum, f.multiply(hand_over(at, part), shrink_), {pieces_.parts})
+                 : carry(at, [&](Edge before) { return f.add(f.multiply(before, shrink_), part); });
+    };
+    const Edge sum = factors->finish(pieces_.is_whole() ? part : joined_pieces());
     // Without keys there is nothing to divide by the total.
     const Edge has_keys = f.holds({pieces_.extent - 1});
     return f.select(has_keys, f.multiply(sum, headroom_), f.literal(0));
@@ -258,6 +265,12 @@ std::optional<Graph> split_softmax(const Graph& graph) {
     if (auto* product = node.as<loop::Contraction>()) std::erase(product->over, parts);
   }
   return OnlineRewriter(split, *peak, {.extent = graph.axis(keys).size, .parts = parts}).run();
+}
+
+std::optional<Graph> divide_last(const Graph& graph) {
+  const auto peak = find_peak(graph);
+  if (!peak) return std::nullopt;
+  return OnlineRewriter(graph, *peak, {graph.axis(graph[*peak].reduced_axes().front()).size}).run();
 }
 
 Graph make_softmax_online(const Graph& graph, SoftmaxChunk chunk, std::optional<ChunkLoop>& chunk_loop) {

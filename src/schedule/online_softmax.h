@@ -26,4 +26,7 @@ loop::Graph make_softmax_online(const loop::Graph& graph, SoftmaxChunk chunk, st
 /// workspace, and a second group combines them. The length of a part becomes the last size variable.
 std::optional<loop::Graph> split_softmax(const loop::Graph& graph);
 
+/// The same sums over all keys at once, for a kernel that walks them in tiles of its own.
+std::optional<loop::Graph> divide_last(const loop::Graph& graph);
+
 }  // namespace symfuse::schedule

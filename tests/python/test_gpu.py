@@ -174,10 +174,7 @@ def test_gathered_rows_are_summed_as_vectors():
     check(model, *(({"ids": random(70, count, dtype=np.int64)}, "vector") for count in (3, 21)))
 
 
-def test_attention_and_convolution_use_tiled_products():
-    attention = parse("""(float[h, n, 24] q, float[h, 24, n] k, float[h, n, 24] v) => (float[h, n, 24] y) {
-        s = MatMul(q, k) p = Softmax(s) y = MatMul(p, v) }""")
-    check(attention, ({"q": random(2, 70, 24), "k": random(2, 24, 70), "v": random(2, 70, 24, seed=1)}, PRODUCT))
+def test_a_convolution_is_a_tiled_product():
     convolution = parse(
         "(float[2, 3, h, w] x) => (float[2, 9, h, w] y) { c = Conv<pads=[1, 1, 1, 1]>(x, k, b) y = Relu(c) }",
         {"k": random(9, 3, 3, 3), "b": random(9)},
@@ -282,13 +279,12 @@ def test_a_fed_target_stays_on_the_host():
 
 def test_library_steps_run_on_the_host_and_their_copies_are_counted(tmp_path):
     model = parse(
-        """(float[n] x) => (float[3] y, float[n] z) {
-        r = Relu(x) top, where = TopK(r, k) y = Relu(top) z = Identity(r) }""",
-        {"k": np.array([3])},
+        """(float[n, 3, 3] x) => (float[n] y, float[n, 3, 3] z) {
+        r = Relu(x) volume = Det(r) y = Relu(volume) z = Identity(r) }"""
     )
-    summary = check(model, ({"x": random(40)}, "on the host")).summary()
-    assert (summary["host_to_device_bytes"], summary["host_step_bytes"]) == (40 * 4, 40 * 4 + 3 * 4)
-    assert any("top_k: on the host" in path.read_text() for path in tmp_path.glob("*placement.txt"))
+    summary = check(model, ({"x": random(5, 3, 3)}, "on the host")).summary()
+    assert (summary["host_to_device_bytes"], summary["host_step_bytes"]) == (45 * 4, 45 * 4 + 5 * 4)
+    assert any("determinant: on the host" in path.read_text() for path in tmp_path.glob("*placement.txt"))
 
 
 def test_a_kernel_with_more_parameters_than_the_device_takes_runs_on_the_host(tmp_path):

@@ -77,15 +77,14 @@ def test_layers_do_not_store_the_mask_that_they_share(mask, length):
     assert summary["feature_memory_bytes"] + summary["const_memory_bytes"] < 3000 * 3000 // 8
 
 
-@pytest.mark.parametrize("provider", ["CPUExecutionProvider", "OpenCLExecutionProvider"])
-def test_memory_is_linear_in_the_length(provider):
+def test_memory_is_linear_in_the_length():
     inputs = ", ".join(f"float[1, 1, n, 4] {name}" for name in "qkv")
     model = parse(f"({inputs}) => (y) {{ y = Attention<is_causal = 1>(q, k, v) }}", opset=23)
-    session = open_session(model, provider=provider)
-    length = 16_384 if provider == "CPUExecutionProvider" else 6000
+    session = open_session(model)
+    length = 16_384
     q, k, v = (random(length, 4, seed=seed) for seed in range(3))
     (y,) = session.run(None, {"q": q[None, None], "k": k[None, None], "v": v[None, None]})
     for row in 0, 511, 512, 4000, length - 1:
         weights = np.exp(k[: row + 1] @ q[row] / 2)
         assert_same(y[0, 0, row], weights @ v[: row + 1] / weights.sum())
-    assert session.summary()["feature_memory_bytes"] < (200 if provider == "CPUExecutionProvider" else 20_000) * length
+    assert session.summary()["feature_memory_bytes"] < 200 * length

@@ -46,12 +46,14 @@ std::vector<string> BodyWriter::inside_tiles(const Axes& axes, const Scope& outs
   });
 }
 
-Scope BodyWriter::slot(const Axes& axes, const string& position, int width, const Scope& outside, bool is_small) {
+Scope BodyWriter::slot(const Axes& axes, const string& position, int width, const Scope& outside, bool is_small,
+                       const string& end) {
   Scope inside = outside;
   const string step = let("long", position);
   bind(axes, step, inside, is_small);
   auto conditions = inside_tiles(axes, outside, inside);
-  conditions.push_back(format(is_small ? "(uint){} < (uint){}" : "{} < {}", step, count(axes, outside)));
+  conditions.push_back(
+      format(is_small ? "(uint){} < (uint){}" : "{} < {}", step, end.empty() ? count(axes, outside) : end));
   inside.guard = let("int", join(conditions, " && "));
   for (const AxisId axis : axes) {
     bind(axis, let("long", format("{} ? {} : 0", inside.guard, inside.axes.at(axis))), inside);

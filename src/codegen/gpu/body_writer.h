@@ -54,11 +54,13 @@ class BodyWriter {
   std::string index(const sym::Expr& expr, const Scope& scope, const std::vector<std::string>& indirect = {});
   /// The number of positions of these axes. A short tile counts as whole, unless the scope says which tile it is.
   std::string count(const Axes& axes, const Scope& scope = {});
+  void bind(AxisId axis, const std::string& value, Scope& scope) const;
   /// Gives the axes their values at a row-major position below `count`. A small position fits in 32 bits.
   void bind(const Axes& axes, const std::string& position, Scope& scope, bool is_small = false);
   /// The scope at a position that may be past the end, with a guard that says whether it is. With a width, it covers a
-  /// vector along the last axis.
-  Scope slot(const Axes& axes, const std::string& position, int width, const Scope& outside, bool is_small = false);
+  /// vector along the last axis. If `end` is given, it is an earlier end than that of the axes.
+  Scope slot(const Axes& axes, const std::string& position, int width, const Scope& outside, bool is_small = false,
+             const std::string& end = {});
 
   /// Which steps of a loop a thread takes, where a team shares it.
   struct Share {
@@ -104,7 +106,6 @@ class BodyWriter {
                    Atoms& atoms);
   std::vector<std::string> tests(const std::vector<sym::Expr>& conditions, const Scope& scope,
                                  const std::vector<std::string>& indirect);
-  void bind(AxisId axis, const std::string& value, Scope& scope) const;
   bool is_ragged(AxisId axis, const Axes& axes, const Scope& scope) const;
   std::string extent(AxisId axis, const Axes& axes, const Scope& scope);
   std::vector<std::string> inside_tiles(const Axes& axes, const Scope& outside, const Scope& inside);

@@ -19,6 +19,7 @@ constexpr std::string_view kOpenCl = R"(#pragma OPENCL FP_CONTRACT OFF
 #define BLOCK ((long)get_group_id(0))
 #define BARRIER barrier(CLK_LOCAL_MEM_FENCE)
 #define CLAIM(flag, value) (atomic_cmpxchg((volatile __global int*)(flag), 0, value) == 0)
+#define COUNT(shared) atomic_inc(shared)
 #define LOG2(x) (31 - clz(x))
 #define LOAD4(to, from) vstore4(vload4(0, from), 0, to)
 #define STORE4(to, from) vstore4(vload4(0, from), 0, to)
@@ -41,6 +42,7 @@ constexpr std::string_view kCuda = R"(#define HAS_DOUBLE
 #define BLOCK ((long)blockIdx.x)
 #define BARRIER __syncthreads()
 #define CLAIM(flag, value) (atomicCAS((int*)(flag), 0, value) == 0)
+#define COUNT(shared) atomicAdd(shared, 1u)
 #define SHUFFLE(value, distance) __shfl_xor_sync(0xffffffffu, value, distance)
 #define LOG2(x) (31 - __clz(x))
 #if __CUDA_ARCH__ >= 900

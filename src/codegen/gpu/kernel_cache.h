@@ -24,6 +24,7 @@ class KernelCache {
       : device_(device), disk_(std::move(disk)), thread_count_(thread_count) {}
 
   BuiltKernels get(std::span<const loop::Graph> graphs, std::span<const Dumper> dumpers);
+  bool has_double() const { return device_.properties().has_double; }
   int built() const { return built_; }
   int from_disk() const { return from_disk_; }
 

@@ -85,6 +85,9 @@ string function_of(const Group& group, const Variant& variant) {
     case Form::Row: write_team(writer, group, variant); break;
     case Form::Transpose: write_transpose(writer, group); break;
     case Form::Product: write_product(writer, group); break;
+    case Form::Attention: write_attention(writer, group, variant); break;
+    case Form::Scan: write_scan(writer, group); break;
+    case Form::Select: write_selection(writer, group); break;
     case Form::Library: fail(ErrorCode::Internal, "a call of the library has no source");
   }
   return format("({}) {{\n{}}}\n", parameters(writer, group), writer.text());

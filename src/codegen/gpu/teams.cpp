@@ -39,11 +39,7 @@ class TeamWriter {
   void declare_team() {
     w_.line("const int members = {};", variant_.lanes > 0 ? std::to_string(variant_.lanes) : "(int)team_size");
     w_.line("const int lanes = members < {0} ? members : {0}, teams = {0} >> LOG2(lanes);", kBlock);
-    // Neighbouring threads read neighbouring elements, whether those belong to one position or to many.
-    w_.line(group_.inner_is_dense
-                ? "const int lane = THREAD & (lanes - 1), team = THREAD >> LOG2(lanes), apart = 1;"
-                : "const int lane = THREAD >> LOG2(teams), team = THREAD & (teams - 1), apart = teams;");
-    w_.line("const int leader = THREAD - lane * apart;");
+    place_in_teams(w_, group_);
     if (variant_.spans_blocks) {
       w_.line("const uint blocks = members >> LOG2(lanes), rank = (uint)BLOCK % blocks;");
       w_.line("const int member = rank * lanes + lane;");
@@ -175,6 +171,14 @@ class TeamWriter {
 };
 
 }  // namespace
+
+void place_in_teams(BodyWriter& writer, const Group& group) {
+  // Neighbouring threads read neighbouring elements, whether those belong to one position or to many.
+  writer.line(group.inner_is_dense
+                  ? "const int lane = THREAD & (lanes - 1), team = THREAD >> LOG2(lanes), apart = 1;"
+                  : "const int lane = THREAD >> LOG2(teams), team = THREAD & (teams - 1), apart = teams;");
+  writer.line("const int leader = THREAD - lane * apart;");
+}
 
 void write_team(BodyWriter& writer, const Group& group, const Variant& variant) {
   TeamWriter(writer, group, variant).run();

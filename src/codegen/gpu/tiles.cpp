@@ -1,18 +1,13 @@
 // The forms that pass tiles through shared memory.
-#include <array>
-#include <cmath>
-
 #include "base/algorithm.h"
 #include "codegen/gpu/forms.h"
 #include "codegen/gpu/scalars.h"
-#include "loop/nominal.h"
-#include "loop/queries.h"
+#include "codegen/gpu/tile_products.h"
 
 namespace symfuse::codegen::gpu {
 namespace {
 
 using namespace schedule::gpu;
-using loop::Node;
 using std::string;
 
 class TileWriter {
@@ -44,41 +39,30 @@ class TileWriter {
   }
 
   void product() {
-    const string type = register_type(graph_[group_.staged[0]].dtype);
-    w_.line("SHARED ALIGNED {0} row_tile[{1}][{2}], column_tile[{1}][{2}];", type, kProductDepth, kProductTile + kEach);
+    constexpr int kEach = kProductTile / kTileThreads;
+    const DType dtype = graph_[group_.staged[0]].dtype;
+    for (const char* array : {"row_tile", "column_tile"}) declare_tile(w_, dtype, array, kEach);
     const Scope tile = open_tile(kProductTile);
-    w_.line("const int x = THREAD % {0} * {1}, y = THREAD / {0} * {1};", kProductTile / kEach, kEach);
+    place_threads(w_);
     for (const NodeId id : group_.staged) {
-      w_.line("{0} sums{1}[{2}][{2}] = {{{{0}}}};", type, id, kEach);
-      multiply(id, tile);
+      const auto& operands = graph_[id].inputs;
+      const int left = contains(w_.varying(operands[0].node), group_.rows.front()) ? 0 : 1;
+      start_sums(w_, id, dtype, kEach, kEach);
+      multiply_tiles(w_, graph_, id, {"row_tile", group_.rows, "first_row", kEach, operands[left].node},
+                     {"column_tile", group_.columns, "first_column", kEach, operands[1 - left].node}, tile);
     }
-    const auto sums = mapped(group_.staged, [](NodeId id) { return Value{format("sums{}[r][c]", id)}; });
-    each_element([&] {
-      at_element("y + r", "x + c", tile, [&](Scope& scope) {
-        w_.finish_totals(group_.staged, sums, scope);
-        w_.store_all(scope);
+    const auto sums = mapped(group_.staged, [](NodeId id) { return Value{sum_of(id)}; });
+    w_.repeat("r", kEach, [&] {
+      w_.repeat("c", kEach, [&] {
+        at_element(format("y * {} + r", kEach), format("x * {} + c", kEach), tile, [&](Scope& scope) {
+          w_.finish_totals(group_.staged, sums, scope);
+          w_.store_all(scope);
+        });
       });
     });
   }
 
  private:
-  static constexpr int kEach = 4;  // rows and columns of a thread's results
-  static constexpr int kStaged = kProductTile * kProductDepth / kBlock;
-  static_assert(kProductTile * kProductTile == kEach * kEach * kBlock);
-
-  /// The elements of an operand's tile that one thread brings into shared memory.
-  struct Staging {
-    NodeId operand;
-    string side;
-    std::vector<string> steps;   // along the depth
-    std::vector<string> places;  // along the operand's own axes
-    std::vector<Scope> at_places;
-  };
-
-  void each_element(const std::function<void()>& body) {
-    w_.repeat("r", kEach, [&] { w_.repeat("c", kEach, body); });
-  }
-
   /// Declares where this block's tile starts, and binds the batch axes.
   Scope open_tile(int tile) {
     w_.line("const long rows = {}, columns = {};", w_.count(group_.rows), w_.count(group_.columns));
@@ -96,73 +80,6 @@ class TileWriter {
       w_.bind(group_.rows, "row", scope);
       w_.bind(group_.columns, "column", scope);
       body(scope);
-    });
-  }
-
-  /// How far apart in memory the steps of an axis are, for the first load of an operand that it moves.
-  double stride(NodeId operand, const Axes& axes) const {
-    for (const NodeId id : loop::cone_of(graph_, operand)) {
-      const auto* load = graph_[id].as<loop::Load>();
-      if (load == nullptr || axes.empty() || !contains(w_.varying(id), axes.back())) continue;
-      return std::abs(loop::nominal(load->offset, axes.back()) - loop::nominal(load->offset));
-    }
-    return HUGE_VAL;
-  }
-
-  /// Neighbouring threads take elements that are neighbours in memory.
-  Staging plan_staging(NodeId operand, const string& side, const Axes& own, const Axes& depth, const Scope& tile) {
-    const bool along_depth = stride(operand, depth) < stride(operand, own);
-    const int run = along_depth ? kProductDepth : kProductTile;
-    Staging staging{operand, side};
-    for (int k = 0; k < kStaged; ++k) {
-      const string fast = format("THREAD % {}", run);
-      const string slow = format("THREAD / {} + {}", run, k * kBlock / run);
-      staging.steps.push_back(along_depth ? fast : slow);
-      staging.places.push_back(along_depth ? slow : fast);
-      staging.at_places.push_back(k > 0 && !along_depth
-                                      ? staging.at_places.front()
-                                      : w_.slot(own, format("first_{} + {}", side, staging.places[k]), 1, tile));
-    }
-    return staging;
-  }
-
-  /// Each round starts the loads of one tile, and multiplies the tile before while they are under way.
-  void multiply(NodeId id, const Scope& tile) {
-    const Node& node = graph_[id];
-    const Axes depth = w_.in_order(node.reduced_axes());
-    const int left = contains(w_.varying(node.inputs[0].node), group_.rows.front()) ? 0 : 1;
-    const std::array sides = {plan_staging(node.inputs[left].node, "row", group_.rows, depth, tile),
-                              plan_staging(node.inputs[1 - left].node, "column", group_.columns, depth, tile)};
-    const bool is_small =
-        sym::product(mapped(depth, [&](AxisId axis) { return graph_.axis(axis).size; })).range().high < INT32_MAX;
-    const string head = format("for (long start = 0, depth = {0}; depth > 0 && start < depth + {1}; start += {1})",
-                               w_.count(depth), kProductDepth);
-    w_.block(head, [&] {
-      auto slots = mapped(sides, [&](const Staging& side) {
-        auto scopes = mapped(iota_range(0, kStaged), [&](int k) {
-          return w_.slot(depth, "start + " + side.steps[k], 1, side.at_places[k], is_small);
-        });
-        w_.prefetch({side.operand}, scopes);
-        return scopes;
-      });
-      w_.only_if("start > 0", [&] {
-        w_.repeat("k", kProductDepth, [&] {
-          const string sum = format("sums{}[r][c]", id);
-          each_element([&] {
-            w_.line("{} = {};", sum, w_.multiply_add(id, "row_tile[k][y + r]", "column_tile[k][x + c]", sum));
-          });
-        });
-      });
-      w_.line("BARRIER;");
-      for (size_t at = 0; at < sides.size(); ++at) {
-        const Staging& side = sides[at];
-        for (int k = 0; k < kStaged; ++k) {
-          const string element = w_.value(side.operand, slots[at][k])[0];
-          w_.line("{}_tile[{}][{}] = {} ? {} : 0;", side.side, side.steps[k], side.places[k], slots[at][k].guard,
-                  element);
-        }
-      }
-      w_.line("BARRIER;");
     });
   }
 

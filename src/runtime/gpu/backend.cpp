@@ -233,17 +233,14 @@ class GpuFrame final : public Frame {
         queue().copy(outputs[k], from, sizes_->bytes_of(initial));
     }
     const CaseModel& chosen = kernel.model.cases[plan.case_index];
-    size_t chunk = 0;
     const auto buffer_of = [&](ArrayRef array) {
       if (array.kind == ArrayRef::Kind::Data) return on_device(step.inputs[array.index]);
       if (array.kind == ArrayRef::Kind::Output) return outputs[array.index];
-      return workspace(chosen.chunk_loop ? workspace_in_chunk(*chosen.chunk_loop, array.index, chunk) : array.index);
+      return workspace(array.index);
     };
-    for (size_t next = 0; next < plan.launches.size(); ++next) {
-      const size_t k = next % chosen.groups.size();
-      chunk = next / chosen.groups.size();
+    for (size_t k = 0; k < plan.launches.size(); ++k) {
       const GroupModel& group = chosen.groups[k];
-      const Launch& launch = plan.launches[next];
+      const Launch& launch = plan.launches[k];
       if (launch.blocks == 0) continue;
       auto buffers = mapped(group.inputs, buffer_of);
       append(buffers, mapped(group.outputs, buffer_of));

@@ -6,7 +6,6 @@
 
 #include "base/size_program.h"
 #include "runtime/array_ref.h"
-#include "runtime/chunk_loop.h"
 #include "runtime/gpu/gemm.h"
 
 /// All that a run needs to know of a kernel's schedule to launch it. As on the CPU, a kernel has cases, and a case is a
@@ -17,9 +16,17 @@ constexpr int kBlock = 256;  // threads, in every launch
 constexpr int kVector = 4;
 constexpr int kTransposeTile = 32;
 constexpr int kProductTile = 64;
+constexpr int kTileThreads = 16;  // along each side of a product's tile
+constexpr int kKeyTile = 64;
 constexpr int kMostClusterBlocks = 16;
 /// A loop of up to this many elements is not worth sharing.
 constexpr int64_t kShortLoop = 8;
+/// In a row of up to this many elements, each is ranked by comparing it with all others.
+constexpr int64_t kShortRanking = 128;
+/// Blocks share the keys of a query only where it has more than these.
+constexpr int64_t kFewKeys = 256;
+/// Scores are computed several times rather than stored only where a query has more than these.
+constexpr int64_t kManyKeys = 2048;
 
 /// A position is one value for each of a group's outer axes.
 enum class Form : uint8_t {
@@ -29,13 +36,16 @@ enum class Form : uint8_t {
   Row,        // a team that has its whole row in registers, so that several passes read memory once
   Transpose,  // a block for each tile, with the loads that lie across the stores passed through shared memory
   Product,    // a block for each tile, with the operands of its contractions passed through shared memory
+  Attention,  // a block for each tile of queries, which walks the keys in tiles and stores no scores
+  Scan,       // a team for each row of running totals
+  Select,     // a block for each `kBlock` of the best elements of a row
   Library,    // no kernel, but a call of the vendor's matrix product
 };
 
 struct Variant {
   Form form = Form::Lane;
   int width = 1;              // `kVector` where a step covers that many neighbours in memory
-  int steps = 1;              // that a thread has under way at once
+  int steps = 1;              // that a thread has under way at once; in attention, its rows
   int lanes = 0;              // of a row whose length is fixed
   bool spans_blocks = false;  // whether a row's team may be a cluster of blocks
   bool operator==(const Variant&) const = default;
@@ -64,6 +74,8 @@ struct GroupModel {
   std::vector<int> rows;
   std::vector<int> columns;
   bool has_tiles = false;
+  int column_tile = 0;  // of attention, whose keys are its only inner loop
+  int kept_ranks = -1;  // of a ranking, the register
   std::optional<GemmModel> gemm;
 };
 
@@ -74,7 +86,6 @@ struct CaseModel {
     int step_elements = 0;  // what one step along the axis covers
   };
 
-  std::optional<ChunkLoopModel> chunk_loop;
   SizeProgram chunks;
   std::vector<Chunking> chunkings;
   SizeProgram workspaces;
@@ -82,7 +93,8 @@ struct CaseModel {
   std::vector<GroupModel> groups;
 };
 
-/// One case, and a second for long rows: reductions in two phases, or attention by chunks of keys.
+/// One case, and a second for long rows: reductions in two phases, attention whose keys several blocks share, or
+/// attention that computes its scores again where the first case stores them.
 struct LaunchModel {
   std::vector<CaseModel> cases;
 };

@@ -29,6 +29,9 @@ class LaunchPlanner {
 
   Launch choose() const {
     if (positions_ == 0) return {group_.variants.front()};
+    if (group_.column_tile > 0) return by_queries();
+    if (group_.variants.front().form == Form::Scan) return by_stretches();
+    if (group_.kept_ranks >= 0) return by_ranks();
     if (auto launch = by_tiles()) return *launch;
     if (auto launch = by_strips()) return *launch;
     if (auto launch = by_rows()) return *launch;
@@ -54,6 +57,37 @@ class LaunchPlanner {
         group_.variants, [&](const Variant& each) { return each.form == form && each.width == width; });
     ensure(found != group_.variants.end(), "a group has a variant for every size");
     return *found;
+  }
+
+  /// Tall tiles load less for each sum, but waste their work on few rows, and may be too few to fill the device.
+  Launch by_queries() const {
+    const int64_t rows = count(group_.rows);
+    const auto with = [&](const Variant& tile) {
+      const int64_t across = std::max<int64_t>(ceil_div(count(group_.columns), group_.column_tile), 1);
+      const int64_t down = count(group_.batch) * ceil_div(rows, int64_t{kTileThreads} * tile.steps);
+      return Launch{tile, std::min<int64_t>(down, INT32_MAX + int64_t{1}) * std::min<int64_t>(across, INT32_MAX)};
+    };
+    const Launch tall = with(group_.variants.back());
+    return rows > int64_t{2} * kTileThreads && tall.blocks >= kStarved / 2 ? tall : with(group_.variants.front());
+  }
+
+  /// Where rows are neighbours in memory, a team only makes up for too few of them.
+  Launch by_stretches() const {
+    constexpr int64_t kShortestStretch = 8;
+    const int64_t rows = count(group_.batch);
+    int lanes = 1;
+    while (lanes < kBlock && longest_ / lanes > kShortestStretch &&
+           (group_.inner_is_dense || rows < kStarved * kBlock / lanes)) {
+      lanes *= 2;
+    }
+    return {group_.variants.front(), ceil_div(rows, kBlock / lanes), lanes};
+  }
+
+  Launch by_ranks() const {
+    if (longest_ <= kShortRanking) return {variant(Form::Lane, 1), ceil_div(positions_, kBlock)};
+    if (longest_ > INT32_MAX) fail(ErrorCode::OutOfMemory, "a row has too many elements to be ranked on the device");
+    const int64_t kept = std::clamp<int64_t>(registers_[group_.kept_ranks], 0, longest_);
+    return {variant(Form::Select, 1), count(group_.batch) * ceil_div(kept, kBlock)};
   }
 
   std::optional<Launch> by_tiles() const {
@@ -119,13 +153,24 @@ class LaunchPlanner {
   int width_ = 1;
 };
 
-Plan plan_case(const LaunchModel& model, int index, std::vector<int64_t> sizes) {
+Plan plan_case(const LaunchModel& model, int index, const std::vector<int64_t>& sizes) {
+  const CaseModel& chosen = model.cases[index];
+  const auto registers = chosen.workspaces.evaluate(sizes);
+  return {index, mapped(chosen.workspace_bytes, [&](int at) { return registers[at]; }),
+          mapped(chosen.groups,
+                 [&](const GroupModel& group) {
+                   return plan_launch(group, mapped(group.sizes, [&](int size) { return sizes[size]; }));
+                 }),
+          !chosen.chunkings.empty()};
+}
+
+Plan plan_two_phases(const LaunchModel& model, std::vector<int64_t> sizes) {
   constexpr int64_t kChunkElements = 8192;
   constexpr int64_t kMostChunks = 4096;
   // Down columns, each chunk leaves a whole row of partial results.
   const bool has_columns = any_of(
       model.cases[0].groups, [](const GroupModel& group) { return !group.inner.empty() && !group.inner_is_dense; });
-  const CaseModel& chosen = model.cases[index];
+  const CaseModel& chosen = model.cases[1];
   const auto chunked = chosen.chunks.evaluate(sizes);
   for (const CaseModel::Chunking& chunking : chosen.chunkings) {
     const int64_t extent = std::max<int64_t>(chunked[chunking.extent], 1);
@@ -133,18 +178,33 @@ Plan plan_case(const LaunchModel& model, int index, std::vector<int64_t> sizes) 
                                     ceil_div(extent, kMostChunks), int64_t{has_columns ? kBlock : 1}});
     sizes.push_back(std::min(extent, round_up(steps, kVector)));
   }
-  const auto chunks = chosen.chunk_loop ? divide_into_chunks(*chosen.chunk_loop, sizes) : std::vector<Chunk>();
-  if (!chunks.empty()) append(sizes, std::array{chunks[0].start, chunks[0].length});
-  const auto registers = chosen.workspaces.evaluate(sizes);
-  Plan plan{.case_index = index,
-            .workspace_bytes = mapped(chosen.workspace_bytes, [&](int at) { return registers[at]; }),
-            .chunks = std::max(count_of(chunks), 1)};
-  for (int k = 0; k < plan.chunks; ++k) {
-    if (k > 0) std::ranges::copy(std::array{chunks[k].start, chunks[k].length}, sizes.end() - 2);
-    for (const GroupModel& group : chosen.groups)
-      plan.launches.push_back(plan_launch(group, mapped(group.sizes, [&](int size) { return sizes[size]; })));
-  }
-  return plan;
+  return plan_case(model, 1, sizes);
+}
+
+/// The position of the group, or -1.
+int find_attention(const CaseModel& model) {
+  return index_of(mapped(model.groups, [](const GroupModel& group) { return group.column_tile > 0; }), true);
+}
+
+/// Few queries leave most of the device idle, unless blocks share their keys. The length of a share is one more size.
+Plan plan_shared_keys(const LaunchModel& model, std::vector<int64_t> sizes) {
+  constexpr int64_t kMostShares = 64;
+  Plan whole = plan_case(model, 0, sizes);
+  const Launch& launch = whole.launches.at(find_attention(model.cases[0]));
+  if (launch.blocks == 0 || launch.blocks >= kStarved || launch.variant.steps > 1 || launch.longest_loop <= kFewKeys)
+    return whole;
+  const int64_t shares = std::min(ceil_div(2 * kStarved, launch.blocks), kMostShares);
+  sizes.push_back(round_up(std::max(ceil_div(launch.longest_loop, shares), kFewKeys / 2), kKeyTile));
+  return plan_case(model, 1, sizes);
+}
+
+Plan plan_stored_scores(const LaunchModel& model, const std::vector<int64_t>& sizes) {
+  constexpr int64_t kManyScores = 1 << 24;
+  Plan unstored = plan_case(model, 1, sizes);
+  const Launch& launch = unstored.launches.at(find_attention(model.cases[1]));
+  const int64_t queries = launch.blocks * launch.variant.steps * kTileThreads;
+  const bool are_many = launch.longest_loop > kManyKeys && queries >= kManyScores / launch.longest_loop;
+  return are_many ? unstored : plan_case(model, 0, sizes);
 }
 
 bool wants_two_phases(const GroupModel& group, const Launch& launch) {
@@ -158,7 +218,8 @@ bool wants_two_phases(const GroupModel& group, const Launch& launch) {
 }  // namespace
 
 std::string_view name_of(const Variant& variant) {
-  constexpr std::array kScalar = {"lane", "strip", "team", "row", "transpose", "product", "library"};
+  constexpr std::array kScalar = {"lane",    "strip",     "team", "row",    "transpose",
+                                  "product", "attention", "scan", "select", "library"};
   constexpr std::array kVectors = {"vector", "vector_strip", "vector_team", "vector_row"};
   const auto form = static_cast<size_t>(variant.form);
   return variant.width == 1 ? kScalar.at(form) : kVectors.at(form);
@@ -178,25 +239,21 @@ Launch plan_launch(const GroupModel& group, std::vector<int64_t> sizes) {
   return launch;
 }
 
-Plan make_plan(const LaunchModel& model, std::span<const int64_t> sizes) {
-  if (const auto& chunk_loop = model.cases.back().chunk_loop) {
-    return plan_case(model, divide_into_chunks(*chunk_loop, sizes).size() > 1 ? 1 : 0, {sizes.begin(), sizes.end()});
-  }
-  Plan plan = plan_case(model, 0, {sizes.begin(), sizes.end()});
+Plan make_plan(const LaunchModel& model, std::span<const int64_t> given_sizes) {
+  const std::vector<int64_t> sizes(given_sizes.begin(), given_sizes.end());
+  if (model.cases.size() > 1 && find_attention(model.cases[1]) >= 0)
+    return model.cases[1].chunkings.empty() ? plan_stored_scores(model, sizes) : plan_shared_keys(model, sizes);
+  Plan plan = plan_case(model, 0, sizes);
   for (size_t k = 0; k < plan.launches.size() && model.cases.size() > 1; ++k) {
-    if (wants_two_phases(model.cases[0].groups[k], plan.launches[k])) {
-      return plan_case(model, 1, {sizes.begin(), sizes.end()});
-    }
+    if (wants_two_phases(model.cases[0].groups[k], plan.launches[k])) return plan_two_phases(model, sizes);
   }
   return plan;
 }
 
 std::string describe(const Plan& plan) {
-  const std::string prefix = plan.chunks > 1        ? format("in {} chunks: ", plan.chunks)
-                             : plan.case_index == 0 ? ""
-                                                    : "split: ";
-  return prefix +
-         join(std::span(plan.launches).first(plan.launches.size() / plan.chunks), ", ", [](const Launch& launch) {
+  return (plan.is_split ? "split: " : "") + join(plan.launches, ", ", [](const Launch& launch) {
+           if (launch.variant.form == Form::Attention)
+             return format("attention of {} rows in {} blocks", kTileThreads * launch.variant.steps, launch.blocks);
            if (const auto& gemm = launch.gemm)
              return format("library of {}x{}x{}x{}", gemm->batch, gemm->m, gemm->n, gemm->k);
            return format("{}{} in {} blocks", name_of(launch.variant),

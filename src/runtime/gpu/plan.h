@@ -22,8 +22,8 @@ struct Launch {
 struct Plan {
   int case_index = 0;
   std::vector<int64_t> workspace_bytes;
-  std::vector<Launch> launches;  // by chunk of the case's chunk loop, and then by group
-  int chunks = 1;
+  std::vector<Launch> launches;  // by group
+  bool is_split = false;         // whether several blocks share a reduction, and a later launch joins their results
 };
 
 /// The team that holds a row with so many elements in each thread: a power of two, or whole blocks.

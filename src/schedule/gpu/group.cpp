@@ -1,4 +1,5 @@
 // The loops of one launch, and the variants that are compiled for it.
+#include <bit>
 #include <map>
 #include <utility>
 
@@ -46,6 +47,17 @@ std::vector<AxisId> order_for_threads(const loop::Graph& graph) {
   return order;
 }
 
+/// What all stores and reductions vary along. But to join the results of parts, a thread takes each stored element.
+std::vector<AxisId> position_axes(const loop::Graph& graph, const loop::Varying& varying) {
+  if (!all_of(graph.nodes, [&](const loop::Node& node) { return combines_parts(graph, node); }))
+    return loop::common_axes(graph, varying);
+  loop::Graph stores = graph;
+  for (loop::Node& node : stores.nodes) {
+    if (node.is<loop::Reduce>()) node.operation = loop::Broadcast{};
+  }
+  return loop::common_axes(stores, varying);
+}
+
 class GroupAnalysis {
  public:
   GroupAnalysis(Group& group, const Capabilities& device)
@@ -54,7 +66,7 @@ class GroupAnalysis {
         graph_(group.hint),
         varying_(loop::varying_axes(graph_)),
         order_(group.order = order_for_threads(graph_)),
-        common_(loop::common_axes(graph_, varying_)) {}
+        common_(position_axes(graph_, varying_)) {}
 
   void run() {
     group_.outer = loop::in_order(common_, order_);
@@ -62,10 +74,7 @@ class GroupAnalysis {
     group_.is_ordered = loop::has_ordered_store(graph_);
     const std::vector<AxisId> used = find_inner_loops();
     find_passes();
-    if (is_box(group_.outer) && !group_.outer.empty()) group_.inner.empty() ? find_transposed_loads() : find_products();
-    // Beside the library, the other variants are seldom used.
-    if (!used.empty() && !group_.gemm) find_vectors(group_, used.back());
-    group_.inner.empty() ? add_pointwise_variants() : add_loop_variants();
+    if (!find_attention() && !find_scan() && !find_ranking()) add_general_variants(used);
     group_.batch =
         filtered(group_.outer, [&](AxisId a) { return !contains(group_.rows, a) && !contains(group_.columns, a); });
     if (graph_.sizes.empty()) group_.variants = {runtime::gpu::plan_launch(make_group_model(group_), {}).variant};
@@ -116,6 +125,54 @@ class GroupAnalysis {
         group_.passes.back().push_back(reductions[k]);
       }
     }
+  }
+
+  void add_general_variants(const std::vector<AxisId>& used) {
+    if (is_box(group_.outer) && !group_.outer.empty()) group_.inner.empty() ? find_transposed_loads() : find_products();
+    // Beside the library, the other variants are seldom used.
+    if (!used.empty() && !group_.gemm) find_vectors(group_, used.back());
+    group_.inner.empty() ? add_pointwise_variants() : add_loop_variants();
+  }
+
+  bool find_attention() {
+    constexpr int kTallRows = 4;
+    constexpr int64_t kWidestTile = 128;
+    using runtime::gpu::kTileThreads;
+    group_.attention = match_attention(graph_);
+    if (!group_.attention) return false;
+    const AxisId keys = group_.attention->keys;
+    group_.rows = loop::in_order(group_.attention->rows, order_);
+    group_.columns = loop::in_order(group_.attention->columns, order_);
+    group_.inner = {{keys}};
+    const auto columns = std::clamp<int64_t>(static_cast<int64_t>(loop::nominal_volume(graph_, group_.columns)),
+                                             kTileThreads, kWidestTile);
+    group_.column_tile = static_cast<int>(std::bit_ceil(static_cast<uint64_t>(columns)));
+    group_.variants.push_back({Form::Attention});
+    // Keys are shared only where tiles are few, and tall tiles of float64 would not fit in 32 KiB of shared memory.
+    if (is_box({keys}) && volume(group_.rows).high > int64_t{2} * kTileThreads &&
+        graph_[group_.attention->scores.front().node].dtype == DType::Float32) {
+      group_.variants.push_back({Form::Attention, 1, kTallRows});
+    }
+    return true;
+  }
+
+  bool find_scan() {
+    group_.scan = match_scan(graph_);
+    if (!group_.scan) return false;
+    group_.columns = {group_.scan->along};
+    group_.inner_is_dense = group_.outer.back() == group_.scan->along;
+    group_.variants = {{Form::Scan}};
+    return true;
+  }
+
+  bool find_ranking() {
+    group_.ranking = match_ranking(graph_);
+    if (!group_.ranking) return false;
+    group_.columns = {group_.ranking->along};
+    const auto [shortest, longest] = volume(group_.columns);
+    if (shortest <= runtime::gpu::kShortRanking) group_.variants.push_back({Form::Lane});
+    if (longest > runtime::gpu::kShortRanking) group_.variants.push_back({Form::Select});
+    return true;
   }
 
   std::vector<int> widths() const {

@@ -23,7 +23,7 @@ GemmModel model_of(const GemmPattern& pattern, sym::ProgramWriter& sizes) {
 }
 
 CaseModel case_model(const Case& each) {
-  CaseModel model{.chunk_loop = each.chunk_loop, .groups = mapped(each.groups, make_group_model)};
+  CaseModel model{.groups = mapped(each.groups, make_group_model)};
   sym::ProgramWriter chunks(model.chunks);
   for (const Chunking& chunking : each.chunkings) {
     model.chunkings.push_back({chunks.add(chunking.extent), chunks.add(chunking.step_elements)});
@@ -43,7 +43,8 @@ runtime::gpu::GroupModel make_group_model(const Group& group) {
                                  .is_ordered = group.is_ordered,
                                  .most_lanes = group.most_lanes,
                                  .has_vectors = group.along != loop::kNoAxis,
-                                 .has_tiles = !group.staged.empty()};
+                                 .has_tiles = !group.staged.empty(),
+                                 .column_tile = group.column_tile};
   sym::ProgramWriter extents(model.extents);
   const auto lengths = [&](const std::vector<AxisId>& axes) {
     return mapped(axes, [&](AxisId axis) { return extents.add(loop::capacity_of(group.hint.axis(axis))); });
@@ -54,6 +55,7 @@ runtime::gpu::GroupModel make_group_model(const Group& group) {
   model.batch = lengths(group.batch);
   model.rows = lengths(group.rows);
   model.columns = lengths(group.columns);
+  if (group.ranking) model.kept_ranks = extents.add(group.ranking->kept);
   if (group.gemm) model.gemm = model_of(*group.gemm, extents);
   return model;
 }

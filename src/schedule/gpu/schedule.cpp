@@ -139,19 +139,33 @@ Graph align_row_loops(Graph part) {
   return part;
 }
 
-Case make_case(const Graph& graph, std::vector<Chunking> chunkings, const Capabilities& device,
-               const std::optional<ChunkLoop>& chunk_loop = {}) {
+Case make_case(const std::vector<Graph>& parts, std::vector<Chunking> chunkings, const Capabilities& device) {
   Case result{std::move(chunkings)};
   WorkspaceList workspaces;
-  for (const Graph& whole : regular_parts(graph)) {
+  for (const Graph& whole : parts) {
     for (Graph& part : device.has_library ? split_off_gemms(whole) : std::vector{whole}) {
       result.groups.push_back(
           make_group(extract_group(align_row_loops(std::move(part)), workspaces, workspaces), device));
     }
   }
-  if (chunk_loop) result.chunk_loop = chunk_loop->model(workspaces.buffers);
   result.workspace_bytes = std::move(workspaces.bytes);
   return result;
+}
+
+/// Nothing unless one launch of attention takes all the graph's products.
+std::optional<Case> attention_case(const std::optional<Graph>& graph, std::vector<Chunking> chunkings,
+                                   const Capabilities& device, PassRunner<Graph>& runner) {
+  if (!graph) return std::nullopt;
+  const auto parts = partition(runner.run(*graph, {{"isolate_attention", isolate_attention}}));
+  const auto products = filtered(parts, [](const Graph& part) { return any_of(part.nodes, multiplies); });
+  if (products.size() != 1 || !match_attention(products.front())) return std::nullopt;
+  return make_case(parts, std::move(chunkings), {.cluster_blocks = device.cluster_blocks});
+}
+
+/// How many keys a query has, or 0 unless the graph has the scores of attention.
+Expr key_count(const Graph& graph) {
+  const auto peak = find_peak(graph);
+  return peak ? graph.axis(graph[*peak].reduced_axes().front()).size : Expr(0);
 }
 
 }  // namespace
@@ -165,27 +179,32 @@ Schedule make_schedule(const Graph& hint, const Capabilities& device, const Dump
   };
   PassRunner<Graph> runner = make_pass_runner(dumper);
   const Graph prepared = runner.run(hint, common_passes());
-  const Graph graph = runner.run(prepared, gpu_passes);
-  Schedule schedule{{make_case(graph, {}, device)}};
-  if (any_of(graph.nodes, multiplies)) {
-    // The scores pass between launches in workspace. Chunks cost launches too, so only long rows get them.
-    constexpr SoftmaxChunk kChunk{.keys = 2048, .scores = 1 << 24};
-    std::optional<ChunkLoop> over_keys;
-    const Graph online = runner.run(
-        prepared,
-        {{"make_softmax_online", [&](const Graph& each) { return make_softmax_online(each, kChunk, over_keys); }}});
-    if (over_keys) schedule.cases.push_back(make_case(runner.run(online, gpu_passes), {}, device, over_keys));
+  const Expr keys = key_count(prepared);
+  // A few keys would leave most of a tile empty.
+  if (auto online =
+          attention_case(keys.range().high > kShortLoop ? divide_last(prepared) : std::nullopt, {}, device, runner)) {
+    Schedule schedule{{*std::move(online)}};
+    if (keys.range().high <= runtime::gpu::kFewKeys) return schedule;
+    if (auto split = attention_case(split_softmax(prepared), {{keys}}, device, runner))
+      schedule.cases.push_back(*std::move(split));
     return schedule;
   }
+  const Graph graph = runner.run(prepared, gpu_passes);
+  Schedule schedule{{make_case(regular_parts(graph), {}, device)}};
+  if (keys.range().high > runtime::gpu::kManyKeys) {
+    if (auto unstored = attention_case(prepared, {}, device, runner)) schedule.cases.push_back(*std::move(unstored));
+  }
+  if (schedule.cases.size() > 1 || any_of(graph.nodes, multiplies)) return schedule;
   const auto& groups = schedule.cases.front().groups;
   const auto holds_rows = [](const Group& group) { return group.inner.empty() || group.variants.back().lanes > 0; };
-  if (all_of(groups, holds_rows)) return schedule;
+  const auto compares = [](const Group& group) { return group.scan || group.ranking; };
+  if (all_of(groups, holds_rows) || any_of(groups, compares)) return schedule;
   if (const auto axes = long_reduced_axes(graph); !axes.empty()) {
     std::vector<Chunking> chunkings;
     const Graph chunked = runner.run(
         graph, {{"reduce_by_chunks", [&](const Graph& each) { return reduce_by_chunks(each, axes, chunkings); }},
                 {"cut_at_reductions", cut_at_reductions}});
-    schedule.cases.push_back(make_case(chunked, std::move(chunkings), device));
+    schedule.cases.push_back(make_case(regular_parts(chunked), std::move(chunkings), device));
   }
   return schedule;
 }

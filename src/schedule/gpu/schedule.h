@@ -4,6 +4,8 @@
 #include <vector>
 
 #include "runtime/gpu/launch_model.h"
+#include "schedule/gpu/attention.h"
+#include "schedule/gpu/comparisons.h"
 #include "schedule/gpu/gemm.h"
 #include "schedule/schedule.h"
 
@@ -49,16 +51,21 @@ struct Group : GroupGraph {
   std::vector<AxisId> columns;
   std::vector<NodeId> staged;
   std::optional<GemmPattern> gemm;
+
+  /// A group that is one of these has only its forms.
+  std::optional<Attention> attention;
+  int column_tile = 0;
+  std::optional<Scan> scan;
+  std::optional<Ranking> ranking;
 };
 
 struct Case {
   std::vector<Chunking> chunkings;
-  std::optional<runtime::ChunkLoopModel> chunk_loop;
   std::vector<Group> groups;
   std::vector<Expr> workspace_bytes;
 };
 
-/// One case, and a second for long rows: reductions in two phases, or attention by chunks of keys.
+/// One case, and perhaps a second for long rows; see `LaunchModel`.
 struct Schedule {
   std::vector<Case> cases;
 };
