@@ -69,7 +69,7 @@ def test_it_is_filled_for_several_instruction_sets(image, capsys):
         return session.summary()["kernels_built"]
 
     counts = []
-    for names in ["x86-64"], ["avx512"], ["neon"], ["x86-64", "avx512", "neon"]:
+    for names in ["x86-64"], ["avx2", "avx512"], ["neon"], ["x86-64", "avx512", "neon"]:
         fill(image, "--instruction-set", *names)
         counts.append(len(list((image / "cache/kernels").glob("*.entry"))))
     assert counts[0] < counts[1] < counts[2] == counts[3]

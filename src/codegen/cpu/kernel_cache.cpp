@@ -7,6 +7,7 @@
 #include "base/format.h"
 #include "codegen/cpu/gemm_block.h"
 #include "codegen/cpu/kernel_emitter.h"
+#include "codegen/cpu/objects.h"
 #include "codegen/cpu/streamed_product.h"
 #include "codegen/cpu/transpose.h"
 #include "codegen/in_parallel.h"
@@ -114,42 +115,24 @@ class KernelCache::Batch {
       const std::string contents = format(
           "{} {} {} {} {} {}", group.style.vector_across_rows, group.style.vector_along_panels, group.style.keep_rows,
           group.style.skips_hidden_keys, group.style.streams_operands, loop::serialize(group.hint));
-      groups.push_back(want(contents, [this, &group](llvm::Module& module) { emit_kernel(module, group, target_); }));
+      const auto emit = [this, &group](llvm::Module& module) { emit_kernel(module, group, target_); };
+      groups.push_back(want(contents, emit, Effort::Quick));
     });
     return [this, &schedule, blocks, transpose, streams, groups] {
       return link(schedule, blocks, transpose, streams, groups);
     };
   }
 
-  void build() {
-    in_parallel(missing_.size(), cache_.thread_count_, [&](size_t k) {
-      Object& object = *missing_[k];
-      const auto stored = cache_.disk_.load(object.key);
-      const std::string bytes = stored ? *stored : compile_object(target_, object.emit);
-      object.loaded = std::make_shared<const LoadedObject>(bytes);
-      if (!stored) cache_.disk_.store(object.key, bytes);
-      ++(stored ? cache_.from_disk_ : cache_.built_);
-    });
+  /// Without `load`, for code that is not to run here.
+  void build(bool load) {
+    const ObjectCounts counts = provide_objects(missing_, target_, cache_.disk_, cache_.thread_count_, load);
+    cache_.built_ += counts.built;
+    if (!load) return;
+    cache_.from_disk_ += counts.from_disk;
     for (const Object* object : missing_) cache_.objects_[object->key] = object->loaded;
   }
 
-  /// In place of `build`, for code that is not to run here.
-  void store() {
-    in_parallel(missing_.size(), cache_.thread_count_, [&](size_t k) {
-      const Object& object = *missing_[k];
-      if (cache_.disk_.load(object.key)) return;
-      cache_.disk_.store(object.key, compile_object(target_, object.emit));
-      ++cache_.built_;
-    });
-  }
-
  private:
-  struct Object {
-    std::string key;
-    ModuleBuilder emit;
-    std::shared_ptr<const LoadedObject> loaded;
-  };
-
   struct BlockObject {
     const schedule::GemmShape* product;
     int width;
@@ -161,9 +144,10 @@ class KernelCache::Batch {
     const Object* object;
   };
 
-  const Object* want(std::string_view contents, ModuleBuilder emit) {
+  const Object* want(std::string_view contents, ModuleBuilder emit, Effort effort = Effort::Full) {
     const std::string key = key_of(contents);
-    const auto [entry, is_new] = objects_.try_emplace(key, Object{key, std::move(emit), cache_.objects_[key].lock()});
+    const auto [entry, is_new] =
+        objects_.try_emplace(key, Object{key, std::move(emit), effort, cache_.objects_[key].lock()});
     if (is_new && !entry->second.loaded) missing_.push_back(&entry->second);
     return &entry->second;
   }
@@ -239,7 +223,7 @@ std::vector<std::shared_ptr<const runtime::cpu::Kernel>> KernelCache::get(std::s
     models[k] = schedule::make_launch_model(schedules[k], options_);
   });
   const auto links = mapped(schedules, [&](const schedule::Schedule& schedule) { return batch.request(schedule); });
-  batch.build();
+  batch.build(true);
   for (size_t k = 0; k < missing.size(); ++k) {
     const std::string& key = keys[missing[k]];
     kernels_[key] = kernels[missing[k]] =
@@ -260,7 +244,7 @@ void KernelCache::store_for(const schedule::CpuOptions& processor, std::span<con
               [&](size_t k) { schedules[k] = schedule::make_schedule(graphs[k], processor); });
   Batch batch(*this, processor);
   for (const schedule::Schedule& schedule : schedules) batch.request(schedule);
-  batch.store();
+  batch.build(false);
 }
 
 std::vector<schedule::CpuOptions> options_of_every_processor(CompileSettings settings, const Target& target) {
@@ -291,20 +275,19 @@ std::string assembly_of(const schedule::Schedule& schedule, const schedule::CpuO
   };
   add(schedule.packing, "packing");
   for (const schedule::Case& each : schedule.cases) add(each.groups, "case " + each.name);
+  const auto add_routine = [&](std::string_view name, const ModuleBuilder& emit) {
+    text += format("# {}\n", name) + compile_assembly(target, emit, Effort::Full);
+  };
   for (const auto& used : distinct_products(schedule)) {
     const schedule::GemmShape& product = *used.second;
     const MicrokernelRow& row = microkernel_named(options.microkernels[product.microkernel].name);
-    text += format("# microkernel {}\n", row.microkernel.name) + compile_assembly(target, [&](llvm::Module& module) {
-              emit_gemm_blocks(module, target, row, product.records, row.microkernel.block.vectors);
-            });
+    add_routine(format("microkernel {}", row.microkernel.name), [&](llvm::Module& module) {
+      emit_gemm_blocks(module, target, row, product.records, row.microkernel.block.vectors);
+    });
   }
-  if (transposes(schedule)) {
-    text += "# transpose\n" + compile_assembly(target, [&](llvm::Module& module) { emit_transpose(module, target); });
-  }
-  for (const StreamRoutine& routine : stream_routines_used(schedule)) {
-    text += format("# {}\n", routine.name) +
-            compile_assembly(target, [&](llvm::Module& module) { routine.emit(module, target); });
-  }
+  if (transposes(schedule)) add_routine("transpose", [&](llvm::Module& module) { emit_transpose(module, target); });
+  for (const StreamRoutine& routine : stream_routines_used(schedule))
+    add_routine(routine.name, [&](llvm::Module& module) { routine.emit(module, target); });
   return text;
 }
 

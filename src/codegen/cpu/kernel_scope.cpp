@@ -14,6 +14,40 @@ using llvm::Value;
 using sym::AtomKind;
 using sym::SymbolKind;
 
+namespace {
+
+uint64_t form_of(const sym::Expr& expr);
+
+/// A hash that leaves out the numbers. Operands are emitted in its order, so that kernels of other sizes get the same
+/// code.
+uint64_t form_of(const sym::Atom& atom) {
+  if (atom.kind == AtomKind::Apply) return 0;
+  if (atom.kind == AtomKind::Symbol)
+    return mix_hash(static_cast<uint64_t>(atom.symbol.kind) + 1, atom.symbol.id * 4ULL);
+  return mix_hash(static_cast<uint64_t>(atom.kind), form_of(atom.operands[0]) + form_of(atom.operands[1]));
+}
+
+uint64_t form_of(const sym::Term& term) {
+  uint64_t sum = 0;
+  for (const sym::AtomPtr& factor : term.factors) sum += form_of(*factor);
+  return mix_hash(0, sum);
+}
+
+uint64_t form_of(const sym::Expr& expr) {
+  uint64_t sum = 0;
+  for (const sym::Term& term : expr.terms()) sum += form_of(term);
+  return sum;
+}
+
+template <typename Item, typename Key>
+std::vector<const Item*> sorted_by(std::span<const Item> items, const Key& key) {
+  auto keyed = mapped(items, [&](const Item& item) { return std::pair(key(item), &item); });
+  std::ranges::sort(keyed);
+  return mapped(keyed, [](const auto& each) { return each.second; });
+}
+
+}  // namespace
+
 KernelScope::KernelScope(FunctionBuilder& builder, const schedule::Group& group, const Target& target)
     : f(builder),
       group(group),
@@ -52,30 +86,33 @@ void KernelScope::match_shapes(Value*& a, Value*& b) {
   }
 }
 
-Value* KernelScope::evaluate(const sym::Expr& expr, llvm::ArrayRef<Value*> indirect) {
-  std::vector<std::pair<int, const sym::Term*>> terms;
-  for (const sym::Term& term : expr.terms()) {
-    int depth = -1;
-    for (const sym::AtomPtr& factor : term.factors) {
-      if (!factor->uses_index()) continue;
-      depth = std::max(depth, 0);
-      for (const auto& [axis, binding] : axes_) {
-        if (factor->uses(sym::Symbol{SymbolKind::Axis, axis})) depth = std::max(depth, binding.depth);
-      }
-    }
-    terms.emplace_back(depth, &term);
+int KernelScope::depth_of(const sym::Atom& atom) const {
+  if (!atom.uses_index()) return -1;
+  int depth = 0;
+  for (const auto& [axis, binding] : axes_) {
+    if (binding.depth > depth && atom.uses(sym::Symbol{SymbolKind::Axis, axis})) depth = binding.depth;
   }
-  std::stable_sort(terms.begin(), terms.end(), [](const auto& a, const auto& b) { return a.first < b.first; });
-  Value* sum = f.integer(expr.constant_term());
-  for (const auto& [depth, term] : terms) {
-    Value* product = f.integer(term->coefficient);
-    for (const sym::AtomPtr& factor : term->factors) {
-      Value* value = atom(*factor, indirect);
-      match_shapes(product, value);
-      product = f.CreateMul(product, value);
-    }
-    match_shapes(sum, product);
-    sum = f.CreateAdd(sum, product);
+  return depth;
+}
+
+Value* KernelScope::evaluate(const sym::Expr& expr, llvm::ArrayRef<Value*> indirect) {
+  const auto terms = sorted_by(expr.terms(), [&](const sym::Term& term) {
+    int depth = -1;
+    for (const sym::AtomPtr& factor : term.factors) depth = std::max(depth, depth_of(*factor));
+    return std::pair(depth, form_of(term));
+  });
+  const auto factor_order = [&](const sym::AtomPtr& factor) { return std::pair(depth_of(*factor), form_of(*factor)); };
+  const auto combine = [&](llvm::Instruction::BinaryOps op, Value* so_far, Value* more) {
+    if (so_far == nullptr) return more;
+    match_shapes(so_far, more);
+    return f.CreateBinOp(op, so_far, more);
+  };
+  Value* sum = expr.constant_term() != 0 || terms.empty() ? f.integer(expr.constant_term()) : nullptr;
+  for (const sym::Term* term : terms) {
+    Value* product = term->coefficient != 1 ? f.integer(term->coefficient) : nullptr;
+    for (const sym::AtomPtr* factor : sorted_by(std::span(term->factors), factor_order))
+      product = combine(llvm::Instruction::Mul, product, atom(**factor, indirect));
+    sum = combine(llvm::Instruction::Add, sum, product);
   }
   return sum;
 }
@@ -109,8 +146,10 @@ Value* KernelScope::atom(const sym::Atom& atom, llvm::ArrayRef<Value*> indirect)
   }
   if (atom.kind == AtomKind::Apply)
     fail(ErrorCode::Unsupported, "an index expression may not apply {}", info(atom.function.op).name);
-  Value* a = evaluate(atom.operands[0], indirect);
-  Value* b = evaluate(atom.operands[1], indirect);
+  const bool commutes = atom.kind == AtomKind::Min || atom.kind == AtomKind::Max;
+  const int first = commutes && form_of(atom.operands[0]) < form_of(atom.operands[1]) ? 1 : 0;
+  Value* a = evaluate(atom.operands[first], indirect);
+  Value* b = evaluate(atom.operands[1 - first], indirect);
   match_shapes(a, b);
   if (atom.kind == AtomKind::Min) return f.smaller(a, b);
   return atom.kind == AtomKind::Max ? f.larger(a, b) : divide(atom, a, b);
@@ -135,6 +174,10 @@ Value* KernelScope::divide(const sym::Atom& atom, Value* a, Value* b) {
     } else {
       quotient = f.CreateUDiv(a, b);
     }
+  } else if (divisor.low > 0 && !type->isVectorTy()) {
+    // For a negative a, floor(a / b) = ~(~a / b).
+    Value* sign = f.CreateAShr(a, 63);
+    quotient = f.CreateXor(f.CreateUDiv(f.CreateXor(a, sign), b), sign);
   } else {
     Value* remainder = emit_elementwise(f, target, {ScalarOp::Mod, DType::Int64, DType::Int64}, {a, b});
     if (atom.kind == AtomKind::Mod) return remainder;

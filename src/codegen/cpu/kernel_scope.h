@@ -47,6 +47,8 @@ class KernelScope {
     int depth;
   };
 
+  /// That of the innermost loop that moves the atom; -1 if it uses no index.
+  int depth_of(const sym::Atom& atom) const;
   llvm::Value* atom(const sym::Atom& atom, llvm::ArrayRef<llvm::Value*> indirect);
   llvm::Value* divide(const sym::Atom& atom, llvm::Value* a, llvm::Value* b);
   void match_shapes(llvm::Value*& a, llvm::Value*& b);

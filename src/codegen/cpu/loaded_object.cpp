@@ -3,10 +3,12 @@
 #include <llvm/Support/Memory.h>
 #include <llvm/TargetParser/Triple.h>
 
+#include <algorithm>
 #include <map>
 
 #include "base/error.h"
 #include "codegen/cpu/machine_code.h"
+#include "codegen/cpu/shared_code.h"
 #include "codegen/cpu/support.h"
 
 // RuntimeDyld is used without ORC: it needs no session, no threads and no initialized back end, so a start from the
@@ -83,7 +85,8 @@ struct LoadedObject::State {
   std::map<std::string, uintptr_t, std::less<>> functions;
 };
 
-LoadedObject::LoadedObject(std::string_view object) : state_(std::make_unique<State>()) {
+LoadedObject::LoadedObject(std::string_view object, std::span<const int64_t> parameters)
+    : state_(std::make_unique<State>()) {
   // The parser needs aligned bytes.
   const auto bytes = llvm::MemoryBuffer::getMemBufferCopy(object);
   auto file = llvm::object::ObjectFile::createELFObjectFile(*bytes);
@@ -97,6 +100,11 @@ LoadedObject::LoadedObject(std::string_view object) : state_(std::make_unique<St
   linker.loadObject(**file);
   if (!linker.hasError()) linker.resolveRelocations();
   if (linker.hasError()) fail_to_load(linker.getErrorString());
+  if (!parameters.empty()) {
+    auto* table = static_cast<int64_t*>(linker.getSymbolLocalAddress(kParameterTable));
+    if (table == nullptr) fail_to_load("it takes no parameters");
+    std::ranges::copy(parameters, table);
+  }
   if (const auto error =
           Memory::protectMappedMemory(state_->block.getMemoryBlock(), Memory::MF_READ | Memory::MF_EXEC)) {
     fail_to_load("its memory cannot be made executable: " + error.message());

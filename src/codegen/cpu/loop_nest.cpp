@@ -166,6 +166,25 @@ class LoopNest {
     return lengths;
   }
 
+  /// Whether the length is fixed, and each row has enough work to hide a few tests of it.
+  bool suits_halves() const {
+    return fixed_length_ && index_of(loops_, stage_.vector_axis) < first_reduced_ &&
+           (unroll_ == stage_.unroll || loop::has_node<loop::Reduce>(graph_));
+  }
+
+  /// The same code for all fixed lengths, so that kernels can share it. What none of them needs is dropped later.
+  void emit_halves(int level, Value* fixed) {
+    Value* length = f_.CreateFreeze(fixed);
+    emit_whole_vectors(level, f_.integer(0), length, stage_.unroll * width_);
+    for (int count = stage_.unroll / 2 * width_; count >= width_; count /= 2) {
+      f_.when(f_.CreateIsNotNull(f_.CreateAnd(length, count)),
+              [&] { emit_body(level, f_.CreateAnd(length, -2LL * count), {count}); });
+    }
+    Value* rest = f_.CreateAnd(length, width_ - 1);
+    f_.when(f_.CreateIsNotNull(rest),
+            [&] { emit_body(level, f_.CreateSub(length, rest), {width_, f_.first_lanes(rest, width_)}); });
+  }
+
   void emit_vector_loop(int level) {
     Value* length = scope_.extent(loops_[level]);
     if (is_written_out()) {
@@ -182,6 +201,7 @@ class LoopNest {
       for (const int count : body_lengths(head != nullptr)) begin = emit_whole_vectors(level, begin, length, count);
       return begin;
     };
+    if (head == nullptr && suits_halves()) return emit_halves(level, length);
     if (head == nullptr) {
       emit_masked_vectors(level, emit_middle(f_.integer(0)), length);
       return;

@@ -1,8 +1,5 @@
 #include "codegen/cpu/machine_code.h"
 
-#include <llvm/Analysis/ScopedNoAliasAA.h>
-#include <llvm/Analysis/TargetLibraryInfo.h>
-#include <llvm/Analysis/TargetTransformInfo.h>
 #include <llvm/IR/DiagnosticInfo.h>
 #include <llvm/IR/DiagnosticPrinter.h>
 #include <llvm/IR/LegacyPassManager.h>
@@ -14,12 +11,11 @@
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/Transforms/IPO/AlwaysInliner.h>
-#include <llvm/Transforms/InstCombine/InstCombine.h>
-#include <llvm/Transforms/Scalar.h>
 
 #include <array>
 
 #include "base/error.h"
+#include "codegen/cpu/llvm_passes.h"
 
 namespace symfuse::codegen::cpu {
 namespace {
@@ -57,19 +53,14 @@ bool initialize_llvm() {
   return true;
 }
 
-/// A machine takes milliseconds to set up and is not thread-safe, so each thread keeps its own.
-std::unique_ptr<llvm::TargetMachine>& machine_for(InstructionSet instruction_set) {
+std::unique_ptr<llvm::TargetMachine> make_machine(InstructionSet instruction_set) {
   [[maybe_unused]] static const bool initialized = initialize_llvm();
-  thread_local std::array<std::unique_ptr<llvm::TargetMachine>, kProcessors.size()> machines;
-  std::unique_ptr<llvm::TargetMachine>& machine = machines[static_cast<size_t>(instruction_set)];
-  if (machine) return machine;
   const Processor& processor = kProcessors[static_cast<size_t>(instruction_set)];
   std::string problem;
   const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(processor.triple, problem);
   if (backend == nullptr) fail_in_llvm(problem);
-  machine.reset(backend->createTargetMachine(processor.triple, processor.name, processor.features, {},
-                                             llvm::Reloc::PIC_, llvm::CodeModel::Small));
-  return machine;
+  return std::unique_ptr<llvm::TargetMachine>(backend->createTargetMachine(
+      processor.triple, processor.name, processor.features, {}, llvm::Reloc::PIC_, llvm::CodeModel::Small));
 }
 
 void set_attributes(llvm::Module& module, const Target& target) {
@@ -83,88 +74,109 @@ void set_attributes(llvm::Module& module, const Target& target) {
   }
 }
 
-/// Kernels arrive vectorized, unrolled and rotated, so they need only tidying and hoisting. The legacy pass manager is
-/// the one that the back end runs in.
-void add_optimizations(llvm::legacy::PassManager& passes, const llvm::Module& module,
-                       const llvm::TargetMachine& machine) {
-  llvm::TargetLibraryInfoImpl library(machine.getTargetTriple());
-  library.disableAllFunctions();  // or passes would invent calls that the loader does not know
-  passes.add(new llvm::TargetLibraryInfoWrapperPass(library));
-  passes.add(llvm::createTargetTransformInfoWrapperPass(machine.getTargetIRAnalysis()));
-  passes.add(llvm::createScopedNoAliasAAWrapperPass());
-  if (llvm::any_of(module, [](const llvm::Function& f) { return f.hasFnAttribute(llvm::Attribute::AlwaysInline); })) {
-    passes.add(llvm::createAlwaysInlinerLegacyPass());
-  }
-  passes.add(llvm::createSROAPass());
-  passes.add(llvm::createEarlyCSEPass());
-  passes.add(llvm::createInstructionCombiningPass());
-  passes.add(llvm::createCFGSimplificationPass());
-  passes.add(llvm::createLICMPass());
-  passes.add(llvm::createEarlyCSEPass());
-  passes.add(llvm::createCFGSimplificationPass());
-}
-
-/// All that LLVM holds for one module.
-struct Compilation {
-  Compilation() {
-    context.setDiagnosticHandlerCallBack(
+/// All that LLVM needs to compile for one processor. It takes milliseconds to set up, so it serves many modules.
+class Pipeline {
+ public:
+  Pipeline(InstructionSet instruction_set, llvm::CodeGenFileType file_type)
+      : machine_(make_machine(instruction_set)), file_type_(file_type) {
+    context_.setDiscardValueNames(file_type == llvm::CodeGenFileType::ObjectFile);
+    context_.setDiagnosticHandlerCallBack(
         [](const llvm::DiagnosticInfo* diagnostic, void* self) {
           if (diagnostic->getSeverity() != llvm::DS_Error) return;
-          llvm::raw_string_ostream text(static_cast<Compilation*>(self)->errors);
+          llvm::raw_string_ostream text(static_cast<Pipeline*>(self)->errors_);
           llvm::DiagnosticPrinterRawOStream printer(text);
           diagnostic->print(printer);
         },
         this);
   }
 
-  std::string errors;
-  llvm::LLVMContext context;
-  llvm::Module module{"kernel", context};
-  llvm::SmallString<0> output;
-  llvm::raw_svector_ostream stream{output};
-  llvm::legacy::PassManager passes;
+  /// A context keeps the constants of all its modules.
+  bool is_worn_out() const { return modules_made_ > kMostModules; }
+
+  std::unique_ptr<llvm::Module> make_module() {
+    auto module = std::make_unique<llvm::Module>("kernel", context_);
+    module->setTargetTriple(machine_->getTargetTriple().str());
+    module->setDataLayout(machine_->createDataLayout());
+    ++modules_made_;
+    return module;
+  }
+
+  std::string compile(llvm::Module& module, Effort effort) {
+    if (llvm::any_of(module, [](const llvm::Function& f) { return f.hasFnAttribute(llvm::Attribute::AlwaysInline); })) {
+      llvm::legacy::PassManager inliner;
+      inliner.add(llvm::createAlwaysInlinerLegacyPass());
+      inliner.run(module);
+    }
+    output_.clear();
+    passes_for(effort).run(module);
+    if (!errors_.empty()) fail_in_llvm(errors_);
+    return std::string(output_);
+  }
+
+ private:
+  static constexpr int kMostModules = 1024;
+
+  llvm::legacy::PassManager& passes_for(Effort effort) {
+    auto& passes = passes_.at(static_cast<size_t>(effort));
+    if (!passes) passes = make_passes(*machine_, effort, stream_, file_type_);
+    if (!passes) fail_in_llvm("the target cannot write this kind of file");
+    return *passes;
+  }
+
+  std::unique_ptr<llvm::TargetMachine> machine_;
+  llvm::CodeGenFileType file_type_;
+  std::string errors_;
+  llvm::LLVMContext context_;
+  llvm::SmallString<0> output_;
+  llvm::raw_svector_ostream stream_{output_};
+  std::array<std::unique_ptr<llvm::legacy::PassManager>, 2> passes_;  // by effort
+  int modules_made_ = 0;
 };
 
-std::string compile(const Target& target, const ModuleBuilder& build, llvm::CodeGenFileType file_type) {
-  std::unique_ptr<llvm::TargetMachine>& machine = machine_for(target.instruction_set);
-  auto compilation = std::make_unique<Compilation>();
-  llvm::Module& module = compilation->module;
-  compilation->context.setDiscardValueNames(file_type == llvm::CodeGenFileType::ObjectFile);
-  module.setTargetTriple(machine->getTargetTriple().str());
-  module.setDataLayout(machine->createDataLayout());
-  build(module);
-  set_attributes(module, target);
-#ifndef NDEBUG
-  llvm::raw_string_ostream problems(compilation->errors);
-  if (llvm::verifyModule(module, &problems)) fail_in_llvm(compilation->errors);
-#endif
+/// A pipeline is not thread-safe, so each thread keeps its own.
+std::unique_ptr<Pipeline>& pipeline_for(InstructionSet instruction_set) {
+  thread_local std::array<std::unique_ptr<Pipeline>, kProcessors.size()> pipelines;
+  std::unique_ptr<Pipeline>& pipeline = pipelines[static_cast<size_t>(instruction_set)];
+  if (!pipeline || pipeline->is_worn_out())
+    pipeline = std::make_unique<Pipeline>(instruction_set, llvm::CodeGenFileType::ObjectFile);
+  return pipeline;
+}
 
-  add_optimizations(compilation->passes, module, *machine);
-  if (machine->addPassesToEmitFile(compilation->passes, compilation->stream, nullptr, file_type)) {
-    fail_in_llvm("the target cannot write this kind of file");
-  }
+std::string compile(std::unique_ptr<Pipeline>& pipeline, const Target& target, const ModuleBuilder& build,
+                    Effort effort) {
+  auto module = pipeline->make_module();
+  build(*module);
+  set_attributes(*module, target);
+#ifndef NDEBUG
+  std::string problems;
+  llvm::raw_string_ostream stream(problems);
+  if (llvm::verifyModule(*module, &stream)) fail_in_llvm(problems);
+#endif
   const void* stack_trace = llvm::SavePrettyStackState();
   try {
-    compilation->passes.run(module);
+    return pipeline->compile(*module, effort);
   } catch (...) {
     // LLVM does not clean up when an exception passes through it, so its objects are not even safe to destroy.
     llvm::RestorePrettyStackState(stack_trace);
-    llvm::BuryPointer(std::move(compilation));
-    llvm::BuryPointer(std::move(machine));
+    llvm::BuryPointer(std::move(module));
+    llvm::BuryPointer(std::move(pipeline));
     throw;
   }
-  if (!compilation->errors.empty()) fail_in_llvm(compilation->errors);
-  return std::string(compilation->output);
 }
 
 }  // namespace
 
-std::string compile_object(const Target& target, const ModuleBuilder& build) {
-  return compile(target, build, llvm::CodeGenFileType::ObjectFile);
+void with_module(const Target& target, const ModuleBuilder& use) {
+  use(*pipeline_for(target.instruction_set)->make_module());
 }
 
-std::string compile_assembly(const Target& target, const ModuleBuilder& build) {
-  return compile(target, build, llvm::CodeGenFileType::AssemblyFile);
+std::string compile_object(const Target& target, const ModuleBuilder& build, Effort effort) {
+  return compile(pipeline_for(target.instruction_set), target, build, effort);
+}
+
+std::string compile_assembly(const Target& target, const ModuleBuilder& build, Effort effort) {
+  auto pipeline = std::make_unique<Pipeline>(target.instruction_set, llvm::CodeGenFileType::AssemblyFile);
+  return compile(pipeline, target, build, effort);
 }
 
 }  // namespace symfuse::codegen::cpu
