@@ -25,13 +25,15 @@ Layout row_major(const Node& node) { return iota_range(0, count_of(node.shape())
 
 /// Orders the axes of a view as the axes of the source that they walk along.
 Preference through_index(const Node& node, const prim::Index& index, const Preference& source) {
-  std::vector<int> depth(node.shape().size(), -1);
+  // The innermost axis that each walks along, and to decide between equals, the outermost.
+  std::vector<std::pair<int, int>> depth(node.shape().size(), {-1, -1});
   for (int position = 0; position < count_of(source.layout); ++position) {
-    for (const int axis : index[source.layout[position]].symbols(sym::SymbolKind::Axis)) depth[axis] = position;
+    for (const int axis : index[source.layout[position]].symbols(sym::SymbolKind::Axis))
+      depth[axis] = {position, depth[axis].first < 0 ? position : depth[axis].second};
   }
   // An axis that walks along nothing stays behind the one before it.
   for (size_t axis = 1; axis < depth.size(); ++axis) {
-    if (depth[axis] < 0) depth[axis] = depth[axis - 1];
+    if (depth[axis].first < 0) depth[axis] = depth[axis - 1];
   }
   Layout layout = row_major(node);
   std::stable_sort(layout.begin(), layout.end(), [&](int a, int b) { return depth[a] < depth[b]; });

@@ -61,6 +61,13 @@ Edge before_cast(const Graph& graph, Edge value) {
   return compute != nullptr && compute->op == ScalarOp::Cast ? graph[value].inputs[0] : value;
 }
 
+bool is_padded_load(const Graph& graph, const Node& node) {
+  if (node.operation != Operation(Compute{ScalarOp::Select})) return false;
+  const auto* predicate = graph[node.inputs[0]].as<Predicate>();
+  const auto* load = graph[node.inputs[1]].as<Load>();
+  return predicate != nullptr && load != nullptr && predicate->conditions == load->conditions;
+}
+
 bool is_plain_store(const Node& node) {
   const auto* store = node.as<Store>();
   return store != nullptr && node.inputs.size() == 1 && store->conditions.empty() && store->ordered.empty() &&

@@ -30,6 +30,9 @@ bool has_node(const Graph& graph) {
 /// The input of a cast, or any other value itself.
 Edge before_cast(const Graph& graph, Edge value);
 
+/// Whether the node gives a Load where that reads, and its last input elsewhere.
+bool is_padded_load(const Graph& graph, const Node& node);
+
 /// Whether the Store just writes each of its positions: with no index, condition, order or combining function.
 bool is_plain_store(const Node& node);
 

@@ -9,6 +9,7 @@
 #include "base/algorithm.h"
 #include "base/error.h"
 #include "loop/queries.h"
+#include "loop/slides.h"
 
 namespace symfuse::loop {
 namespace {
@@ -103,7 +104,7 @@ bool merge_one_pair(Graph& graph) {
 
 /// The nodes of a reduction's operand that have to be repeated for each of its elements; nothing if it is too long or
 /// too large to be written out.
-std::optional<std::vector<NodeId>> unrollable_part(const Graph& graph, const Node& reduction) {
+std::optional<std::vector<NodeId>> unrollable_part(const Graph& graph, const Node& reduction, bool keeps_windows) {
   constexpr int64_t kLongestAxis = 4;
   constexpr int64_t kMostElements = 9;
   constexpr int kMostNodes = 24;
@@ -114,6 +115,7 @@ std::optional<std::vector<NodeId>> unrollable_part(const Graph& graph, const Nod
     elements *= size;
     if (size < 1 || size > kLongestAxis || elements > kMostElements) return std::nullopt;
   }
+  if (keeps_windows && elements > kLongestAxis && reduces_windows(graph, reduction)) return std::nullopt;
   const auto varying = varying_axes(graph);
   const auto is_invariant = [&](NodeId id) {
     return !any_of(over, [&](AxisId axis) { return contains(varying[id], axis); });
@@ -153,6 +155,18 @@ Edge unroll(Graph& graph, const Node& reduction, const std::vector<NodeId>& part
                 : graph.add(Compute{combiner_of(reduction.as<Reduce>()->kind)}, reduction.dtype, {total, term});
   }
   return total;
+}
+
+Graph unroll_reductions(const Graph& graph, bool keeps_windows) {
+  if (!any_of(graph.nodes, [](const Node& node) { return node.is<Reduce>(); })) return graph;
+  bool changed = false;
+  const Graph result = rewrite(graph, [&](Rewrite& at) {
+    if (!at.node.is<Reduce>() || at.node.output_count() > 1) return;
+    const auto part = unrollable_part(at.graph, at.node, keeps_windows);
+    if (part) at.replace(unroll(at.graph, at.node, *part));
+    changed = changed || part;
+  });
+  return changed ? deduplicate(result) : graph;
 }
 
 /// The input that a node merely passes on, if any.
@@ -240,17 +254,9 @@ Graph deduplicate(const Graph& graph) {
   return rewrite(graph, share, live);
 }
 
-Graph unroll_short_reductions(const Graph& graph) {
-  if (!any_of(graph.nodes, [](const Node& node) { return node.is<Reduce>(); })) return graph;
-  bool changed = false;
-  const Graph result = rewrite(graph, [&](Rewrite& at) {
-    if (!at.node.is<Reduce>() || at.node.output_count() > 1) return;
-    const auto part = unrollable_part(at.graph, at.node);
-    if (part) at.replace(unroll(at.graph, at.node, *part));
-    changed = changed || part;
-  });
-  return changed ? deduplicate(result) : graph;
-}
+Graph unroll_short_reductions(const Graph& graph) { return unroll_reductions(graph, true); }
+
+Graph unroll_short_windows(const Graph& graph) { return unroll_reductions(graph, false); }
 
 Graph simplify_loops(Graph graph) {
   for (const Axis& axis : std::vector(graph.axes)) {

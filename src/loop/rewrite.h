@@ -41,8 +41,11 @@ std::pair<AxisId, AxisId> tile_axis(Graph& graph, AxisId axis, const Expr& tile_
 /// Shares equal nodes, and drops those that no Store needs.
 Graph deduplicate(const Graph& graph);
 
-/// Writes out reductions of a few elements, so that they fuse as elementwise functions do.
+/// Writes out reductions of a few elements, so that they fuse as elementwise functions do. Windows that overlap stay,
+/// unless they are tiny, since a schedule can share their loads.
 Graph unroll_short_reductions(const Graph& graph);
+/// The same, with those windows.
+Graph unroll_short_windows(const Graph& graph);
 
 /// Gives the loops their simplest form: drops axes of size 1, unrolls short reductions, splits axes where that removes
 /// a division, and merges axes that every access treats as one. The graph has no Concat, ArgMin or ArgMax, and no

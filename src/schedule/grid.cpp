@@ -54,10 +54,11 @@ std::vector<Choice> choose_for_loops(const loop::Graph& graph, std::vector<AxisI
   constexpr int kMostTiledAxes = 3;
   // A short fixed axis stays a plain loop, whose length the generated code knows.
   const bool reduces = loop::has_node<loop::Reduce>(graph);
+  const bool slides = any_of(graph.nodes, [&](const loop::Node& node) { return loop::reduces_windows(graph, node); });
   const bool has_rows = reduces && !outer.empty() && outer.back() != graph.sched.axis.back();
   // Beside ordered axes, it may be all that threads can share.
   const bool is_only_share = outer.size() == 1 && loop::has_ordered_store(graph);
-  const int64_t longest_plain = is_only_share ? 64 : reduces ? 256 : 4096;
+  const int64_t longest_plain = is_only_share ? 64 : reduces && !slides ? 256 : 4096;
   if (!outer.empty() && !has_rows && !style.vector_across_rows && is_at_most(graph.axis(outer.back()), longest_plain)) {
     outer.pop_back();
   }

@@ -147,9 +147,12 @@ class Scheduler {
     const Pass<Graph> reorder{"reorder_constants", [&](const Graph& each) { return reorder_constants(each, arrays_); }};
     const auto reductions = std::ranges::count_if(graph.nodes, &Node::is<loop::Reduce>);
     add_case({.name = reductions == 0 ? "pointwise" : "resident"}, runner_.run(graph, {reorder}));
-    if (reductions == 0 || reductions > kMostReductionsWithCases) return;
-    if (has_short_rows(graph, options_.target)) add_case({.name = "across_rows"}, graph, {.vector_across_rows = true});
     const auto axes = long_reduced_axes(graph);
+    const bool only_slides = axes.empty() && all_of(graph.nodes, [&](const Node& node) {
+                               return !node.is<loop::Reduce>() || loop::reduces_windows(graph, node);
+                             });
+    if (only_slides || reductions > kMostReductionsWithCases) return;
+    if (has_short_rows(graph, options_.target)) add_case({.name = "across_rows"}, graph, {.vector_across_rows = true});
     if (axes.empty()) return;
     std::vector<Chunking> chunkings;
     const Graph chunked = runner_.run(

@@ -6,6 +6,7 @@
 
 #include "base/dumper.h"
 #include "loop/graph.h"
+#include "loop/slides.h"
 #include "runtime/cpu/launch_model.h"
 #include "schedule/microkernel.h"
 #include "schedule/record_format.h"
@@ -51,6 +52,16 @@ struct Prefetch {
   Expr offset;
 };
 
+/// Neighbouring positions of a sliding window whose reductions are taken together.
+struct WindowBlock {
+  static constexpr int64_t kMostPlaces = 63;  // of the input that they cover, with the taps written out
+
+  loop::Slide slide;
+  int positions = 1;
+  bool writes_taps_out = false;  // so that the positions share their loads
+  bool operator==(const WindowBlock&) const = default;
+};
+
 struct Stage {
   using Kind = runtime::cpu::StageModel::Kind;
 
@@ -65,6 +76,8 @@ struct Stage {
   int reduction_block = 0;
   /// If set, the stage runs only when one of these grid axes has moved on.
   std::optional<std::vector<AxisId>> refresh_axes;
+  /// If set, the stage has one reduction, and may go on from its results to the stores.
+  std::optional<WindowBlock> window;
   GemmShape gemm;
   std::vector<Prefetch> prefetches;
 

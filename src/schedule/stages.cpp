@@ -91,6 +91,9 @@ class StageBuilder {
   }
 
   bool can_share(const Bundle& a, const Bundle& b) const {
+    // Such a stage has registers for one reduction, which both must then be the epilogues of.
+    if (a.stage.window || b.stage.window)
+      return a.stage.window == b.stage.window && a.level == b.level && a.reduced.empty() && b.reduced.empty();
     const bool same_loops = a.stage.kind == Stage::Kind::Loops && b.stage.kind == Stage::Kind::Loops &&
                             a.level == b.level && a.axes == b.axes && a.stage.vector_axis == b.stage.vector_axis;
     return same_loops && (a.reduced.empty() || b.reduced.empty() || a.reduced == b.reduced) &&
@@ -106,7 +109,7 @@ class StageBuilder {
   void keep_shared_values() {
     std::map<NodeId, Bundle*> first_computed_in;
     for (Bundle& bundle : bundles_) {
-      if (bundle.stage.kind != Stage::Kind::Loops) continue;
+      if (bundle.stage.kind != Stage::Kind::Loops || bundle.stage.window) continue;
       std::vector<NodeId> pending = bundle.sinks;
       std::vector<bool> seen(graph_.size());
       while (!pending.empty()) {
@@ -136,7 +139,7 @@ class StageBuilder {
   std::vector<Prefetch> streamed_inputs(const Bundle& bundle) const {
     std::vector<Prefetch> inputs;
     const Stage& stage = bundle.stage;
-    if (stage.kind != Stage::Kind::Loops || stage.loops.empty()) return inputs;
+    if (stage.kind != Stage::Kind::Loops || stage.loops.empty() || stage.window) return inputs;
     for (const NodeId id : bundle.nodes) {
       const auto* load = graph_[id].as<loop::Load>();
       if (load == nullptr || !load->conditions.empty() || graph_[id].inputs.size() > 1 ||
@@ -159,7 +162,7 @@ class StageBuilder {
     for (auto later = first + 1; later != bundles_.end(); ++later) {
       const Stage& stage = later->stage;
       const bool same_walk = later->axes == first->axes && stage.vector_axis == first->stage.vector_axis;
-      if (later->level == first->level || stage.kind != Stage::Kind::Loops ||
+      if (later->level == first->level || stage.kind != Stage::Kind::Loops || stage.window ||
           (!same_walk && streamed_inputs(*later).empty()))
         continue;
       if (busiest == nullptr || stage.cycles_per_vector > busiest->stage.cycles_per_vector) busiest = &*later;
@@ -217,6 +220,7 @@ class StageBuilder {
       if (in_full && graph_[node].is<loop::Store>()) stage.bytes_written += static_cast<double>(element_size(dtype));
     }
     copier.finish();
+    if (stage.window) count_bytes_of_window(bundle);
 
     for (const NodeId node : written) {
       Edge store = copier[{node, 0}];
@@ -229,6 +233,14 @@ class StageBuilder {
       stage.stores.push_back(store.node);
     }
     finish_stage(bundle, first);
+  }
+
+  /// Each element of the input is fetched once, however many windows it is in.
+  void count_bytes_of_window(Bundle& bundle) const {
+    Stage& stage = bundle.stage;
+    const double taps = loop::nominal_volume(graph_, without(stage.loops, plan_.varying(bundle.sinks.front())));
+    stage.bytes_read = kWordBytes / taps;
+    stage.bytes_written /= taps;
   }
 
   void finish_stage(Bundle& bundle, NodeId first_node) {

@@ -226,9 +226,19 @@ void TilePlan::plan_loops(NodeId id, AxisId forced_vector_axis) {
   const auto kept = loop::in_store_order(loops_of(id), graph_[id]);
   const auto reduced = loop::in_order(graph_[id].reduced_axes(), graph_.sched.axis);
   if (plan_transpose(id, kept)) return;
+  const auto inlined = window_inside(id);
+  if (inlined) forced_vector_axis = inlined->vector_axis;
   const AxisId vector_axis =
       forced_vector_axis != kNoAxis ? forced_vector_axis : choose_vector_axis(id, joined(kept, reduced));
-  if (graph_[id].is<loop::Reduce>()) scratch_[id] = lay_out(kept, vector_axis);
+  if (graph_[id].is<loop::Reduce>() && !inlined) {
+    const auto window = find_window(id, vector_axis);
+    if (window && has_plain_epilogue(id, vector_axis)) {
+      inlined_ = {id, *window, vector_axis};
+      return;
+    }
+    scratch_[id] = lay_out(kept, vector_axis);
+    if (window) return plan_window(id, id, *window, vector_axis);
+  }
 
   if (graph_[id].is<loop::Store, loop::Broadcast>()) {
     const NodeId value = graph_[id].inputs[0].node;
@@ -239,6 +249,8 @@ void TilePlan::plan_loops(NodeId id, AxisId forced_vector_axis) {
       if (plan_transpose(id, kept)) return;
     }
   }
+
+  if (inlined && window_inside(id)) return plan_window(id, inlined->reduction, inlined->block, vector_axis);
 
   Stage stage{.loops = without(kept, {vector_axis}), .vector_axis = vector_axis};
   const bool reduces_inside = contains(kept, vector_axis) && !reduced.empty();

@@ -49,12 +49,24 @@ class TilePlan {
     AxisId column = loop::kNoAxis;
   };
 
+  /// A reduction that is no sink, but part of the stages that need it.
+  struct InlinedWindow {
+    NodeId reduction;
+    WindowBlock block;
+    AxisId vector_axis;
+  };
+
   ProductAxes classify(const loop::Node& product, NodeId id) const;
   std::optional<Expr> run_stride(const Expr& offset, const std::vector<AxisId>& axes) const;
   GemmShape::Walk walk_of(const loop::Node& product, const ProductAxes& axes) const;
   bool readable_in_place(const loop::Node& product, const ProductAxes& axes, int operand) const;
   void copy_operands();
   void plan_product(NodeId id);
+
+  std::optional<WindowBlock> find_window(NodeId reduction, AxisId vector_axis) const;
+  bool has_plain_epilogue(NodeId reduction, AxisId vector_axis) const;
+  std::optional<InlinedWindow> window_inside(NodeId sink) const;
+  void plan_window(NodeId id, NodeId reduction, const WindowBlock& block, AxisId vector_axis);
 
   std::optional<Expr> offset_of(NodeId node, NodeId sink) const;
   bool is_dense(NodeId node, NodeId sink, AxisId axis) const;
@@ -73,6 +85,7 @@ class TilePlan {
   std::vector<std::vector<AxisId>> varying_;
   std::map<NodeId, ScratchLayout> scratch_;
   std::vector<Sink> sinks_;
+  std::optional<InlinedWindow> inlined_;
   bool multiplies_ = false;
   std::vector<double> volume_;  // by node: its nominal number of elements in a tile
   double largest_volume_ = 1;

@@ -10,6 +10,7 @@
 #include "base/algorithm.h"
 #include "codegen/cpu/loop_nest.h"
 #include "codegen/cpu/node_emitter.h"
+#include "codegen/cpu/window_nest.h"
 #include "loop/queries.h"
 #include "runtime/kernel_abi.h"
 
@@ -90,6 +91,7 @@ void emit_around_call(KernelScope& scope, const Stage& stage, int level) {
 }
 
 void emit_stage(KernelScope& scope, const Stage& stage) {
+  if (stage.window) return emit_window_nest(scope, stage);
   stage.kind == Stage::Kind::Loops ? emit_loop_nest(scope, stage) : emit_around_call(scope, stage, 0);
 }
 

@@ -6,8 +6,8 @@
 #include <set>
 
 #include "base/algorithm.h"
-#include "codegen/cpu/elementwise.h"
 #include "codegen/cpu/node_emitter.h"
+#include "codegen/cpu/reduction.h"
 #include "loop/queries.h"
 
 namespace symfuse::codegen::cpu {
@@ -20,8 +20,6 @@ using loop::NodeId;
 
 /// A fixed loop of up to this many vectors is written out if that turns its conditions into constants.
 constexpr int64_t kMostUnrolledVectors = 16;
-
-ScalarOp combiner_of(const Node& reduction) { return loop::combiner_of(reduction.as<loop::Reduce>()->kind); }
 
 bool tests_axis(const Node& node, AxisId axis) {
   const auto uses_axis = [&](const sym::Expr& condition) { return condition.uses({sym::SymbolKind::Axis, axis}); };
@@ -219,11 +217,7 @@ class LoopNest {
     });
   }
 
-  const Node& reduction_of(NodeId total) const { return graph_[graph_[total].inputs[0]]; }
-
-  Value* combine(const Node& reduction, Value* a, Value* b) {
-    return emit_elementwise(f_, scope_.target, {combiner_of(reduction), reduction.dtype, reduction.dtype}, {a, b});
-  }
+  Reducer reducer_of(NodeId total) const { return {scope_, graph_[graph_[total].inputs[0]]}; }
 
   void begin_reductions() {
     // Where the vector loop is inside the reduction, each length of its body has sums of its own.
@@ -235,55 +229,34 @@ class LoopNest {
     }
     sums_.clear();
     for (const NodeId total : totals_) {
-      const Node& reduction = reduction_of(total);
-      Value* identity = scalar_constant(f_.getContext(), reduction_identity(combiner_of(reduction), reduction.dtype),
-                                        reduction.dtype);
-      for (const int length : lengths)
-        sums_[total][length] = f_.variable(length == 0 ? identity : f_.spread(identity, length));
+      for (const int length : lengths) sums_[total][length] = f_.variable(reducer_of(total).identity(length));
     }
   }
 
   void accumulate(NodeId total) {
-    const Node& reduction = reduction_of(total);
     const Lanes lanes = nodes_.lanes();
-    const auto operand = [&](loop::Edge edge) {
-      return lanes.count == 0 ? nodes_[edge] : f_.spread(nodes_[edge], lanes.count);
-    };
     llvm::AllocaInst* sum = sums_.at(total).at(lanes.count);
     Value* before = f_.get(sum);
-    const Node& term = graph_[reduction.inputs[0]];
-    const bool sums_products = combiner_of(reduction) == ScalarOp::Add && is_float(reduction.dtype) &&
-                               term.is<loop::Compute>() && term.as<loop::Compute>()->op == ScalarOp::Mul;
-    Value* after = sums_products ? emit_fma(f_, scope_.target, operand(term.inputs[0]), operand(term.inputs[1]), before)
-                                 : combine(reduction, before, operand(reduction.inputs[0]));
+    Value* after = reducer_of(total).accumulate(before, [&](loop::Edge edge) {
+      return lanes.count == 0 ? nodes_[edge] : f_.spread(nodes_[edge], lanes.count);
+    });
     f_.CreateStore(
         lanes.mask != nullptr && !nodes_.is_vector(total) ? f_.CreateSelect(lanes.mask, after, before) : after, sum);
-  }
-
-  Value* fold_halves(const Node& reduction, Value* value, int length, int wanted) {
-    for (; length > wanted; length /= 2) {
-      value = combine(reduction, f_.CreateShuffleVector(value, iota_range(0, length / 2)),
-                      f_.CreateShuffleVector(value, iota_range(length / 2, length)));
-    }
-    return value;
   }
 
   void finish_reductions() {
     const bool across_lanes = index_of(loops_, stage_.vector_axis) >= first_reduced_;
     for (const NodeId total : totals_) {
-      const Node& reduction = reduction_of(total);
+      const Reducer reducer = reducer_of(total);
       Value* result = nullptr;
       for (const auto& [length, sum] : sums_.at(total)) {
-        Value* part = across_lanes ? fold_halves(reduction, f_.get(sum), length, width_) : f_.get(sum);
-        result = result == nullptr ? part : combine(reduction, result, part);
+        Value* part = across_lanes ? reducer.fold_to(f_.get(sum), width_) : f_.get(sum);
+        result = result == nullptr ? part : reducer.combine(result, part);
       }
-      if (across_lanes) {
-        Value* pair = fold_halves(reduction, result, width_, 2);
-        result = combine(reduction, f_.CreateExtractElement(pair, uint64_t{0}), f_.CreateExtractElement(pair, 1));
-      }
+      if (across_lanes) result = reducer.fold(result);
       if (block_start_ != nullptr) {
-        result = f_.CreateSelect(f_.CreateIsNull(block_start_), result,
-                                 combine(reduction, nodes_.stored_value(total), result));
+        result =
+            f_.CreateSelect(f_.CreateIsNull(block_start_), result, reducer.combine(nodes_.stored_value(total), result));
       }
       nodes_.store(total, result);
     }

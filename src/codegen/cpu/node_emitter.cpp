@@ -68,7 +68,6 @@ Value* NodeEmitter::both(Value* a, Value* b) {
   return f_.CreateAnd(f_.spread(a, lanes_.count), f_.spread(b, lanes_.count));
 }
 
-/// Null if there are no conditions.
 Value* NodeEmitter::all_hold(const std::vector<Expr>& conditions, llvm::ArrayRef<Value*> indirect) {
   Value* uniform = nullptr;
   Value* by_lane = nullptr;
@@ -135,17 +134,11 @@ void NodeEmitter::copy_lanes(llvm::Type* element, Value* from, Value* to, Value*
   });
 }
 
-Value* NodeEmitter::load_vector(const Node& array, const Expr& offset, llvm::ArrayRef<Value*> indirect, Value* mask) {
+Value* NodeEmitter::load_spaced(llvm::Type* element, Value* address, int64_t stride, Value* mask) {
   const int lanes = lanes_.count;
-  llvm::Type* element = scope_.memory_type(array.dtype);
   llvm::Type* vector = llvm::FixedVectorType::get(element, lanes);
-  // Vectors start at multiples of their length inside a panel of packed weights, so each lies in one piece.
-  const bool in_panel = array.is<loop::Data>() && array.as<loop::Data>()->constant && !lane_stride(offset, indirect);
-  const int64_t stride = in_panel ? 1 : lane_stride(offset, indirect).value_or(INT64_MAX);
-  const auto first = [&](int64_t shift) { return scope_.address(array, scope_.evaluate(offset + shift, indirect)); };
   if (stride == 1 && goes_by_lane(element, mask)) {
     llvm::AllocaInst* value = f_.slot(vector);
-    Value* address = first(0);
     const auto by_lane = [&] {
       f_.CreateStore(llvm::Constant::getNullValue(vector), value);
       copy_lanes(element, address, value, mask);
@@ -154,36 +147,60 @@ Value* NodeEmitter::load_vector(const Node& array, const Expr& offset, llvm::Arr
     mask == lanes_.mask ? by_lane() : f_.when(f_.CreateAndReduce(mask), whole, by_lane);
     return f_.get(value);
   }
-  if (stride == 1) return f_.load_lanes(vector, first(0), mask);
+  if (stride == 1) return f_.load_lanes(vector, address, mask);
   if (stride == -1) {
-    return f_.CreateVectorReverse(
-        f_.load_lanes(vector, first(1 - lanes), mask == nullptr ? nullptr : f_.CreateVectorReverse(mask)));
+    return f_.CreateVectorReverse(f_.load_lanes(vector, f_.CreateGEP(element, address, f_.integer(1 - lanes)),
+                                                mask == nullptr ? nullptr : f_.CreateVectorReverse(mask)));
   }
-  llvm::Type* flags = llvm::FixedVectorType::get(f_.getInt1Ty(), lanes);
-  Value* given_mask = mask;
-  if (mask == nullptr) mask = llvm::Constant::getAllOnesValue(flags);
+  if (mask == nullptr) mask = f_.spread(f_.getTrue(), lanes);
   const bool has_masked_loads =
-      scope_.target.has_cheap_masks || (scope_.target.vector_bytes >= 32 && element_size(array.dtype) >= 4);
+      scope_.target.has_cheap_masks || (scope_.target.vector_bytes >= 32 && element->getScalarSizeInBits() >= 32);
   if (stride < 2 || stride > schedule::kMostShuffledStride || !has_masked_loads) {
-    const auto gather = [&] {
-      return f_.CreateMaskedGather(vector, lane_addresses(array, offset, indirect), llvm::Align(1), mask,
-                                   llvm::Constant::getNullValue(vector));
-    };
-    const sym::Symbol axis{sym::SymbolKind::Axis, vector_axis_};
-    if (any_of(indirect, is_vector_value) || step_range(offset, axis).high != 1) return gather();
-    // No step is longer than 1, as in a pad that reflects. So where the ends are far enough apart, all steps are 1.
-    Value* last = scope_.evaluate_lane(offset, vector_axis_, lanes - 1, indirect);
-    Value* start = scope_.evaluate(offset, indirect);
-    llvm::AllocaInst* loaded = f_.slot(vector);
-    f_.when(
-        f_.CreateICmpEQ(f_.CreateSub(last, start), f_.integer(lanes - 1)),
-        [&] { f_.CreateStore(f_.load_lanes(vector, scope_.address(array, start), given_mask), loaded); },
-        [&] { f_.CreateStore(gather(), loaded); });
-    return f_.get(loaded);
+    return f_.CreateMaskedGather(vector,
+                                 f_.CreateGEP(element, address, f_.lane_numbers(f_.getInt32Ty(), lanes, stride)),
+                                 llvm::Align(1), mask, llvm::Constant::getNullValue(vector));
   }
   Value* spaced_mask = spaced(mask, stride);
-  Value* all = f_.load_lanes(spaced_mask->getType()->getWithNewType(element), first(0), spaced_mask);
+  Value* all = f_.load_lanes(spaced_mask->getType()->getWithNewType(element), address, spaced_mask);
   return f_.CreateShuffleVector(all, mapped(iota_range(0, lanes), [&](int k) { return static_cast<int>(k * stride); }));
+}
+
+Value* NodeEmitter::load_vector(const Node& array, const Expr& offset, llvm::ArrayRef<Value*> indirect, Value* mask) {
+  const int lanes = lanes_.count;
+  llvm::Type* element = scope_.memory_type(array.dtype);
+  llvm::Type* vector = llvm::FixedVectorType::get(element, lanes);
+  // Vectors start at multiples of their length inside a panel of packed weights, so each lies in one piece.
+  const bool in_panel = array.is<loop::Data>() && array.as<loop::Data>()->constant && !lane_stride(offset, indirect);
+  const int64_t stride = in_panel ? 1 : lane_stride(offset, indirect).value_or(INT64_MAX);
+  if (std::abs(stride) < kMostNarrowStride)
+    return load_spaced(element, scope_.address(array, scope_.evaluate(offset, indirect)), stride, mask);
+  const auto gather = [&] {
+    return f_.CreateMaskedGather(vector, lane_addresses(array, offset, indirect), llvm::Align(1), mask,
+                                 llvm::Constant::getNullValue(vector));
+  };
+  const sym::Symbol axis{sym::SymbolKind::Axis, vector_axis_};
+  if (any_of(indirect, is_vector_value) || step_range(offset, axis).high != 1) return gather();
+  // No step is longer than 1, as in a pad that reflects. So where the ends are far enough apart, all steps are 1.
+  Value* last = scope_.evaluate_lane(offset, vector_axis_, lanes - 1, indirect);
+  Value* start = scope_.evaluate(offset, indirect);
+  llvm::AllocaInst* loaded = f_.slot(vector);
+  f_.when(
+      f_.CreateICmpEQ(f_.CreateSub(last, start), f_.integer(lanes - 1)),
+      [&] { f_.CreateStore(f_.load_lanes(vector, scope_.address(array, start), mask), loaded); },
+      [&] { f_.CreateStore(gather(), loaded); });
+  return f_.get(loaded);
+}
+
+Value* NodeEmitter::memory_holding(Value* scalar, int count) {
+  Value*& filled = fills_[{scalar, count}];
+  if (filled != nullptr) return filled;
+  filled = f_.slot(llvm::FixedVectorType::get(scalar->getType(), count));
+  auto* earliest = llvm::cast<llvm::Instruction>(llvm::isa<llvm::Instruction>(scalar) ? scalar : filled);
+  llvm::IRBuilder<> there(earliest->getParent(), llvm::isa<llvm::PHINode>(earliest)
+                                                     ? earliest->getParent()->getFirstInsertionPt()
+                                                     : std::next(earliest->getIterator()));
+  there.CreateStore(there.CreateVectorSplat(count, scalar), filled);
+  return filled;
 }
 
 Value* NodeEmitter::load_or_fill(NodeId id, Value* fill) {
@@ -194,18 +211,9 @@ Value* NodeEmitter::load_or_fill(NodeId id, Value* fill) {
       !all_of(load.conditions, [&](const Expr& condition) { return lane_stride(condition, {}) == 0; })) {
     return nullptr;
   }
-  llvm::Type* vector = llvm::FixedVectorType::get(fill->getType(), lanes_.count);
-  Value*& filled = fills_[{fill, lanes_.count}];
-  if (filled == nullptr) {
-    filled = f_.slot(vector);
-    auto* earliest = llvm::cast<llvm::Instruction>(llvm::isa<llvm::Instruction>(fill) ? fill : filled);
-    llvm::IRBuilder<> there(earliest->getParent(), llvm::isa<llvm::PHINode>(earliest)
-                                                       ? earliest->getParent()->getFirstInsertionPt()
-                                                       : std::next(earliest->getIterator()));
-    there.CreateStore(there.CreateVectorSplat(lanes_.count, fill), filled);
-  }
   Value* inside = scope_.address(graph_[node.inputs[0]], scope_.evaluate(load.offset));
-  return f_.load_lanes(vector, f_.CreateSelect(all_hold(load.conditions, {}), inside, filled));
+  return f_.load_lanes(llvm::FixedVectorType::get(fill->getType(), lanes_.count),
+                       f_.CreateSelect(all_hold(load.conditions, {}), inside, memory_holding(fill, lanes_.count)));
 }
 
 Value* NodeEmitter::shortcut(NodeId id) {
@@ -213,13 +221,8 @@ Value* NodeEmitter::shortcut(NodeId id) {
   const auto computes = [](const Node& each, ScalarOp op) {
     return each.is<loop::Compute>() && each.as<loop::Compute>()->op == op;
   };
-  if (computes(node, ScalarOp::Select)) {
-    const auto* predicate = graph_[node.inputs[0]].as<loop::Predicate>();
-    const auto* load = graph_[node.inputs[1]].as<loop::Load>();
-    const bool pads = predicate != nullptr && load != nullptr && predicate->conditions == load->conditions &&
-                      !is_vector(node.inputs[2].node);
-    return pads ? load_or_fill(node.inputs[1].node, (*this)[node.inputs[2]]) : nullptr;
-  }
+  if (loop::is_padded_load(graph_, node) && !is_vector(node.inputs[2].node))
+    return load_or_fill(node.inputs[1].node, (*this)[node.inputs[2]]);
   // The end of a quantization: a cast of what is clipped to the range of the type.
   const DType to = node.dtype;
   if (!computes(node, ScalarOp::Cast) || !is_integer(to) || compute_type(to) != to || info(to).bits > 16 ||
@@ -295,6 +298,13 @@ Value* NodeEmitter::checked_index(NodeId id) {
   return f_.CreateSelect(outside, shaped(f_.integer(0)), index);
 }
 
+Value* NodeEmitter::compute(NodeId id, std::vector<Value*> operands) {
+  const Node& node = graph_[id];
+  for (Value*& operand : operands) operand = is_vector(id) ? f_.spread(operand, lanes_.count) : operand;
+  const TypedOp function{node.as<loop::Compute>()->op, graph_.type_of(node.inputs.back()), node.dtype};
+  return emit_elementwise(f_, scope_.target, function, operands);
+}
+
 void NodeEmitter::emit(NodeId id) {
   const Node& node = graph_[id];
   Value* value = shortcut(id);
@@ -302,12 +312,8 @@ void NodeEmitter::emit(NodeId id) {
     values_[id] = value;
     return;
   }
-  if (const auto* compute = node.as<loop::Compute>()) {
-    const auto operands = mapped(node.inputs, [&](loop::Edge input) {
-      return is_vector(id) ? f_.spread((*this)[input], lanes_.count) : (*this)[input];
-    });
-    const TypedOp function{compute->op, graph_.type_of(node.inputs.back()), node.dtype};
-    value = emit_elementwise(f_, scope_.target, function, operands);
+  if (node.is<loop::Compute>()) {
+    value = compute(id, mapped(node.inputs, [&](loop::Edge input) { return (*this)[input]; }));
   } else if (const auto* predicate = node.as<loop::Predicate>()) {
     value = both(all_hold(predicate->conditions, indirect_values(node, 0)), f_.getTrue());
   } else if (node.is<loop::Load>()) {

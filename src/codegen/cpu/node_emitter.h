@@ -32,12 +32,23 @@ class NodeEmitter {
   /// The address of the first lane, if the Store writes whole lines of an output that may be streamed; else null.
   llvm::Value* streamable_address(loop::NodeId id);
 
- private:
-  std::vector<llvm::Value*> indirect_values(const loop::Node& node, size_t first) const;
+  // For nests that put loads together themselves.
+  void set(loop::NodeId id, llvm::Value* value) { values_[id] = value; }
+  llvm::Value* compute(loop::NodeId id, std::vector<llvm::Value*> operands);
   /// How far the expression moves from lane to lane, if that is one number.
   std::optional<int64_t> lane_stride(const sym::Expr& expr, llvm::ArrayRef<llvm::Value*> indirect) const;
+  /// Null if there are no conditions.
   llvm::Value* all_hold(const std::vector<sym::Expr>& conditions, llvm::ArrayRef<llvm::Value*> indirect);
+  /// Either may be null.
   llvm::Value* both(llvm::Value* a, llvm::Value* b);
+  /// Reads lanes that lie `stride` elements apart. The mask may be null.
+  llvm::Value* load_spaced(llvm::Type* element, llvm::Value* address, int64_t stride, llvm::Value* mask);
+  /// The address of so many copies of a scalar.
+  llvm::Value* memory_holding(llvm::Value* scalar, int count);
+  llvm::Value* from_memory(llvm::Value* value, DType dtype);
+
+ private:
+  std::vector<llvm::Value*> indirect_values(const loop::Node& node, size_t first) const;
   llvm::Value* spaced(llvm::Value* vector, int64_t stride);
   llvm::Value* load(loop::NodeId id);
   /// A padded load of integers as one plain load, from the array or from a vector of the fill. Null unless all lanes
@@ -60,7 +71,6 @@ class NodeEmitter {
   void store_dense(loop::NodeId id, llvm::Value* value, llvm::Value* address, llvm::Value* mask);
   llvm::Value* scalar_value(loop::NodeId id);
   llvm::Value* checked_index(loop::NodeId id);
-  llvm::Value* from_memory(llvm::Value* value, DType dtype);
 
   KernelScope& scope_;
   FunctionBuilder& f_;

@@ -172,6 +172,7 @@ Expr key_count(const Graph& graph) {
 
 Schedule make_schedule(const Graph& hint, const Capabilities& device, const Dumper& dumper) {
   const Passes<Graph> gpu_passes = {
+      {"unroll_short_windows", loop::unroll_short_windows},
       {"lower_thin_products", lower_thin_products},
       {"cut_before_products", cut_before_products},
       {"cut_after_products", cut_after_products},
