@@ -33,7 +33,9 @@ struct GemmTile {
   int64_t b_depth_stride;
   int64_t b_panel_stride;
   int64_t c_row_stride;
-  int64_t microkernel;  // the key of one of `SharedRoutines::gemms`
+  int64_t microkernel;         // the key of one of `SharedRoutines::gemms`
+  const int64_t* row_offsets;  // in A, for routines that take these in place of its strides; else null
+  const int64_t* step_offsets;
 };
 
 /// The functions of one microkernel.
@@ -48,7 +50,8 @@ struct GemmRoutines {
   /// Computes one register block. At each step it also prefetches from `ahead`, which moves on by `ahead_step`.
   using Block = void (*)(int64_t depth, const Word* a, int64_t a_row_stride, const Word* b, int64_t b_depth_stride,
                          Word* c, int64_t c_row_stride, int64_t accumulate, const char* ahead, int64_t ahead_step,
-                         int64_t a_depth_stride, int64_t b_panel_stride, int64_t c_panel_stride);
+                         int64_t a_depth_stride, int64_t b_panel_stride, int64_t c_panel_stride,
+                         const int64_t* row_offsets, const int64_t* step_offsets);
 
   int64_t key = 0;
   int64_t lanes = 0;

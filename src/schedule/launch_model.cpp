@@ -1,6 +1,7 @@
 #include "schedule/launch_model.h"
 
 #include "base/algorithm.h"
+#include "loop/nominal.h"
 #include "loop/queries.h"
 #include "symbolic/program.h"
 
@@ -28,6 +29,11 @@ StageModel model_of(const Stage& stage, const Group& group) {
     const loop::Node& product = stored(stage.stores[0]);
     model.depth_axes = product.reduced_axes();
     model.column_words = static_cast<double>(element_size(group.impl.type_of(product.inputs[1]))) / kWordBytes;
+  }
+  if (stage.gemm.offset_tables) {
+    // Neighbouring windows share most of what they read.
+    const double depth = loop::nominal_volume(group.impl, model.depth_axes);
+    model.row_words = std::min(2 * loop::nominal_extent(group.impl, model.depth_axes.back()) / depth, 1.0);
   }
   if (const auto& records = stage.gemm.records) {
     model.row_words = records->row_words();
@@ -84,6 +90,7 @@ GroupModel model_of(const Group& group, const CpuOptions& options) {
 CaseModel model_of(const Case& each, const CpuOptions& options) {
   CaseModel model{.name = each.name,
                   .chunk_loop = each.chunk_loop,
+                  .bands = each.bands,
                   .may_decline = each.may_decline,
                   .groups = mapped(each.groups, [&](const Group& group) { return model_of(group, options); })};
   sym::ProgramWriter chunks(model.chunks);

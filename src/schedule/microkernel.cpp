@@ -19,4 +19,10 @@ int CpuOptions::find_microkernel(const loop::Node& contraction, bool ordered) co
   return find_microkernel({fields.a_elements.value_or(sums), second}, sums, ordered);
 }
 
+bool CpuOptions::reads_windows_in_place(const loop::Node& contraction) const {
+  const int ordered = find_microkernel(contraction, true);
+  return contraction.as<loop::Contraction>()->record_steps == 0 && element_size(contraction.dtype) == kWordBytes &&
+         (ordered < 0 || !microkernels[ordered].is_ordered);
+}
+
 }  // namespace symfuse::schedule

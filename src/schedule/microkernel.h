@@ -51,6 +51,8 @@ struct CpuOptions {
   int find_microkernel(std::array<DType, 2> operands, DType accumulator, bool ordered = false) const;
   /// Likewise, for those of a contraction: the elements of its words, or else its own type.
   int find_microkernel(const loop::Node& contraction, bool ordered = false) const;
+  /// Whether the contraction's microkernel can find its first operand through tables of offsets.
+  bool reads_windows_in_place(const loop::Node& contraction) const;
   /// For a contraction that has one.
   const Microkernel& microkernel_of(const loop::Node& contraction) const {
     return microkernels.at(find_microkernel(contraction));

@@ -12,7 +12,6 @@
 #include "schedule/products.h"
 #include "schedule/strides.h"
 #include "schedule/window_images.h"
-#include "schedule/workspace.h"
 
 namespace symfuse::schedule {
 namespace {
@@ -176,7 +175,7 @@ Graph pack_operands_in_words(const Graph& graph, const CpuOptions& options) {
       const Edge gathered = packer.gathered_word(narrow);
       if (constant[narrow.node] || !may_add_workspaces) return gathered;
       const auto positions = loop::in_order(without(varying[narrow.node], product.reduced_axes()), order);
-      return through_image(at.graph, gathered, positions, over, unused_buffer_id(at.graph));
+      return through_image(at.graph, gathered, positions, over, ImageOrder::DepthLast);
     };
     at.node.inputs = mapped(product.inputs, word_of);
     at.node.operation = loop::Contraction{over, microkernel.operands[0], microkernel.operands[1]};

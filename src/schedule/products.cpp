@@ -5,6 +5,7 @@
 #include "base/algorithm.h"
 #include "loop/nominal.h"
 #include "loop/rewrite.h"
+#include "schedule/staged_products.h"
 
 namespace symfuse::schedule {
 
@@ -43,9 +44,9 @@ Graph orient_products(const Graph& graph, const CpuOptions& options) {
       std::swap(source.inputs[0], source.inputs[1]);
       std::swap(at.node.inputs[0], at.node.inputs[1]);
     }
-    if (options.find_microkernel(source) < 0 || !suits_microkernels(graph, source, varying, constant, order)) {
-      write_as_sum(at.node, at.graph);
-    }
+    const bool suits = suits_microkernels(graph, source, varying, constant, order) ||
+                       gains_from_joined_columns(graph, source, options.target);
+    if (options.find_microkernel(source) < 0 || !suits) write_as_sum(at.node, at.graph);
   });
   return loop::unroll_short_reductions(loop::deduplicate(result));
 }

@@ -7,6 +7,7 @@
 #include "loop/nominal.h"
 #include "loop/queries.h"
 #include "loop/rewrite.h"
+#include "schedule/bands.h"
 #include "schedule/few_queries.h"
 #include "schedule/few_rows.h"
 #include "schedule/grid.h"
@@ -18,6 +19,7 @@
 #include "schedule/prepare.h"
 #include "schedule/products.h"
 #include "schedule/quantized_products.h"
+#include "schedule/staged_products.h"
 #include "schedule/stages.h"
 #include "schedule/visible_keys.h"
 #include "schedule/winograd.h"
@@ -120,8 +122,15 @@ class Scheduler {
                                return make_softmax_online(each, {.keys = options_.target.tiles.softmax_chunk},
                                                           over_keys);
                              }};
-    const Graph blocked = runner_.run(graph, {online, pack});
-    add_case({.name = "matmul"}, blocked, {.skips_hidden_keys = over_keys.has_value()}, over_keys);
+    const Pass<Graph> stage{"stage_products", [&](const Graph& each) { return stage_products(each, options_); }};
+    Case direct{.name = "matmul"};
+    Graph blocked = runner_.run(graph, {online});
+    if (!over_keys && may_add_workspaces(blocked)) {
+      direct.bands = divide_staged_products(blocked, options_);
+      blocked = runner_.run(blocked, {stage});
+    }
+    blocked = runner_.run(blocked, {pack});
+    add_case(std::move(direct), blocked, {.skips_hidden_keys = over_keys.has_value()}, over_keys);
 
     if (!over_keys && (has_choice_of_decoding(graph, options_) || has_narrow_float_weights(graph, options_))) {
       add_case({.name = "few_rows"}, runner_.run(graph, {packing(Decoding::InRegisters)}));
@@ -132,14 +141,13 @@ class Scheduler {
     const bool has_short_products = options_.find_microkernel({DType::Int16, DType::Int16}, DType::Int32) >= 0;
     const DType sums = has_short_products && suits_winograd(prepared, DType::Int32) ? DType::Int32 : DType::Float32;
     if (options_.winograd && (sums == DType::Int32 || suits_winograd(graph, sums))) {
-      std::optional<ChunkLoop> over_bands;
-      Passes<Graph> passes{{"use_winograd", [&](const Graph& each) {
-                              return use_winograd(each, sums, options_.target, arrays_, over_bands);
-                            }}};
+      Case winograd{.name = "winograd", .may_decline = true};
+      Passes<Graph> passes{
+          {"use_winograd", [&](const Graph& each) { return use_winograd(each, sums, arrays_, winograd.bands); }}};
       if (sums == DType::Int32) append(passes, cpu_passes_);
-      passes.push_back(pack);
+      append(passes, Passes<Graph>{stage, pack});
       const Graph transformed = runner_.run(sums == DType::Int32 ? prepared : graph, passes);
-      add_case({.name = "winograd", .may_decline = true}, transformed, {}, over_bands);
+      add_case(std::move(winograd), transformed);
     }
   }
 

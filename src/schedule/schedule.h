@@ -41,9 +41,14 @@ struct GemmShape {
   int microkernel = 0;                  // a position in `CpuOptions::microkernels`
   std::optional<RecordFormat> records;  // with these, a step of the depth is one record
   Walk walk = Walk::Panels;
+  /// If set, A holds the windows of a convolution, and has no strides: its element is at the sum of the offsets that
+  /// two tables give for the row and for the step. They follow each other in this buffer of the scratch, steps first.
+  std::optional<int> offset_tables;
 
   /// Its key among a kernel's routines, which follows from the product alone.
-  int64_t routines_key() const { return microkernel + (records ? records->code() << 8 : 0); }
+  int64_t routines_key() const {
+    return microkernel + (offset_tables ? 1 << 7 : 0) + (records ? records->code() << 8 : 0);
+  }
 };
 
 /// What an input holds at this offset will be read soon. The offset is dense along the stage's vector axis.
@@ -161,6 +166,7 @@ struct Case {
   std::string name;
   std::vector<Chunking> chunkings;
   std::optional<runtime::ChunkLoopModel> chunk_loop;
+  std::optional<runtime::cpu::BandModel> bands;
   bool may_decline = false;  // after a look at the data; the first case then runs instead
   std::vector<Expr> workspace_bytes;
   std::vector<Group> groups;

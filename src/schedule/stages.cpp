@@ -10,6 +10,7 @@
 #include "loop/queries.h"
 #include "schedule/strides.h"
 #include "schedule/tile_plan.h"
+#include "schedule/workspace.h"
 
 namespace symfuse::schedule {
 namespace {
@@ -49,6 +50,9 @@ class StageBuilder {
     if (group_.style.keep_rows) keep_shared_values();
     plan_prefetches();
     for (Bundle& bundle : bundles_) build(bundle);
+    for (Stage& stage : group_.stages) {
+      if (stage.gemm.offset_tables) add_offset_tables(stage);
+    }
     group_.impl = std::move(result_);
   }
 
@@ -175,16 +179,25 @@ class StageBuilder {
     }
   }
 
+  void add_buffer(const Expr& count, DType dtype) {
+    constexpr auto kLine = static_cast<int64_t>(kBufferAlignment);
+    group_.scratch_offsets.push_back(group_.scratch_bytes);
+    group_.scratch_bytes +=
+        sym::floor_div(count * static_cast<int64_t>(element_size(dtype)) + kLine - 1, kLine) * kLine;
+  }
+
+  void add_offset_tables(Stage& stage) {
+    const auto& depth = result_[result_[stage.stores.front()].inputs[0]].reduced_axes();
+    const auto rows = without(stage.inner_axes, joined(depth, {stage.vector_axis}));
+    stage.gemm.offset_tables = count_of(group_.scratch_offsets);
+    add_buffer(stage.gemm.depth + dense_layout(result_, rows).element_count, DType::Int64);
+  }
+
   Edge scratch_array(NodeId node, std::vector<Edge> stores) {
     const auto [buffer, is_new] = buffers_.try_emplace(node, count_of(buffers_));
     const Expr& count = scratch_.at(node).element_count;
     const DType dtype = graph_[node].dtype;
-    if (is_new) {
-      constexpr auto kLine = static_cast<int64_t>(kBufferAlignment);
-      group_.scratch_offsets.push_back(group_.scratch_bytes);
-      group_.scratch_bytes +=
-          sym::floor_div(count * static_cast<int64_t>(element_size(dtype)) + kLine - 1, kLine) * kLine;
-    }
+    if (is_new) add_buffer(count, dtype);
     return result_.add(loop::Workspace{buffer->second, count, loop::Scope::Workgroup}, dtype, std::move(stores));
   }
 

@@ -60,6 +60,7 @@ class TilePlan {
   std::optional<Expr> run_stride(const Expr& offset, const std::vector<AxisId>& axes) const;
   GemmShape::Walk walk_of(const loop::Node& product, const ProductAxes& axes) const;
   bool readable_in_place(const loop::Node& product, const ProductAxes& axes, int operand) const;
+  bool needs_offset_tables(const loop::Node& product, const ProductAxes& axes) const;
   void copy_operands();
   void plan_product(NodeId id);
 

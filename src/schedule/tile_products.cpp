@@ -82,6 +82,18 @@ bool TilePlan::readable_in_place(const Node& product, const ProductAxes& axes, i
          columns <= kMostColumns;
 }
 
+/// Whether the first operand is overlapping windows in an array, which no two strides describe.
+bool TilePlan::needs_offset_tables(const Node& product, const ProductAxes& axes) const {
+  const Node& node = graph_[product.inputs[0]];
+  const auto* load = node.as<loop::Load>();
+  if (load == nullptr || !load->conditions.empty() || node.inputs.size() > 1 || readable_in_place(product, axes, 0) ||
+      walk_of(product, axes) != GemmShape::Walk::Panels || !options_.reads_windows_in_place(product)) {
+    return false;
+  }
+  const auto is_linear = [&](AxisId axis) { return run_stride(load->offset, {axis}).has_value(); };
+  return all_of(joined(axes.rows, product.reduced_axes()), is_linear) && loop::reduces_windows(graph_, product);
+}
+
 /// An operand that is computed, padded or strided is first copied to scratch. For a convolution, that is im2col.
 void TilePlan::copy_operands() {
   // By the operand, its side, and what decides the layout: the axes, and how many of them are the depth.
@@ -90,7 +102,8 @@ void TilePlan::copy_operands() {
     Node& node = at.node;
     for (int operand = 0; node.is<loop::Contraction>() && operand < 2; ++operand) {
       const ProductAxes axes = classify(graph_[at.id], at.id);
-      if (readable_in_place(graph_[at.id], axes, operand)) continue;
+      if (readable_in_place(graph_[at.id], axes, operand) || (operand == 0 && needs_offset_tables(graph_[at.id], axes)))
+        continue;
       const auto walked =
           operand == 0 ? joined(axes.rows, node.reduced_axes()) : joined(node.reduced_axes(), {axes.column});
       loop::Edge& input = node.inputs[operand];
@@ -146,17 +159,19 @@ void TilePlan::plan_product(NodeId id) {
   const int64_t in_word = kWordBytes / static_cast<int64_t>(element_size(graph_.type_of(product.inputs[1])));
   const int64_t step_words = records ? records->panel_words(block) : block / in_word;
   const Expr unpacked_stride = takes_dots ? last_stride(operand_offset(1), {axes.column}) : Expr(block);
+  const bool has_tables = needs_offset_tables(product, axes);
   const GemmShape shape{.rows = count(axes.rows),
                         .columns = graph_.axis(axes.column).size,
                         .depth = count(depth),
-                        .a_row_stride = last_stride(operand_offset(0), axes.rows),
-                        .a_depth_stride = last_stride(operand_offset(0), depth),
+                        .a_row_stride = has_tables ? 0 : last_stride(operand_offset(0), axes.rows),
+                        .a_depth_stride = has_tables ? 0 : last_stride(operand_offset(0), depth),
                         .b_depth_stride = sym::floor_div(last_stride(operand_offset(1), depth), in_word),
                         .b_panel_stride = packed ? count(depth) * step_words + (ordered ? room : 0) : unpacked_stride,
                         .c_row_stride = last_stride(result.offset, axes.rows),
                         .microkernel = microkernel,
                         .records = records,
-                        .walk = walk};
+                        .walk = walk,
+                        .offset_tables = has_tables ? std::optional(0) : std::nullopt};
   sinks_.push_back(
       {id,
        {.kind = Stage::Kind::Gemm,

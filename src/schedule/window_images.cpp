@@ -1,8 +1,10 @@
 #include "schedule/window_images.h"
 
-#include <optional>
+#include <algorithm>
+#include <cmath>
 
 #include "base/algorithm.h"
+#include "loop/nominal.h"
 #include "loop/queries.h"
 #include "loop/rewrite.h"
 #include "schedule/strides.h"
@@ -11,60 +13,58 @@
 namespace symfuse::schedule {
 namespace {
 
-/// The s for which a value depends on the two axes only through s * position + tap.
-std::optional<int64_t> window_stride(const loop::Graph& graph, NodeId value, AxisId position, AxisId tap) {
-  const int64_t taps = graph.axis(tap).size.constant().value_or(0);
-  std::vector<std::pair<Expr, Expr>> strides;
-  bool is_linear = true;
+/// Orders the axes as the load that moves along most of them has them in memory.
+void order_as_source(const loop::Graph& graph, NodeId value, std::vector<AxisId>& axes) {
+  const auto moved_axes = [](const Expr& offset) { return offset.symbols(sym::SymbolKind::Axis).size(); };
+  Expr source;
   for (const NodeId id : loop::cone_of(graph, value)) {
-    is_linear = is_linear && !graph[id].is<loop::Index, loop::Reduce, loop::Contraction>();
-    loop::for_each_expr(graph[id], [&](const Expr& expr) {
-      const auto by_position = stride_along(expr, position);
-      const auto by_tap = stride_along(expr, tap);
-      is_linear = is_linear && by_position && by_tap;
-      if (by_position && by_tap) strides.emplace_back(*by_position, *by_tap);
-    });
+    const auto* load = graph[id].as<loop::Load>();
+    if (load != nullptr && moved_axes(load->offset) > moved_axes(source)) source = load->offset;
   }
-  constexpr int64_t kLongestStride = 16;
-  for (int64_t stride = 1; is_linear && stride <= std::min(taps, kLongestStride); ++stride) {
-    if (all_of(strides, [&](const auto& pair) { return pair.first == pair.second * stride; })) return stride;
-  }
-  return std::nullopt;
+  const auto stride = [&](AxisId axis) { return std::abs(loop::nominal(source, axis) - loop::nominal(source)); };
+  if (all_of(axes, [&](AxisId axis) { return stride(axis) > 0; }))
+    std::ranges::stable_sort(axes, [&](AxisId a, AxisId b) { return stride(a) > stride(b); });
 }
 
 }  // namespace
 
+std::vector<loop::Slide> sides_of_image(const loop::Graph& graph, NodeId windows, std::vector<AxisId> positions,
+                                        const std::vector<AxisId>& depth) {
+  std::vector<loop::Slide> sides;
+  for (const AxisId tap : depth) {
+    const auto slide = loop::find_slide(graph, windows, positions, tap);
+    if (!slide || std::min(slide->stride, slide->dilation) > 1 || !loop::follows(graph, windows, *slide)) continue;
+    sides.push_back(*slide);
+    positions = without(positions, {slide->position});
+  }
+  return sides;
+}
+
 loop::Edge through_image(loop::Graph& graph, loop::Edge windows, const std::vector<AxisId>& positions,
-                         const std::vector<AxisId>& depth, int buffer) {
+                         const std::vector<AxisId>& depth, ImageOrder order) {
   const auto varying = loop::varying_axes(graph)[windows.node];
-  const auto moving = [&](const std::vector<AxisId>& axes) {
-    return filtered(axes, [&](AxisId axis) { return contains(varying, axis); });
-  };
-  auto outer = moving(positions);
-  auto inner = moving(depth);
+  auto outer = loop::in_order(varying, positions);
+  auto inner = loop::in_order(varying, depth);
   loop::Instance at_pixel;
   std::vector<std::pair<AxisId, Expr>> sides;  // an axis of the image, and where along it a window reads
-  for (const AxisId tap : moving(depth)) {
-    for (const AxisId position : outer) {
-      const auto stride = window_stride(graph, windows.node, position, tap);
-      if (!stride) continue;
-      const Expr count = graph.axis(position).size;
-      const AxisId side =
-          graph.create_axis("side", count * *stride + sym::min(count, 1) * (graph.axis(tap).size - *stride));
-      sides.emplace_back(side, graph.axis(position).index() * *stride + graph.axis(tap).index());
-      append(at_pixel.axes, std::vector<std::pair<AxisId, Expr>>{{position, 0}, {tap, graph.axis(side).index()}});
-      outer = without(outer, {position});
-      inner = without(inner, {tap});
-      break;
-    }
+  for (const auto& [position, tap, stride, dilation] : sides_of_image(graph, windows.node, outer, inner)) {
+    const Expr count = graph.axis(position).size;
+    const Expr reach = (graph.axis(tap).size - 1) * dilation + 1;
+    const AxisId side = graph.create_axis("side", count * stride + sym::min(count, 1) * (reach - stride));
+    sides.emplace_back(side, graph.axis(position).index() * stride + graph.axis(tap).index() * dilation);
+    at_pixel.axes.emplace_back(dilation == 1 ? position : tap, 0);
+    at_pixel.axes.emplace_back(dilation == 1 ? tap : position, graph.axis(side).index());
+    outer = without(outer, {position});
+    inner = without(inner, {tap});
   }
   if (sides.empty()) return windows;
 
-  const auto axes = joined(joined(outer, mapped(sides, [](const auto& side) { return side.first; })), inner);
+  const loop::Edge pixel = loop::instantiate(loop::Graph(graph), windows, at_pixel, graph);
+  auto axes = joined(joined(outer, mapped(sides, [](const auto& side) { return side.first; })), inner);
+  if (order == ImageOrder::AsSource) order_as_source(graph, pixel.node, axes);
   auto [offset, element_count] = dense_layout(graph, axes);
   const DType dtype = graph.type_of(windows);
-  const loop::Workspace image{buffer, element_count};
-  const loop::Edge pixel = loop::instantiate(loop::Graph(graph), windows, at_pixel, graph);
+  const loop::Workspace image{unused_buffer_id(graph), element_count};
   graph.add(image, dtype, {graph.add(loop::Store{offset, axes}, dtype, {pixel})});
   for (const auto& [side, place] : sides) offset = sym::substitute(offset, {sym::SymbolKind::Axis, side}, place);
   return graph.add(loop::Load{offset, {}}, dtype, {graph.add(image, dtype)});

@@ -1,13 +1,21 @@
 #pragma once
 
-#include "loop/graph.h"
+#include <vector>
+
+#include "loop/slides.h"
 
 namespace symfuse::schedule {
 
+/// The slides along which a value holds overlapping windows of an image. `positions` count the windows, and `depth`
+/// walks one.
+std::vector<loop::Slide> sides_of_image(const loop::Graph& graph, loop::NodeId windows,
+                                        std::vector<loop::AxisId> positions, const std::vector<loop::AxisId>& depth);
+
+enum class ImageOrder : uint8_t { DepthLast, AsSource };
+
 /// Windows overlap, so im2col computes each element of their image several times. This adds a workspace that holds each
-/// once, padding included, and returns a load of it; or `windows` itself, if they do not overlap. `positions` count the
-/// windows, and `depth` walks one; its last axis becomes the innermost.
+/// once, padding included, and returns a load of it; or `windows` itself, if they do not overlap.
 loop::Edge through_image(loop::Graph& graph, loop::Edge windows, const std::vector<loop::AxisId>& positions,
-                         const std::vector<loop::AxisId>& depth, int buffer);
+                         const std::vector<loop::AxisId>& depth, ImageOrder order);
 
 }  // namespace symfuse::schedule

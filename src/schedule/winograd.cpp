@@ -1,7 +1,7 @@
 #include "schedule/winograd.h"
 
-#include <array>
 #include <cmath>
+#include <functional>
 #include <map>
 #include <optional>
 
@@ -9,7 +9,9 @@
 #include "loop/nominal.h"
 #include "loop/queries.h"
 #include "loop/rewrite.h"
+#include "schedule/bands.h"
 #include "schedule/formulas.h"
+#include "schedule/window_images.h"
 #include "schedule/winograd_patches.h"
 #include "schedule/winograd_screen.h"
 #include "schedule/winograd_transforms.h"
@@ -26,36 +28,29 @@ using sym::Expr;
 using Row = WinogradTransforms::Row;
 using Matrix = WinogradTransforms::Matrix;
 
-constexpr int kTaps = kWinogradTaps;
-
-/// Whether the value depends on the two axes only through their sum.
-bool moves_together(const Graph& graph, NodeId value, AxisId a, AxisId b) {
-  bool together = true;
-  for (const NodeId id : loop::cone_of(graph, value)) {
-    together = together && !graph[id].is<loop::Index, loop::Reduce, loop::Contraction>();
-    loop::for_each_expr(graph[id], [&](const Expr& expr) {
-      const auto stride = sym::coefficient_of(expr, {sym::SymbolKind::Axis, a});
-      together = together && stride && stride == sym::coefficient_of(expr, {sym::SymbolKind::Axis, b});
-    });
-  }
-  return together;
-}
-
 /// Larger patches multiply less, but enlarge the weights, which few patches then have to pay for fetching.
-int choose_patch(double height, double width, int64_t channels, int64_t filters) {
+int choose_square_patch(double side, int64_t channels, int64_t filters) {
   constexpr int64_t kFewestChannels = 32;
-  if (std::min(channels, filters) < kFewestChannels) return 0;
-  if (std::min(height, width) >= 12 && channels * filters <= 512LL * 512) return 4;
-  return std::min(height, width) >= 6 && std::min(channels, filters) >= 4 * kFewestChannels &&
-                 channels * filters <= 1024LL * 1024
-             ? 2
-             : 0;
+  if (channels < kFewestChannels || 2 * filters < kFewestChannels) return 0;
+  if (side >= 12 && channels * filters <= 512LL * 512) return 4;
+  return side >= 6 && std::min(channels, filters) >= 4 * kFewestChannels && channels * filters <= 1024LL * 1024 ? 2 : 0;
 }
 
 /// Byte weights grow eightfold, and are multiplied at half the speed, so only large patches and smaller layers gain.
-int choose_byte_patch(double height, double width, int64_t channels, int64_t filters) {
-  const bool suits = channels % 2 == 0 && channels * filters <= 256LL * 256;
-  return suits && choose_patch(height, width, channels, filters) == 4 ? 4 : 0;
+int choose_byte_patch(double side, int64_t channels, int64_t filters) {
+  const bool suits = channels % 2 == 0 && filters >= 32 && channels * filters <= 256LL * 256;
+  return suits && choose_square_patch(side, channels, filters) == 4 ? 4 : 0;
+}
+
+/// In one dimension less is saved, so the layer must be wider for the transforms to pay.
+int choose_line_patch(double length, int taps, int64_t channels, int64_t filters) {
+  static const int64_t kFewestChannels = getenv("WC") ? atoi(getenv("WC")) : 64;
+  constexpr int kMostOutputs = 6;
+  const int outputs = std::min(kMostOutputs, (WinogradTransforms::kMostPoints + 1 - taps) / 2 * 2);
+  const bool suits = taps >= 3 && outputs >= 4 && length >= 8 * outputs &&
+                     std::min(channels, filters) >= kFewestChannels &&
+                     channels * filters <= (taps >= 5 ? 512LL * 512 : 256LL * 256);
+  return suits ? outputs : 0;
 }
 
 bool multiplies_bytes(const Graph& graph, const loop::Node& product) {
@@ -75,43 +70,47 @@ std::optional<Convolution> recognize(const Graph& graph, const loop::Node& produ
   // Weights that vary along any other axis are those of a grouped convolution.
   const auto is_plain = [&](AxisId axis) { return contains(depth, axis) || contains(filters, axis); };
   if ((is_integral && !multiplies_bytes(graph, product)) || product.as<loop::Contraction>()->has_words() ||
-      depth.size() != 3 || filters.size() != 1 || !all_of(varying[weights], is_plain) || !constant[weights])
+      depth.size() < 2 || depth.size() > 3 || filters.size() != 1 || !all_of(varying[weights], is_plain) ||
+      !constant[weights])
     return std::nullopt;
   if (any_of(loop::cone_of(graph, weights),
              [&](NodeId id) { return graph[id].is<loop::Index, loop::Reduce, loop::Contraction>(); })) {
     return std::nullopt;
   }
   Convolution found{.images = loop::in_order(loop::own_axes(product, 0, varying), loop::order_axes(graph)),
-                    .channel = depth[2],
+                    .channel = depth.back(),
                     .filter = filters[0]};
-  for (const int k : {0, 1}) {
-    const auto position = std::find_if(found.images.begin(), found.images.end(), [&](AxisId axis) {
-      return moves_together(graph, product.inputs[0].node, axis, depth[k]);
-    });
-    if (graph.axis(depth[k]).size != kTaps || position == found.images.end()) return std::nullopt;
-    found.taps[k] = depth[k];
-    found.positions[k] = *position;
-    found.images.erase(position);
+  double shortest = HUGE_VAL;
+  for (const loop::Slide& slide :
+       sides_of_image(graph, product.inputs[0].node, found.images, {depth.begin(), depth.end() - 1})) {
+    const int64_t taps = graph.axis(slide.tap).size.constant_term();
+    if (slide.stride > 1 || taps >= WinogradTransforms::kMostPoints) return std::nullopt;
+    found.sides.push_back({slide, static_cast<int>(taps)});
+    std::erase(found.images, slide.position);
+    // A sequence of unknown length is taken to be long.
+    const double extent = depth.size() == 2 ? static_cast<double>(graph.axis(slide.position).size.range().high)
+                                            : loop::nominal_extent(graph, slide.position);
+    shortest = std::min(shortest, extent / static_cast<double>(slide.dilation));
   }
-  found.outputs = (is_integral ? choose_byte_patch : choose_patch)(
-      loop::nominal_extent(graph, found.positions[0]), loop::nominal_extent(graph, found.positions[1]),
-      graph.axis(found.channel).size.constant().value_or(0), graph.axis(found.filter).size.constant().value_or(0));
-  return found.outputs > 0 ? std::optional(found) : std::nullopt;
+  if (found.sides.size() + 1 != depth.size()) return std::nullopt;
+  const int64_t channels = graph.axis(found.channel).size.constant().value_or(0);
+  const int64_t filter_count = graph.axis(found.filter).size.constant().value_or(0);
+  int outputs = 0;
+  if (found.sides.size() == 1) {
+    outputs = is_integral ? 0 : choose_line_patch(shortest, found.sides[0].taps, channels, filter_count);
+  } else if (found.sides[0].taps == 3 && found.sides[1].taps == 3) {
+    outputs = (is_integral ? choose_byte_patch : choose_square_patch)(shortest, channels, filter_count);
+  }
+  for (Convolution::Side& side : found.sides) side.outputs = outputs;
+  return outputs > 0 ? std::optional(found) : std::nullopt;
 }
 
 std::map<NodeId, Convolution> find_convolutions(const Graph& graph, DType sums) {
   std::map<NodeId, Convolution> found;
-  // A graph built by hand may have workspaces, whose ids ours must not meet. An update could not be done over again.
-  if (loop::has_node<loop::Workspace>(graph) ||
-      !all_of(graph.nodes,
-              [](const loop::Node& node) { return !node.is<loop::Store>() || loop::is_plain_store(node); }) ||
-      loop::updates_an_array(graph)) {
-    return found;
-  }
   const auto is_window = [&](const loop::Node& node) {
-    return node.is<loop::Contraction>() && node.dtype == sums && node.reduced_axes().size() == 3;
+    return node.is<loop::Contraction>() && node.dtype == sums && node.reduced_axes().size() > 1;
   };
-  if (!any_of(graph.nodes, is_window)) return found;
+  if (!may_add_workspaces(graph) || !any_of(graph.nodes, is_window)) return found;
   const auto varying = loop::varying_axes(graph);
   const auto constant = loop::find_constant_nodes(graph);
   for (NodeId id = 0; id < graph.size(); ++id) {
@@ -121,26 +120,11 @@ std::map<NodeId, Convolution> find_convolutions(const Graph& graph, DType sums) 
   return found;
 }
 
-/// Narrows the graph to a band of rows whose transformed patches stay in the last cache, unless the image is one
-/// anyway.
-std::optional<ChunkLoop> divide_into_bands(Graph& graph, const Convolution& convolution, const Target& target) {
-  constexpr int64_t kLargestPatch = 4;
-  const AxisId down = convolution.positions[0];
-  const auto size = [&](AxisId axis) { return graph.axis(axis).size; };
-  if (size(down).range().high <= 8 * kLargestPatch ||
-      !contains(loop::common_axes(graph, loop::varying_axes(graph)), down) ||
-      any_of(graph.nodes, [&](const loop::Node& node) { return contains(node.reduced_axes(), down); })) {
-    return std::nullopt;
-  }
-  const int64_t points = convolution.outputs + kTaps - 1;
-  const int64_t patch_bytes = points * points * (size(convolution.channel) + size(convolution.filter)).constant_term() *
-                              static_cast<int64_t>(sizeof(float));
-  // Each band reads all the weights, as each tile of rows does.
-  const int64_t patches =
-      std::max(target.l3_bytes / 4 / patch_bytes, static_cast<int64_t>(target.tiles.gemm_rows.second));
-  const Expr across = sym::product(mapped(convolution.images, size)) *
-                      sym::ceil_div(size(convolution.positions[1]), convolution.outputs);
-  return ChunkLoop(graph, down, sym::ceil_div(patches, sym::max(across, 1)) * convolution.outputs, kLargestPatch);
+std::optional<runtime::cpu::BandModel> divide_patches(Graph& graph, const Convolution& convolution) {
+  auto rows = mapped(convolution.images, [](AxisId axis) { return RowAxis{axis}; });
+  for (const Convolution::Side& side : convolution.sides)
+    rows.push_back({side.slide.position, side.outputs * side.slide.dilation, side.outputs});
+  return divide_into_bands(graph, rows, count_of(convolution.images) + 1);
 }
 
 class Transformer {
@@ -151,9 +135,12 @@ class Transformer {
         graph_(patches.graph),
         sums_(sums),
         operands_(is_float(sums) ? sums : DType::Int16),
-        transforms_(is_float(sums) ? WinogradTransforms::for_floats(convolution_.outputs)
-                                   : WinogradTransforms::for_bytes()),
-        points_(patches.points),
+        transforms_(mapped(convolution_.sides,
+                           [&](const Convolution::Side& side) {
+                             return is_float(sums) ? WinogradTransforms::for_floats(side.outputs, side.taps)
+                                                   : WinogradTransforms::for_bytes();
+                           })),
+        points_(places(&Convolution::Side::points)),
         layout_(dense_layout(graph_, patches.axes)) {}
 
   Edge run() {
@@ -165,7 +152,21 @@ class Transformer {
   }
 
  private:
-  using Square = std::vector<std::vector<Edge>>;
+  using Place = Patches::Place;
+
+  /// All places of a patch that is so long on each side, row-major.
+  template <typename Length>
+  std::vector<Place> places(Length length) const {
+    std::vector<Place> all(1);
+    for (const Convolution::Side& side : convolution_.sides) {
+      std::vector<Place> longer;
+      for (const Place& place : all) {
+        for (int k = 0; k < std::invoke(length, side); ++k) longer.emplace_back(place).emplace_back(k);
+      }
+      all = std::move(longer);
+    }
+    return all;
+  }
 
   Expr index(AxisId axis) const { return graph_.axis(axis).index(); }
   Edge load(const loop::Workspace& array, DType dtype, const Expr& offset) {
@@ -176,7 +177,7 @@ class Transformer {
   }
 
   /// One more line than the points of a patch need keeps the patches from sharing cache sets.
-  Expr patch_stride(AxisId innermost) const { return graph_.axis(innermost).size * points_ * points_ + 16; }
+  Expr patch_stride(AxisId innermost) const { return graph_.axis(innermost).size * count_of(points_) + 16; }
   Expr point_offset(const Expr& patch, const Expr& point, AxisId innermost) const {
     return patch * patch_stride(innermost) + point * graph_.axis(innermost).size + index(innermost);
   }
@@ -207,108 +208,110 @@ class Transformer {
     return total ? *total : f.literal(0);
   }
 
-  /// Applies the matrix along both sides of the square whose elements `element` gives.
-  Square transform(const Matrix& matrix, const std::function<Edge(int, int)>& element) {
-    Square half(matrix.size());
-    for (int column = 0; column < points_; ++column) {
-      const auto values = mapped(iota_range(0, points_), [&](int row) { return element(row, column); });
-      for (size_t row = 0; row < matrix.size(); ++row) half[row].push_back(combine(matrix[row], values));
+  /// Applies a matrix along each side of a patch, whose elements are row-major.
+  std::vector<Edge> transform(Matrix WinogradTransforms::* which, std::vector<Edge> values) {
+    for (size_t side = 0; side < transforms_.size(); ++side) {
+      // The outermost side is transformed, and becomes the innermost.
+      const int points = convolution_.sides[side].points();
+      const int lines = count_of(values) / points;
+      std::vector<Edge> turned;
+      for (int line = 0; line < lines; ++line) {
+        const auto along = mapped(iota_range(0, points), [&](int k) { return values[k * lines + line]; });
+        for (const Row& row : transforms_[side].*which) turned.push_back(combine(row, along));
+      }
+      values = std::move(turned);
     }
-    return mapped(half, [&](const std::vector<Edge>& values) {
-      return mapped(matrix, [&](const Row& row) { return combine(row, values); });
+    return values;
+  }
+
+  std::vector<Edge> store_each(const std::vector<Edge>& values, AxisId innermost,
+                               const std::function<Expr(int)>& offset) {
+    std::vector<AxisId> axes = patches_.axes;
+    axes.push_back(innermost);
+    return mapped(iota_range(0, count_of(values)), [&](int k) {
+      return graph_.add(loop::Store{offset(k), axes}, graph_.type_of(values[k]), {values[k]});
     });
   }
 
-  std::vector<Edge> store_square(const Square& square, AxisId innermost, const std::function<Expr(int, int)>& offset) {
-    std::vector<AxisId> axes = patches_.axes;
-    axes.push_back(innermost);
-    std::vector<Edge> stores;
-    for (int row = 0; row < count_of(square); ++row) {
-      for (int column = 0; column < count_of(square); ++column) {
-        const Edge element = square[row][column];
-        stores.push_back(graph_.add(loop::Store{offset(row, column), axes}, graph_.type_of(element), {element}));
-      }
-    }
-    return stores;
-  }
-
   loop::Workspace transform_input() {
-    const Square points =
-        transform(transforms_.input, [&](int row, int column) { return cast(patches_.input(row, column), operands_); });
+    const auto inputs = mapped(points_, [&](const Place& place) { return cast(patches_.input(place), operands_); });
     const AxisId channel = convolution_.channel;
     return finish_workspace(layout_.element_count * patch_stride(channel),
-                            store_square(points, channel, [&](int row, int column) {
-                              return point_offset(layout_.offset, row * points_ + column, channel);
-                            }));
+                            store_each(transform(&WinogradTransforms::input, inputs), channel,
+                                       [&](int point) { return point_offset(layout_.offset, point, channel); }));
   }
 
   /// The coefficient of a tap at the point that the axis counts.
-  Edge weight_coefficient(AxisId point, int tap) {
+  Edge weight_coefficient(const Matrix& weights, AxisId point, int tap) {
     const Formulas f(graph_, operands_);
-    Edge value = f.literal(transforms_.weights[0][tap]);
-    for (int k = 1; k < points_; ++k) {
+    Edge value = f.literal(weights[0][tap]);
+    for (int k = 1; k < count_of(weights); ++k) {
       const Edge reached = f.holds({index(point) - k});
-      value = f.select(reached, f.literal(transforms_.weights[k][tap]), value);
+      value = f.select(reached, f.literal(weights[k][tap]), value);
     }
     return value;
   }
 
-  loop::Workspace multiply(const loop::Workspace& input) {
-    const AxisId row = graph_.create_axis("point_row", points_);
-    const AxisId column = graph_.create_axis("point_column", points_);
-    const AxisId patch = graph_.create_axis("patches", layout_.element_count);
+  /// The transformed weights, for these taps along the first sides.
+  Edge transform_weights(const std::vector<AxisId>& points, const Place& taps) {
+    const size_t side = taps.size();
+    if (side == points.size()) return cast(patches_.weight(taps), operands_);
     const Formulas f(graph_, operands_);
-    const auto over_taps = [&](AxisId point, const std::function<Edge(int)>& weight) {
-      const auto term = [&](int tap) {
-        const Edge coefficient = weight_coefficient(point, tap);
-        return f.multiply(coefficient, weight(tap));
-      };
-      Edge sum = term(0);
-      for (int tap = 1; tap < kTaps; ++tap) sum = f.add(sum, term(tap));
-      return sum;
-    };
-    const Edge weights = over_taps(
-        row, [&](int y) { return over_taps(column, [&](int x) { return cast(patches_.weight(y, x), operands_); }); });
-    const Expr point = index(row) * points_ + index(column);
+    Edge sum;
+    for (int tap = 0; tap < convolution_.sides[side].taps; ++tap) {
+      Place longer = taps;
+      longer.emplace_back(tap);
+      const Edge coefficient = weight_coefficient(transforms_[side].weights, points[side], tap);
+      const Edge term = f.multiply(coefficient, transform_weights(points, longer));
+      sum = tap == 0 ? term : f.add(sum, term);
+    }
+    return sum;
+  }
+
+  loop::Workspace multiply(const loop::Workspace& input) {
+    auto axes =
+        mapped(convolution_.sides, [&](const auto& side) { return graph_.create_axis("point", side.points()); });
+    const Expr point = dense_layout(graph_, axes).offset;
+    const Edge weights = transform_weights(axes, {});
+    const AxisId patch = graph_.create_axis("patches", layout_.element_count);
     const Edge values = load(input, operands_, point_offset(index(patch), point, convolution_.channel));
     const Edge sums =
         graph_.add(loop::Contraction{{convolution_.channel}}, sums_, {cast(values, sums_), cast(weights, sums_)});
-    const loop::Store store{point_offset(index(patch), point, convolution_.filter),
-                            {row, column, patch, convolution_.filter}};
-    return finish_workspace(layout_.element_count * patch_stride(convolution_.filter),
-                            {graph_.add(store, sums_, {sums})});
+    append(axes, std::vector{patch, convolution_.filter});
+    return finish_workspace(
+        layout_.element_count * patch_stride(convolution_.filter),
+        {graph_.add(loop::Store{point_offset(index(patch), point, convolution_.filter), axes}, sums_, {sums})});
   }
 
   Edge transform_output(const loop::Workspace& products) {
     const AxisId filter = convolution_.filter;
-    const int outputs = convolution_.outputs;
-    const Square pixels = transform(transforms_.output, [&](int row, int column) {
-      return load(products, sums_, point_offset(layout_.offset, row * points_ + column, filter));
+    const auto sides = iota_range(0, count_of(convolution_.sides));
+    const auto sums = mapped(iota_range(0, count_of(points_)), [&](int point) {
+      return load(products, sums_, point_offset(layout_.offset, point, filter));
     });
     // The images are padded to whole patches.
-    const auto pixel_offset = [&](const Expr& y, const Expr& x) {
-      const Expr image = dense_layout(graph_, convolution_.images).offset;
-      return ((image * graph_.axis(patches_.patch[0]).size * outputs + y) * graph_.axis(patches_.patch[1]).size *
-                  outputs +
-              x) *
-                 graph_.axis(filter).size +
-             index(filter);
+    const auto pixel_at = [&](const std::function<Expr(int)>& position) {
+      DenseLayout pixels = dense_layout(graph_, convolution_.images);
+      for (const int k : sides)
+        pixels = {pixels.offset * patches_.covered(k) + position(k), pixels.element_count * patches_.covered(k)};
+      const Expr filters = graph_.axis(filter).size;
+      return DenseLayout{pixels.offset * filters + index(filter), pixels.element_count * filters};
     };
-    const loop::Workspace images = finish_workspace(
-        layout_.element_count * outputs * outputs * graph_.axis(filter).size,
-        store_square(pixels, filter, [&](int row, int column) {
-          return pixel_offset(index(patches_.patch[0]) * outputs + row, index(patches_.patch[1]) * outputs + column);
-        }));
-    return load(images, sums_, pixel_offset(index(convolution_.positions[0]), index(convolution_.positions[1])));
+    const auto outputs = places(&Convolution::Side::outputs);
+    const auto stores = store_each(transform(&WinogradTransforms::output, sums), filter, [&](int output) {
+      return pixel_at([&](int k) { return patches_.position(k, outputs[output][k]); }).offset;
+    });
+    const DenseLayout read = pixel_at([&](int k) { return index(convolution_.sides[k].slide.position); });
+    return load(finish_workspace(read.element_count, stores), sums_, read.offset);
   }
 
   const Patches& patches_;
   const Convolution& convolution_;
   Graph& graph_;
   DType sums_;
-  DType operands_;  // once they are transformed
-  WinogradTransforms transforms_;
-  int points_;          // along each side of a transformed patch
+  DType operands_;                              // once they are transformed
+  std::vector<WinogradTransforms> transforms_;  // by side
+  std::vector<Place> points_;
   DenseLayout layout_;  // of the patches
 };
 
@@ -316,11 +319,11 @@ class Transformer {
 
 bool suits_winograd(const Graph& graph, DType sums) { return !find_convolutions(graph, sums).empty(); }
 
-Graph use_winograd(const Graph& graph, DType sums, const Target& target, PackedArrays& arrays,
-                   std::optional<ChunkLoop>& chunk_loop) {
+Graph use_winograd(const Graph& graph, DType sums, PackedArrays& arrays,
+                   std::optional<runtime::cpu::BandModel>& bands) {
   const auto convolutions = find_convolutions(graph, sums);
   Graph banded = graph;
-  chunk_loop = divide_into_bands(banded, convolutions.begin()->second, target);
+  bands = divide_patches(banded, convolutions.begin()->second);
   return loop::deduplicate(loop::rewrite(banded, [&](loop::Rewrite& at) {
     if (!convolutions.contains(at.id)) return;
     const Patches patches(banded, banded[at.id], convolutions.at(at.id), at.graph);

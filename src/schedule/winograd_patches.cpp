@@ -1,5 +1,6 @@
 #include "schedule/winograd_patches.h"
 
+#include "base/algorithm.h"
 #include "loop/rewrite.h"
 #include "schedule/formulas.h"
 
@@ -10,34 +11,36 @@ using sym::Expr;
 
 Patches::Patches(const loop::Graph& source, const loop::Node& contraction, const Convolution& convolution,
                  loop::Graph& graph)
-    : convolution(convolution),
-      graph(graph),
-      points(convolution.outputs + kWinogradTaps - 1),
-      axes(convolution.images),
-      source_(source),
-      contraction_(contraction) {
-  for (const int side : {0, 1}) {
-    const Expr count = sym::ceil_div(graph.axis(convolution.positions[side]).size, convolution.outputs);
-    patch[side] = graph.create_axis("patch", count);
-    axes.push_back(patch[side]);
+    : convolution(convolution), graph(graph), axes(convolution.images), source_(source), contraction_(contraction) {
+  const auto new_index = [&](const char* name, const Expr& size) {
+    return graph.axis(axes.emplace_back(graph.create_axis(name, size))).index();
+  };
+  for (const Convolution::Side& side : convolution.sides) {
+    const int64_t span = side.outputs * side.slide.dilation;
+    const Expr count = sym::ceil_div(graph.axis(side.slide.position).size, span);
+    covered_.push_back(count * span);
+    starts_.push_back(new_index("patch", count) * span);
+    if (side.slide.dilation > 1) starts_.back() += new_index("phase", side.slide.dilation);
   }
 }
 
 Expr Patches::position(int side, const Expr& place) const {
-  return graph.axis(patch[side]).index() * convolution.outputs + place;
+  return starts_[side] + place * convolution.sides[side].slide.dilation;
 }
+
+Expr Patches::covered(int side) const { return covered_[side]; }
 
 Expr Patches::outputs_after(int side, const Expr& place) const {
-  return graph.axis(convolution.positions[side]).size - 1 - position(side, place);
+  return graph.axis(convolution.sides[side].slide.position).size - 1 - position(side, place);
 }
 
-Edge Patches::input(const Expr& row, const Expr& column) const {
+Edge Patches::input(const Place& place) const {
   loop::Instance at;
-  for (const int side : {0, 1}) {
-    const Expr& place = side == 0 ? row : column;
-    at.axes.emplace_back(convolution.positions[side], position(side, place));
-    at.axes.emplace_back(convolution.taps[side], 0);
-    const Expr inside = outputs_after(side, place) + kWinogradTaps - 1;
+  for (int k = 0; k < count_of(place); ++k) {
+    const Convolution::Side& side = convolution.sides[k];
+    at.axes.emplace_back(side.slide.position, position(k, place[k]));
+    at.axes.emplace_back(side.slide.tap, 0);
+    const Expr inside = outputs_after(k, place[k] - (side.taps - 1));
     if (!sym::provably_nonnegative(inside)) at.conditions.push_back(inside);
   }
   const Edge value = loop::instantiate(source_, contraction_.inputs[0], at, graph);
@@ -49,9 +52,10 @@ Edge Patches::input(const Expr& row, const Expr& column) const {
   return f.select(is_inside, value, f.literal(0));
 }
 
-Edge Patches::weight(const Expr& row, const Expr& column) const {
-  return loop::instantiate(source_, contraction_.inputs[1],
-                           {{{convolution.taps[0], row}, {convolution.taps[1], column}}, {}}, graph);
+Edge Patches::weight(const Place& tap) const {
+  loop::Instance at;
+  for (int k = 0; k < count_of(tap); ++k) at.axes.emplace_back(convolution.sides[k].slide.tap, tap[k]);
+  return loop::instantiate(source_, contraction_.inputs[1], at, graph);
 }
 
 }  // namespace symfuse::schedule

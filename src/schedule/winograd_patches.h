@@ -1,47 +1,54 @@
 #pragma once
 
-#include <array>
 #include <vector>
 
-#include "loop/graph.h"
+#include "loop/slides.h"
 
 namespace symfuse::schedule {
 
-constexpr int kWinogradTaps = 3;
-
-/// The axes of a contraction that is a 3x3 convolution.
+/// The axes of a contraction that is a convolution with stride 1.
 struct Convolution {
-  std::array<loop::AxisId, 2> taps{};
-  std::array<loop::AxisId, 2> positions{};
+  struct Side {
+    loop::Slide slide;
+    int taps = 0;
+    int outputs = 0;  // of a patch
+
+    int points() const { return outputs + taps - 1; }
+  };
+
+  std::vector<Side> sides;  // one or two
   std::vector<loop::AxisId> images;
   loop::AxisId channel = loop::kNoAxis;
   loop::AxisId filter = loop::kNoAxis;
-  int outputs = 0;  // along each side of a patch
 };
 
-/// A convolution's output, divided into squares, each with the patch of the input that it reads.
+/// A convolution's output, divided into runs or squares, each with the patch of the input that it reads. With a
+/// dilation, they take every so many positions, and interleave.
 class Patches {
  public:
+  using Place = std::vector<sym::Expr>;  // along each side
+
   /// The contraction is a node of `source`. New axes and nodes go into `graph`.
   Patches(const loop::Graph& source, const loop::Node& contraction, const Convolution& convolution, loop::Graph& graph);
 
   const Convolution& convolution;
   loop::Graph& graph;
-  const int points;                     // along each side of a patch
-  std::array<loop::AxisId, 2> patch{};  // they count the patches down and across
-  std::vector<loop::AxisId> axes;       // the images, and those two
+  std::vector<loop::AxisId> axes;  // that count the patches, the images first
 
   /// The input at a place in the patch, or 0 past the last that the convolution reads.
-  loop::Edge input(const sym::Expr& row, const sym::Expr& column) const;
-  loop::Edge weight(const sym::Expr& row, const sym::Expr& column) const;
-  /// Not negative while this place along a side of the square is inside the output.
+  loop::Edge input(const Place& place) const;
+  loop::Edge weight(const Place& tap) const;
+  /// Where a place along a side lies in the output, and how many positions the patches cover there.
+  sym::Expr position(int side, const sym::Expr& place) const;
+  sym::Expr covered(int side) const;
+  /// Not negative while this place along a side is inside the output.
   sym::Expr outputs_after(int side, const sym::Expr& place) const;
 
  private:
-  sym::Expr position(int side, const sym::Expr& place) const;
-
   const loop::Graph& source_;
   const loop::Node& contraction_;
+  std::vector<sym::Expr> starts_;  // by side
+  std::vector<sym::Expr> covered_;
 };
 
 }  // namespace symfuse::schedule

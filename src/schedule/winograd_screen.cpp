@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/algorithm.h"
 #include "runtime/kernel_abi.h"
 #include "schedule/formulas.h"
 #include "schedule/winograd_transforms.h"
@@ -28,18 +29,27 @@ constexpr double kMostZeros = 1.0 / 64;
 /// Training leaves some filters dead, with weights that have decayed to nothing.
 constexpr double kDeadWeight = 0x1p-100;
 
+/// The axes that the convolution sums over, and its weights along them.
+std::pair<std::vector<AxisId>, Edge> all_weights(const Patches& patches) {
+  std::vector depth{patches.convolution.channel};
+  Patches::Place tap;
+  for (const Convolution::Side& side : patches.convolution.sides)
+    tap.push_back(patches.graph.axis(depth.emplace_back(side.slide.tap)).index());
+  return {depth, patches.weight(tap)};
+}
+
 /// Gives 0 if all filters look trained. It is computed once, with the packing.
 Edge count_unfit_filters(const Patches& patches, PackedArrays& arrays) {
   Graph& graph = patches.graph;
   const Formulas f(graph, DType::Float32);
   const Convolution& convolution = patches.convolution;
-  const std::vector depth{convolution.channel, convolution.taps[0], convolution.taps[1]};
+  const auto [depth, weight] = all_weights(patches);
   const auto count = [&](Edge condition, const std::vector<AxisId>& over) {
     const Edge one = f.literal(1);
     return f.reduce(Reduction::Sum, f.select(condition, one, f.literal(0)), over);
   };
   const Edge zero = f.literal(0);
-  const Edge size = f.apply(ScalarOp::Abs, patches.weight(graph.axis(depth[1]).index(), graph.axis(depth[2]).index()));
+  const Edge size = f.apply(ScalarOp::Abs, weight);
   const Edge largest = f.reduce(Reduction::Max, size, depth);
   // Adding a number this large rounds to the coarse step.
   const Edge rounder = f.multiply(largest, f.literal(kCoarseStep * 0x1p23));
@@ -62,21 +72,32 @@ Edge count_unfit_filters(const Patches& patches, PackedArrays& arrays) {
 Edge is_balanced(const Patches& patches) {
   Graph& graph = patches.graph;
   const Formulas f(graph, DType::Float32);
-  const AxisId channel = patches.convolution.channel;
-  const auto index = [&](AxisId axis) { return graph.axis(axis).index(); };
-  const AxisId row = graph.create_axis("row", patches.points);
-  const AxisId column = graph.create_axis("column", patches.points);
-  const Edge magnitude = f.apply(ScalarOp::Abs, patches.input(index(row), index(column)));
-  const Edge total = f.reduce(Reduction::Sum, magnitude, {row, column, channel});
+  const auto& sides = patches.convolution.sides;
+  const auto new_index = [&](std::vector<AxisId>& axes, const char* name, int size) {
+    return graph.axis(axes.emplace_back(graph.create_axis(name, size))).index();
+  };
+  const auto magnitudes = [&](const Patches::Place& place, std::vector<AxisId> over) {
+    over.push_back(patches.convolution.channel);
+    return f.reduce(Reduction::Sum, f.apply(ScalarOp::Abs, patches.input(place)), over);
+  };
+  std::vector<AxisId> points;
+  const auto anywhere = mapped(sides, [&](const auto& side) { return new_index(points, "point", side.points()); });
+  const Edge total = magnitudes(anywhere, points);
 
-  // The centre of a window at an even place lies in the next windows too, so those centres speak for all windows.
-  const AxisId down = graph.create_axis("centre_row", patches.convolution.outputs / 2);
-  const AxisId across = graph.create_axis("centre_column", patches.convolution.outputs / 2);
-  const Edge centre = f.apply(ScalarOp::Abs, patches.input(2 * index(down) + 1, 2 * index(across) + 1));
-  const Edge pixel = f.reduce(Reduction::Sum, centre, {channel});
-  const Edge is_output =
-      f.holds({patches.outputs_after(0, 2 * index(down)), patches.outputs_after(1, 2 * index(across))});
-  const Edge weakest = f.reduce(Reduction::Min, f.select(is_output, pixel, f.literal(HUGE_VAL)), {down, across});
+  // What a window at an even place shares with the next speaks for both. In a square, the first of that is enough: it
+  // is the window's centre, which padding does not reach.
+  std::vector<AxisId> pairs;
+  std::vector<AxisId> overlap;
+  Patches::Place shared;
+  std::vector<Expr> is_output;
+  for (int k = 0; k < count_of(sides); ++k) {
+    const Expr window = sides[k].outputs > 2 ? 2 * new_index(pairs, "pair", sides[k].outputs / 2) : 0;
+    shared.push_back(window + 1 + (sides.size() == 1 ? new_index(overlap, "shared", sides[k].taps - 1) : 0));
+    is_output.push_back(patches.outputs_after(k, window));
+  }
+  const Edge held = magnitudes(shared, overlap);
+  const Edge counts = f.holds(is_output);
+  const Edge weakest = f.reduce(Reduction::Min, f.select(counts, held, f.literal(HUGE_VAL)), pairs);
 
   const Edge is_moderate = f.at_most(total, f.literal(kLargestPatch));
   return f.both(is_moderate, f.at_most(total, f.multiply(weakest, f.literal(1 / kLeastShare))));
@@ -103,11 +124,10 @@ void add_byte_winograd_screen(const Patches& patches, PackedArrays& arrays) {
   constexpr int64_t kMostWeight = WinogradTransforms::kLargestByteSum / UINT8_MAX;
   Graph& graph = patches.graph;
   const Convolution& convolution = patches.convolution;
-  const std::vector depth{convolution.channel, convolution.taps[0], convolution.taps[1]};
+  const auto [depth, weight] = all_weights(patches);
   if (dense_layout(graph, depth).element_count.constant_term() * -INT8_MIN <= kMostWeight) return;
 
   const Formulas f(graph, DType::Int32);
-  const Edge weight = patches.weight(graph.axis(depth[1]).index(), graph.axis(depth[2]).index());
   const Edge zero = f.literal(0);
   const Edge above = f.reduce(Reduction::Sum, f.apply(ScalarOp::Max, weight, zero), depth);
   const Edge below = f.reduce(Reduction::Sum, f.apply(ScalarOp::Min, weight, zero), depth);

@@ -3,12 +3,12 @@
 #include <cmath>
 
 #include "base/algorithm.h"
-#include "schedule/winograd_patches.h"
 
 namespace symfuse::schedule {
 namespace {
 
 WinogradTransforms transforms_at(const WinogradTransforms::Row& points, int outputs) {
+  const int taps = count_of(points) + 2 - outputs;
   WinogradTransforms result{.output = WinogradTransforms::Matrix(outputs)};
   for (size_t k = 0; k <= points.size(); ++k) {
     const bool at_infinity = k == points.size();
@@ -25,8 +25,7 @@ WinogradTransforms transforms_at(const WinogradTransforms::Row& points, int outp
     const auto power = [&](int exponent, int highest) {
       return at_infinity ? static_cast<double>(exponent == highest) : std::pow(points[k], exponent);
     };
-    result.weights.push_back(
-        mapped(iota_range(0, kWinogradTaps), [&](int tap) { return power(tap, kWinogradTaps - 1) / value; }));
+    result.weights.push_back(mapped(iota_range(0, taps), [&](int tap) { return power(tap, taps - 1) / value; }));
     for (int position = 0; position < outputs; ++position)
       result.output[position].push_back(power(position, outputs - 1));
   }
@@ -35,9 +34,14 @@ WinogradTransforms transforms_at(const WinogradTransforms::Row& points, int outp
 
 }  // namespace
 
-WinogradTransforms WinogradTransforms::for_floats(int outputs) {
+WinogradTransforms WinogradTransforms::for_floats(int outputs, int taps) {
   // Points near 1 and -1 keep the coefficients small, and so the rounding error.
-  return transforms_at(outputs == 2 ? Row{0, 1, -1} : Row{0, 0.625, -0.625, 1.5, -1.5}, outputs);
+  const Matrix magnitudes{{1}, {0.625, 1.5}, {1, 0.5, 2}, {0.75, 1.375, 0.375, 2.75}};
+  const int finite = outputs + taps - 2;
+  Row points{0};
+  for (const double magnitude : magnitudes.at(finite / 2 - 1)) append(points, Row{magnitude, -magnitude});
+  points.resize(finite);
+  return transforms_at(points, outputs);
 }
 
 WinogradTransforms WinogradTransforms::for_bytes() {

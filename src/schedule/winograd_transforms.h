@@ -14,10 +14,12 @@ struct WinogradTransforms {
   Matrix weights;
   Matrix output;
 
-  /// For patches of 2 or 4 outputs along each side.
-  static WinogradTransforms for_floats(int outputs);
-  /// For 4 outputs. All coefficients are whole, and keep transformed bytes within 16 bits. The results come out
-  /// kOddGain << kGainShift times too large, which is exact modulo 2^32.
+  static constexpr int kMostPoints = 10;  // more would round too coarsely
+
+  /// Along one side of a patch, which has `outputs + taps - 1` points.
+  static WinogradTransforms for_floats(int outputs, int taps);
+  /// For 4 outputs of 3 taps. All coefficients are whole, and keep transformed bytes within 16 bits. The results come
+  /// out kOddGain << kGainShift times too large, which is exact modulo 2^32.
   static WinogradTransforms for_bytes();
 
   static constexpr int kOddGain = 9;

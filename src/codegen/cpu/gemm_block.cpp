@@ -18,7 +18,8 @@ namespace {
 
 using llvm::Value;
 
-void emit_block(llvm::Module& module, const Target& target, const MicrokernelRow& entry, int rows, int vectors) {
+void emit_block(llvm::Module& module, const Target& target, const MicrokernelRow& entry, int rows, int vectors,
+                bool has_tables) {
   llvm::Type* pointer = llvm::PointerType::get(module.getContext(), 0);
   FunctionBuilder f(module, block_function(rows, vectors), block_parameters(module));
   Value* depth = f.argument(kDepth);
@@ -69,8 +70,12 @@ void emit_block(llvm::Module& module, const Target& target, const MicrokernelRow
   constexpr int kRowsPerPointer = 3;
   auto* opaque = llvm::InlineAsm::get(llvm::FunctionType::get(pointer, {pointer}, false), "", "=r,0", false);
   std::vector<llvm::AllocaInst*> row_pointers;
-  for (int row = 0; row < rows; row += kRowsPerPointer)
-    row_pointers.push_back(f.variable(f.CreateCall(opaque, {row_of(a, a_row_stride, row)})));
+  for (int row = 0; row < rows; row += has_tables ? 1 : kRowsPerPointer) {
+    Value* start = has_tables ? at(a, f.field(f.argument(kRowOffsets), row * sizeof(int64_t), f.getInt64Ty()))
+                              : row_of(a, a_row_stride, row);
+    row_pointers.push_back(f.variable(f.CreateCall(opaque, {start})));
+  }
+  llvm::AllocaInst* step_offset = f.variable(f.argument(kStepOffsets));
   const auto run_round = [&](int round) {
     // A later round hides its pointers too. LLVM then loads the operands again, and does not spill them in between.
     const auto current = [&](llvm::AllocaInst* at_step) {
@@ -86,7 +91,8 @@ void emit_block(llvm::Module& module, const Target& target, const MicrokernelRow
     }
     const auto rows_at = mapped(row_pointers, current);
     for (int row = 0; row < rows; ++row) {
-      Value* address = row_of(rows_at[row / kRowsPerPointer], a_row_stride, row % kRowsPerPointer);
+      Value* address = has_tables ? at(rows_at[row], f.CreateLoad(f.getInt64Ty(), f.get(step_offset)))
+                                  : row_of(rows_at[row / kRowsPerPointer], a_row_stride, row % kRowsPerPointer);
       Value* x = unpacked(f.spread(f.load_lanes(word, address), lanes), 0, round);
       for (int v = 0; v < vectors; ++v) {
         llvm::AllocaInst* sum = sums[row * vectors + v];
@@ -103,7 +109,11 @@ void emit_block(llvm::Module& module, const Target& target, const MicrokernelRow
     f.CreateStore(f.CreateGEP(f.getInt8Ty(), f.get(ahead), ahead_step), ahead);
     for (int round = 0; round < multiplier.rounds; ++round) run_round(round);
     f.CreateStore(at(f.get(b), b_depth_stride), b);
-    for (llvm::AllocaInst* rows_at : row_pointers) f.CreateStore(at(f.get(rows_at), a_depth_stride), rows_at);
+    if (has_tables) {
+      f.CreateStore(f.field_address(f.get(step_offset), sizeof(int64_t)), step_offset);
+    } else {
+      for (llvm::AllocaInst* rows_at : row_pointers) f.CreateStore(at(f.get(rows_at), a_depth_stride), rows_at);
+    }
   };
   // Unrolled, LLVM would move the loads of later steps up and run out of registers.
   llvm::AllocaInst* left = f.variable(depth);
@@ -131,7 +141,8 @@ void emit_block(llvm::Module& module, const Target& target, const MicrokernelRow
 std::vector<llvm::Type*> block_parameters(llvm::Module& module) {
   llvm::Type* count = llvm::Type::getInt64Ty(module.getContext());
   llvm::Type* pointer = llvm::PointerType::get(module.getContext(), 0);
-  return {count, pointer, count, pointer, count, pointer, count, count, pointer, count, count, count, count};
+  return {count,   pointer, count, pointer, count, pointer, count,  count,
+          pointer, count,   count, count,   count, pointer, pointer};
 }
 
 int panels_of_wide_block(const schedule::Microkernel& microkernel, int rows, int vectors) {
@@ -145,10 +156,11 @@ int panels_of_wide_block(const schedule::Microkernel& microkernel, int rows, int
 std::string block_function(int rows, int vectors) { return format("block_{}x{}", rows, vectors); }
 
 void emit_gemm_blocks(llvm::Module& module, const Target& target, const MicrokernelRow& row,
-                      const std::optional<schedule::RecordFormat>& records, int vectors) {
+                      const schedule::GemmShape& product, int vectors) {
   const auto emit = [&](int rows, int width) {
-    if (records) return emit_record_block(module, target, row, *records, {rows, width});
-    (row.microkernel.is_ordered ? emit_ordered_block : emit_block)(module, target, row, rows, width);
+    if (product.records) return emit_record_block(module, target, row, *product.records, {rows, width});
+    if (row.microkernel.is_ordered) return emit_ordered_block(module, target, row, rows, width);
+    emit_block(module, target, row, rows, width, product.offset_tables.has_value());
   };
   for (int rows = 1; rows <= row.microkernel.block.rows; ++rows) {
     emit(rows, vectors);

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "codegen/cpu/microkernels.h"
-#include "schedule/record_format.h"
+#include "schedule/schedule.h"
 
 namespace llvm {
 class Module;
@@ -27,7 +27,9 @@ enum BlockArgument : uint8_t {
   kAheadStep,
   kADepthStride,
   kBPanelStride,
-  kCPanelStride
+  kCPanelStride,
+  kRowOffsets,
+  kStepOffsets
 };
 
 /// Over 1 if a block of this shape has a wide form too, which takes so many panels at once.
@@ -39,6 +41,6 @@ std::string block_function(int rows, int vectors);
 /// A microkernel's functions of the type runtime::GemmRoutines::Block that are this many vectors wide: one for each
 /// number of rows. At its full width, also the blocks of few rows that take several panels at once.
 void emit_gemm_blocks(llvm::Module& module, const Target& target, const MicrokernelRow& row,
-                      const std::optional<schedule::RecordFormat>& records, int vectors);
+                      const schedule::GemmShape& product, int vectors);
 
 }  // namespace symfuse::codegen::cpu

@@ -96,10 +96,10 @@ class KernelCache::Batch {
     for (const auto& [key, product] : distinct_products(schedule)) {
       const MicrokernelRow& row = microkernel_named(options_.microkernels[product->microkernel].name);
       for (int width = row.microkernel.block.vectors; width >= 1; --width) {
-        const auto emit = [this, &row, records = product->records, width](llvm::Module& module) {
-          emit_gemm_blocks(module, target_, row, records, width);
+        const auto emit = [this, &row, shape = *product, width](llvm::Module& module) {
+          emit_gemm_blocks(module, target_, row, shape, width);
         };
-        const int64_t layout = product->records ? product->records->code() : 0;
+        const int64_t layout = product->routines_key() - product->microkernel;
         blocks.push_back({product, width, want(format("{} {} {}", row.microkernel.name, layout, width), emit)});
       }
     }
@@ -282,7 +282,7 @@ std::string assembly_of(const schedule::Schedule& schedule, const schedule::CpuO
     const schedule::GemmShape& product = *used.second;
     const MicrokernelRow& row = microkernel_named(options.microkernels[product.microkernel].name);
     add_routine(format("microkernel {}", row.microkernel.name), [&](llvm::Module& module) {
-      emit_gemm_blocks(module, target, row, product.records, row.microkernel.block.vectors);
+      emit_gemm_blocks(module, target, row, product, row.microkernel.block.vectors);
     });
   }
   if (transposes(schedule)) add_routine("transpose", [&](llvm::Module& module) { emit_transpose(module, target); });

@@ -40,10 +40,48 @@ void call_routine(KernelScope& scope, size_t function, std::vector<Value*> argum
   f.CreateCall(type, f.field(table, function, f.getPtrTy()), arguments);
 }
 
+/// The address of an entry in a product's tables of offsets.
+Value* table_entry(KernelScope& scope, const Stage& stage, const sym::Expr& entry) {
+  return scope.address({loop::Workspace{stage.gemm.offset_tables.value_or(0)}, DType::Int64}, scope.evaluate(entry));
+}
+
+const loop::Node& product_of(const KernelScope& scope, const Stage& stage) {
+  return scope.graph[scope.graph[stage.stores.front()].inputs[0]];
+}
+
+/// Writes the offset for each position of the axes, row-major, and leaves them at 0.
+void fill_table(KernelScope& scope, Value* table, const std::vector<loop::AxisId>& axes, const sym::Expr& offset) {
+  FunctionBuilder& f = scope.f;
+  llvm::AllocaInst* next = f.variable(table);
+  const std::function<void(int)> visit = [&](int level) {
+    if (level == count_of(axes)) {
+      f.CreateStore(scope.evaluate(offset), f.get(next));
+      f.CreateStore(f.field_address(f.get(next), sizeof(int64_t)), next);
+      return;
+    }
+    f.for_range(f.integer(0), scope.extent(axes[level]), 1, [&](Value* index) {
+      scope.bind(axes[level], index, level + 1);
+      visit(level + 1);
+    });
+  };
+  visit(0);
+  for (const loop::AxisId axis : axes) scope.bind(axis, f.integer(0), 0);
+}
+
+/// The part of the first operand's offset that these axes make.
+sym::Expr offset_along(const KernelScope& scope, const loop::Node& product, const std::vector<loop::AxisId>& axes) {
+  sym::Expr part;
+  for (const loop::AxisId axis : axes) {
+    part += scope.graph.axis(axis).index() *
+            sym::coefficient_of(offset_of(scope.graph[product.inputs[0]]), {sym::SymbolKind::Axis, axis}).value_or(0);
+  }
+  return part;
+}
+
 void emit_gemm(KernelScope& scope, const Stage& stage) {
   FunctionBuilder& f = scope.f;
   const NodeId store = stage.stores.front();
-  const loop::Node& product = scope.graph[scope.graph[store].inputs[0]];
+  const loop::Node& product = product_of(scope, stage);
   const schedule::GemmShape& shape = stage.gemm;
   // In the order of runtime::GemmTile.
   std::vector fields{address_of(scope, product.inputs[0].node), address_of(scope, product.inputs[1].node),
@@ -53,6 +91,16 @@ void emit_gemm(KernelScope& scope, const Stage& stage) {
     fields.push_back(scope.evaluate(size));
   }
   fields.push_back(f.integer(shape.routines_key()));
+  if (shape.offset_tables) {
+    const auto rows = filtered(stage.inner_axes, [&](loop::AxisId axis) {
+      return axis != stage.vector_axis && !contains(product.reduced_axes(), axis);
+    });
+    fields.push_back(table_entry(scope, stage, shape.depth));
+    fill_table(scope, fields.back(), rows, offset_along(scope, product, rows));
+    fields.push_back(table_entry(scope, stage, 0));
+  } else {
+    fields.resize(fields.size() + 2, f.integer(0));
+  }
   Value* call = f.slot(llvm::ArrayType::get(f.getInt64Ty(), fields.size()));
   for (size_t k = 0; k < fields.size(); ++k) f.CreateStore(fields[k], f.field_address(call, k * sizeof(int64_t)));
   // In the order of schedule::GemmShape::Walk.
@@ -130,6 +178,13 @@ void emit_kernel(llvm::Module& module, const schedule::Group& group, const Targe
   KernelScope scope(f, group, target);
   const auto tile_counts = mapped(group.grid, [&](const schedule::GridAxis& axis) { return scope.extent(axis.axis); });
   const auto last_keys = mapped(group.stages, [&](const Stage&) { return f.variable(f.integer(-1)); });
+
+  for (const Stage& stage : group.stages) {
+    if (!stage.gemm.offset_tables) continue;
+    const loop::Node& product = product_of(scope, stage);
+    fill_table(scope, table_entry(scope, stage, 0), product.reduced_axes(),
+               offset_along(scope, product, product.reduced_axes()));
+  }
 
   Value* end = f.argument(2);
   if (loop::updates_an_array(group.hint)) {

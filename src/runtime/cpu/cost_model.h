@@ -29,7 +29,10 @@ struct Candidate {
 /// How a kernel runs at given sizes.
 struct Plan {
   int case_index = 0;
-  std::vector<Launch> launches;            // by chunk of the case's chunk loop, and then by group
+  /// By chunk of the case's chunk loop, and then by group. With several bands, those of the first and of the last.
+  std::vector<Launch> launches;
+  Bands bands;
+  int band_threads = 1;                    // each of which has all workspaces to itself
   std::vector<int64_t> workspace_offsets;  // in bytes
   int64_t workspace_bytes = 0;
   double cycles = 0;

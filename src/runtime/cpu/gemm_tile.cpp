@@ -8,7 +8,7 @@ namespace symfuse::runtime {
 
 void multiply_tile(const SharedRoutines* routines, const GemmTile* tile) {
   const auto [a, b, c, rows, columns, depth, a_row_stride, a_depth_stride, b_depth_stride, b_panel_stride, c_row_stride,
-              microkernel] = *tile;
+              microkernel, row_offsets, step_offsets] = *tile;
   if (rows <= 0) return;
   const GemmRoutines& gemm = *std::ranges::find(routines->gemms, microkernel, &GemmRoutines::key);
   const int64_t panel_columns = gemm.lanes * gemm.vectors;
@@ -25,6 +25,7 @@ void multiply_tile(const SharedRoutines* routines, const GemmTile* tile) {
       std::min(ceil_div(step_bytes, row_blocks), std::max(step_bytes / 2, Target::kCacheLineBytes));
   const int64_t ahead_step = !packed ? 0 : row_blocks > 1 ? shared_step : step_bytes;
 
+  const auto from = [](const int64_t* table, int64_t first) { return table == nullptr ? nullptr : table + first; };
   // `apart` is the number of panels from each that the block takes to the next.
   const auto multiply_panels = [&](int64_t panel, int64_t apart) {
     const int64_t column = panel * panel_columns;
@@ -40,7 +41,7 @@ void multiply_tile(const SharedRoutines* routines, const GemmTile* tile) {
         const auto multiply = apart > 0 ? gemm.wide_blocks[count - 1] : gemm.blocks[count - 1][vectors - 1];
         multiply(steps, a + row * a_row_stride + done * a_depth_stride, a_row_stride, weights, b_depth_stride,
                  c + row * c_row_stride + column, c_row_stride, done, ahead, ahead_step, a_depth_stride,
-                 apart * b_panel_stride, apart * panel_columns);
+                 apart * b_panel_stride, apart * panel_columns, from(row_offsets, row), from(step_offsets, done));
         row += count;
       }
       done += steps;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 
 #include "base/algorithm.h"
 #include "base/error.h"
@@ -12,9 +13,10 @@
 namespace symfuse::runtime::cpu {
 namespace {
 
-/// Apart by whole pages, so that one thread's prefetcher does not pull in another's lines.
+/// Threads' memory lies whole pages apart, so that one's prefetcher does not pull in another's lines.
+constexpr int64_t kPage = 4096;
+
 int64_t scratch_stride(const Launch& launch) {
-  constexpr int64_t kPage = 4096;
   if (launch.scratch_bytes < 0 || launch.scratch_bytes > kMostSize / launch.threads) {
     fail(ErrorCode::OutOfMemory, "a kernel would need {} bytes of scratch", launch.scratch_bytes);
   }
@@ -63,12 +65,68 @@ void launch_group(const Kernel& kernel, const GroupModel& group, KernelFunction 
           int64_t begin, int64_t end, int worker) { function(&call, begin, end, scratch + worker * stride); });
 }
 
+/// What one band, or else the whole case, needs.
+int64_t workspace_and_scratch_bytes(const Plan& plan) {
+  int64_t scratch = 0;
+  for (const Launch& launch : plan.launches) scratch = std::max(scratch, scratch_stride(launch) * launch.threads);
+  const int64_t bytes = plan.workspace_bytes + scratch;
+  if (bytes > kMostSize / plan.band_threads) fail(ErrorCode::OutOfMemory, "a band would need {} bytes", bytes);
+  return plan.band_threads > 1 ? round_up(bytes, kPage) : bytes;
+}
+
+IndexFault run_bands(const Kernel& kernel, const Plan& plan, const KernelArrays& arrays, std::byte* temporary,
+                     ThreadPool& threads) {
+  const CaseModel& chosen = kernel.model.cases[plan.case_index];
+  const int64_t stride = workspace_and_scratch_bytes(plan);
+  const auto full = plan.bands.place_of(0);
+  const int first_variable = chosen.bands ? chosen.bands->first_variable : 0;
+  std::atomic<bool> has_failed = false;
+  IndexFault first_fault;
+  const auto run_band = [&](int64_t band, int worker) {
+    std::byte* own = temporary + worker * stride;
+    const auto place = plan.bands.place_of(band);
+    bool is_short = false;
+    for (size_t k = 1; k < place.size(); k += 2) is_short = is_short || place[k] < full[k];
+    IndexFault fault;
+    for (size_t k = 0; k < chosen.groups.size() && fault.label < 0; ++k) {
+      const GroupModel& group = chosen.groups[k];
+      Launch launch = plan.launches[(is_short ? chosen.groups.size() : 0) + k];
+      for (size_t size = 0; size < group.sizes.size(); ++size) {
+        const int entry = group.sizes[size] - first_variable;
+        if (entry >= 0) launch.sizes[size] = place[entry];
+      }
+      launch_group(kernel, group, kernel.code.cases[plan.case_index][k], launch, arrays,
+                   {own, plan.workspace_offsets, own + plan.workspace_bytes}, threads, fault);
+    }
+    if (fault.label >= 0 && !has_failed.exchange(true)) first_fault = fault;
+  };
+  threads.for_each(plan.bands.count(), plan.band_threads, [&](int64_t begin, int64_t end, int worker) {
+    for (int64_t band = begin; band < end && !has_failed; ++band) run_band(band, worker);
+  });
+  return first_fault;
+}
+
+IndexFault run_chunks(const Kernel& kernel, const Plan& plan, const KernelArrays& arrays, std::byte* temporary,
+                      ThreadPool& threads) {
+  const CaseModel& chosen = kernel.model.cases[plan.case_index];
+  Temporaries temporaries{temporary, plan.workspace_offsets, temporary + plan.workspace_bytes,
+                          chosen.chunk_loop ? &*chosen.chunk_loop : nullptr};
+  IndexFault fault;
+  for (auto launch = plan.launches.begin(); launch != plan.launches.end(); ++temporaries.chunk) {
+    for (size_t k = 0; k < chosen.groups.size(); ++k) {
+      launch_group(kernel, chosen.groups[k], kernel.code.cases[plan.case_index][k], *launch++, arrays, temporaries,
+                   threads, fault);
+      if (fault.label == IndexFault::kDeclined) return fault;
+    }
+  }
+  return fault;
+}
+
 }  // namespace
 
 size_t temporary_bytes(const Plan& plan) {
-  int64_t scratch = 0;
-  for (const Launch& launch : plan.launches) scratch = std::max(scratch, scratch_stride(launch) * launch.threads);
-  return std::max<size_t>(plan.workspace_bytes + scratch, plan.fallback ? temporary_bytes(*plan.fallback) : 0);
+  return std::max<size_t>(workspace_and_scratch_bytes(plan) * plan.band_threads,
+                          plan.fallback ? temporary_bytes(*plan.fallback) : 0);
 }
 
 void pack(const Kernel& kernel, const KernelArrays& arrays, ThreadPool& threads) {
@@ -89,20 +147,10 @@ void pack(const Kernel& kernel, const KernelArrays& arrays, ThreadPool& threads)
 
 IndexFault run(const Kernel& kernel, const Plan& plan, const KernelArrays& arrays, std::byte* temporary,
                ThreadPool& threads) {
-  const CaseModel& chosen = kernel.model.cases[plan.case_index];
-  Temporaries temporaries{temporary, plan.workspace_offsets, temporary + plan.workspace_bytes,
-                          chosen.chunk_loop ? &*chosen.chunk_loop : nullptr};
-  IndexFault fault;
-  for (auto launch = plan.launches.begin(); launch != plan.launches.end(); ++temporaries.chunk) {
-    for (size_t k = 0; k < chosen.groups.size(); ++k) {
-      launch_group(kernel, chosen.groups[k], kernel.code.cases[plan.case_index][k], *launch++, arrays, temporaries,
-                   threads, fault);
-      if (fault.label != IndexFault::kDeclined) continue;
-      log_verbose("the case {} declined its data", chosen.name);
-      return run(kernel, *plan.fallback, arrays, temporary, threads);
-    }
-  }
-  return fault;
+  const IndexFault fault = (plan.bands.count() > 1 ? run_bands : run_chunks)(kernel, plan, arrays, temporary, threads);
+  if (fault.label != IndexFault::kDeclined) return fault;
+  log_verbose("the case {} declined its data", kernel.model.cases[plan.case_index].name);
+  return run(kernel, *plan.fallback, arrays, temporary, threads);
 }
 
 }  // namespace symfuse::runtime::cpu

@@ -8,6 +8,7 @@
 #include "base/target.h"
 #include "runtime/array_ref.h"
 #include "runtime/chunk_loop.h"
+#include "runtime/cpu/bands.h"
 
 /// All that a run needs to know of a kernel's schedule to choose its case, tiles and threads. A kernel has alternative
 /// cases. A case is a list of groups that all run. A group is a parallel loop over tiles, and each tile passes through
@@ -91,6 +92,7 @@ struct CaseModel {
 
   std::string name;
   std::optional<ChunkLoopModel> chunk_loop;
+  std::optional<BandModel> bands;
   bool may_decline = false;  // after a look at the data; the first case then runs instead
   SizeProgram chunks;
   std::vector<Chunking> chunkings;
