@@ -62,7 +62,6 @@ struct Tiles {
   std::pair<double, double> gemm_columns{64, 256};
   std::pair<double, double> gemm_rows{48, 192};
   std::pair<int64_t, int64_t> gemm_depth{128, 512};  // words that a microkernel takes in one call
-  double band_share = 0.4;                           // of the second cache, for the workspaces of a band
   int64_t softmax_chunk = 512;                       // keys that online softmax takes at a time
 };
 

@@ -44,7 +44,7 @@ int choose_byte_patch(double side, int64_t channels, int64_t filters) {
 
 /// In one dimension less is saved, so the layer must be wider for the transforms to pay.
 int choose_line_patch(double length, int taps, int64_t channels, int64_t filters) {
-  static const int64_t kFewestChannels = getenv("WC") ? atoi(getenv("WC")) : 64;
+  constexpr int64_t kFewestChannels = 96;
   constexpr int kMostOutputs = 6;
   const int outputs = std::min(kMostOutputs, (WinogradTransforms::kMostPoints + 1 - taps) / 2 * 2);
   const bool suits = taps >= 3 && outputs >= 4 && length >= 8 * outputs &&

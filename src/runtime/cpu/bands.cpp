@@ -8,6 +8,8 @@
 namespace symfuse::runtime::cpu {
 namespace {
 
+constexpr double kShareOfCache = 0.4;  // of the second, for the workspaces of a band
+
 /// Nearly equal bands of at most so many granules.
 Bands with_granules(Bands bands, int64_t granule, double granules) {
   for (size_t k = bands.extents.size(); k-- > 0; granule = 1) {
@@ -61,7 +63,7 @@ Bands choose_bands(const BandModel& model, std::span<const int64_t> sizes, const
                                                              : 4 * weight_bytes <= target.l3_bytes ? 1
                                                                                                    : 2);
   const double fitting =
-      static_cast<double>(target.l2_bytes) * target.tiles.band_share / std::max(for_each, 1.0) - shared;
+      static_cast<double>(target.l2_bytes) * kShareOfCache / std::max(for_each, 1.0) - shared;
   double granules = std::ceil(std::max({fitting, 2 * shared, fewest_rows / rows}));
 
   Bands bands = divided(granules);
