@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from helpers import check, make_model, open_session, random, runnable_instruction_sets
+from fuzz.driver import instruction_sets
+from helpers import check, make_model, open_session, random
 
 SIZES = [(1, 0, 0), (2, 1, 6), (1, 7, 8), (3, 9, 17), (1, 40, 33)]
 
@@ -45,7 +46,7 @@ def geometry(seed, longest):
         "dilations": generator.choice([1, 1, 1, 2], rank).tolist(),
         "pads": [int(generator.integers(size)) * (seed % 7 > 0) for size in kernel * 2],
     }
-    sets = runnable_instruction_sets()
+    sets = instruction_sets()
     return kernel, attributes, seed % 2 == 0, sets[seed // 2 % len(sets)], SIZES[: 5 if rank < 3 else 3]
 
 
@@ -77,14 +78,14 @@ def test_products_read_windows_in_place(seed):
 @pytest.mark.parametrize(("filters", "kernel"), [(1, 2), (3, 4), (3, 3), (24, 2)])
 def test_transposed_convolutions_with_few_filters(filters, kernel, channels_last):
     constants = {"w": random(20, filters, kernel, kernel) / 8, "b": random(filters)}
-    instruction_set = runnable_instruction_sets()[0]
+    instruction_set = instruction_sets()[0]
     check_windows("ConvTranspose", 20, constants, [kernel] * 2, channels_last, instruction_set, strides=[2, 2])
 
 
 @pytest.mark.parametrize("sizes", [(1, 300, 200), (7, 50, 60), (70, 9, 9)])
 def test_a_padded_image_is_copied_in_bands(sizes):
     constants = {"w": random(20, 16, 3, 3) / 16}
-    (step,) = check_windows("Conv", 16, constants, [3, 3], True, runnable_instruction_sets()[0], [sizes], pads=[1] * 4)
+    (step,) = check_windows("Conv", 16, constants, [3, 3], True, instruction_sets()[0], [sizes], pads=[1] * 4)
     assert " bands " in step.schedule
 
 

@@ -23,7 +23,7 @@ def run_both_forms(weights, x, pad=1):
     return [session.run(None, {"x": x})[0] for session in sessions]
 
 
-@pytest.mark.parametrize(("channels", "size", "pad"), [(32, "h, w", 1), (48, "h, w", 0), (128, "7, 7", 1)])
+@pytest.mark.parametrize(("channels", "size", "pad"), [(32, "h, w", 1), (48, "h, w", 0), (256, "7, 7", 1)])
 def test_it_stays_accurate(channels, size, pad):
     model = parse(
         f"(float[n, {channels}, {size}] x) => (y) {{ c = Conv<pads = {[pad] * 4}>(x, w, b) y = Tanh(c) }}",
@@ -109,28 +109,35 @@ def test_it_computes_no_input_past_the_edge_of_the_image():
     assert case_of(check(model, {"x": x}, atol=1e-3), x) == "winograd"
 
 
-def line_convolution(weights, **attributes):
+def channels_last(weights, **attributes):
     written = ", ".join(f"{name} = {value}" for name, value in attributes.items())
-    return parse(f"(float[n, {weights.shape[1]}, t] x) => (y) {{ y = Conv<{written}>(x, w) }}", {"w": weights})
+    sides = list(range(1, weights.ndim - 1))
+    return parse(
+        f"""(float[n, {", ".join(f"side{k}" for k in sides)}, {weights.shape[1]}] x) => (y) {{
+            planes = Transpose<perm = {[0, weights.ndim - 1, *sides]}>(x)
+            sums = Conv<{written}>(planes, w)
+            y = Transpose<perm = {[0, *(k + 1 for k in sides), 1]}>(sums)
+        }}""",
+        {"w": weights},
+    )
 
 
-@pytest.mark.parametrize(("taps", "dilation", "before"), [(3, 1, 1), (4, 1, 3), (5, 2, 4), (6, 1, 0), (7, 3, 9)])
+@pytest.mark.parametrize(("taps", "dilation", "before"), [(3, 1, 1), (4, 1, 3), (5, 2, 4), (6, 1, 2), (7, 3, 9)])
 def test_one_dimension(taps, dilation, before):
     weights = random(100, 96, taps) / (96 * taps) ** 0.5
-    model = line_convolution(weights, dilations=[dilation], pads=[before, (taps - 1) * dilation - before])
+    model = channels_last(weights, dilations=[dilation], pads=[before, (taps - 1) * dilation - before])
     session, direct = open_session(model), open_session(model, {"winograd": "false"})
     for batch, length in (1, 1), (3, 50), (2, 331), (1, 5003):
-        x = random(batch, 96, length)
+        x = random(batch, length, 96)
         got, want = (engine.run(None, {"x": x})[0] for engine in (session, direct))
         assert relative_error(got, want) < 3e-6
     assert case_of(session, x) == "winograd"
     assert relative_error(got, want) > 0
-    x[0, :, 4000 : 4000 + taps * dilation : dilation] = 0
-    assert not session.run(None, {"x": x})[0][0, :, 4000 + before].any()
+    x[0, 4000 : 4000 + taps * dilation : dilation] = 0
+    assert not session.run(None, {"x": x})[0][0, 4000 + before].any()
 
 
 def test_a_dilated_square():
-    text = "(float[n, 32, h, w] x) => (y) { y = Conv<dilations = [2, 3], pads = [2, 3, 2, 3]>(x, w) }"
-    feeds = [{"x": random(*shape)} for shape in [(1, 32, 1, 2), (2, 32, 17, 25), (1, 32, 70, 95)]]
-    session = check(parse(text, {"w": TRAINED}), *feeds, atol=1e-4)
+    feeds = [{"x": random(*shape, 32)} for shape in [(1, 1, 2), (2, 17, 25), (1, 70, 95)]]
+    session = check(channels_last(TRAINED, dilations=[2, 3], pads=[2, 3, 2, 3]), *feeds, atol=1e-4)
     assert case_of(session, feeds[-1]["x"]) == "winograd"

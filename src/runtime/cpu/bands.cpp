@@ -62,8 +62,7 @@ Bands choose_bands(const BandModel& model, std::span<const int64_t> sizes, const
   const double fewest_rows = target.tiles.gemm_rows.first * (2 * weight_bytes <= target.l2_bytes   ? 0.5
                                                              : 4 * weight_bytes <= target.l3_bytes ? 1
                                                                                                    : 2);
-  const double fitting =
-      static_cast<double>(target.l2_bytes) * kShareOfCache / std::max(for_each, 1.0) - shared;
+  const double fitting = static_cast<double>(target.l2_bytes) * kShareOfCache / std::max(for_each, 1.0) - shared;
   double granules = std::ceil(std::max({fitting, 2 * shared, fewest_rows / rows}));
 
   Bands bands = divided(granules);
