@@ -1,5 +1,7 @@
 #include "primitives/passes.h"
 
+#include <array>
+#include <map>
 #include <span>
 #include <utility>
 
@@ -35,6 +37,35 @@ Graph inline_zeros(const Graph& graph) {
     if (constant != nullptr && constant->tensor.element_count() == 1 &&
         load_scalar(constant->tensor.data(), 0, DType::Float32) == 0) {
       node.operation = Symbolic{{0}};
+    }
+    return add_node(std::move(node), result);
+  });
+}
+
+/// Each concatenation of a dense block has the parts of the one before, and more at one end. If it takes that one as a
+/// part instead, their kernels are alike, and do not grow from layer to layer.
+Graph extend_earlier_concats(const Graph& graph) {
+  constexpr size_t kFewestParts = 3;
+  struct Earlier {
+    Id id;
+    std::vector<Id> parts;
+  };
+  std::array<std::map<Id, Earlier>, 2> by_end;  // the latest with this first part, and with this last part
+  return rewrite(graph, [&](Node node, Graph& result) {
+    if (!node.is<Concat>() || node.inputs.size() < kFewestParts) return add_node(std::move(node), result);
+    const std::vector<Id> parts = node.inputs;
+    for (const bool at_back : {false, true}) {
+      Earlier& entry = by_end.at(at_back ? 1 : 0)[at_back ? parts.back() : parts.front()];
+      const Earlier earlier = std::exchange(entry, {result.size(), parts});
+      const int count = count_of(earlier.parts);
+      if (count == 0 || count >= count_of(parts) || node.inputs.size() < parts.size() ||
+          *result[earlier.id].as<Concat>() != *node.as<Concat>()) {
+        continue;
+      }
+      const auto first = at_back ? node.inputs.end() - count : node.inputs.begin();
+      if (!std::equal(first, first + count, earlier.parts.begin())) continue;
+      *first = earlier.id;
+      node.inputs.erase(first + 1, first + count);
     }
     return add_node(std::move(node), result);
   });
@@ -129,6 +160,7 @@ Graph run_passes(const Graph& graph, ProductTypes products, const Dumper& dumper
   const Passes<Graph> passes = {
       {"store_known_tensors", store_known_tensors},
       {"inline_zeros", inline_zeros},
+      {"extend_earlier_concats", extend_earlier_concats},
       {"bundle_wide_concats", bundle_wide_concats},
       {"move_codes", move_codes},
       {"multiply_in_integers", [&](const Graph& each) { return multiply_in_integers(each, products.bytes); }},
