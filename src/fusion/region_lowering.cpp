@@ -496,12 +496,15 @@ LoweredRegion lower_region(const prim::Graph& graph, const Roles& roles, const s
 
 std::vector<Expr> abstract_sizes(loop::Graph& graph) {
   std::vector<Expr> meanings;
-  std::vector<Expr> variables;
+  std::unordered_map<Expr, Expr, sym::ExprHash> variables;
   const sym::AtomRule rule = [&](const sym::Atom& atom) -> std::optional<Expr> {
     if (atom.uses_index()) return std::nullopt;
-    const int position = add_unique(meanings, Expr(std::make_shared<const sym::Atom>(atom)));
-    if (position == count_of(variables)) variables.push_back(graph.create_size(format("s{}", position), atom.range));
-    return variables[position];
+    const auto [entry, is_new] = variables.try_emplace(Expr(std::make_shared<const sym::Atom>(atom)));
+    if (is_new) {
+      entry->second = graph.create_size(format("s{}", meanings.size()), atom.range);
+      meanings.push_back(entry->first);
+    }
+    return entry->second;
   };
   loop::transform_exprs(graph, [&](const Expr& expr) { return sym::rewrite(expr, rule); });
   abstract_long_sums(graph, meanings);

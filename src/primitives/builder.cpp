@@ -380,7 +380,7 @@ Value Builder::concat(const std::vector<Value>& parts, int64_t axis) {
   require_numeric(first.dtype());
   const int along = first.axis(axis);
   Shape shape = first.shape();
-  shape[along] = 0;
+  std::vector<sym::Term> lengths;  // added up at once, since each addition copies the sum
   for (const Value& part : parts) {
     require_same_type(first, part);
     const Shape sizes = part.shape();
@@ -391,8 +391,10 @@ Value Builder::concat(const std::vector<Value>& parts, int64_t axis) {
       if (k != along)
         env_.require(sym::equal(sizes[k], shape[k]), format("the parts must agree in the size of axis {}", k));
     }
-    shape[along] += sizes[along];
+    append(lengths, sizes[along].terms());
+    lengths.push_back({sizes[along].constant_term(), {}});
   }
+  shape[along] = Expr(0, std::move(lengths));
   const bool all_stored = all_of(parts, [&](Value part) { return held_type(part) == part.dtype(); });
   const DType held = all_stored ? first.dtype() : compute_type(first.dtype());
   return {this, add(Concat{along}, {held, shape}, mapped(parts, [&](Value part) { return held_as(part, held); })),

@@ -41,3 +41,26 @@ def test_the_steps_of_an_unrolled_recurrence_share_a_kernel():
     model = make_model(nodes, feeds[0], [f"h{steps}"], constants)
     model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = steps
     assert check(model, *feeds).summary()["kernels_built"] <= 10
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_layers_of_a_dense_block_share_their_kernels(order):
+    layers, growth, nodes, constants = 40, 8, [], {}
+    for k in range(layers + 1):
+        constants[f"w{k}"] = random(64 + k * growth, growth, seed=k) / 16
+        nodes += [
+            make_node("Concat", [f"h{part}" for part in range(k + 1)][::order], [f"c{k}"], axis=1),
+            make_node("MatMul", [f"c{k}", f"w{k}"], [f"p{k}"]),
+            make_node("Tanh", [f"p{k}"], [f"h{k + 1}"]),
+        ]
+    feeds = [{"h0": random(rows, 64)} for rows in (3, 0, 20)]
+    model = make_model(nodes, feeds[0], [f"c{layers}", "c7", f"h{layers + 1}"], constants)
+    model.graph.input[0].type.tensor_type.shape.dim[1].dim_value = 64
+    assert check(model, *feeds).summary()["kernels_built"] <= 20
+
+
+def test_concats_that_only_look_like_a_dense_block():
+    lists = [("abc", 0), ("abcd", 1), ("abdca", 1), ("abdca", 1), ("dabdca", 1), ("dabdcab", 1), ("dab", 1)]
+    nodes = [make_node("Concat", list(parts), [f"y{k}"], axis=axis) for k, (parts, axis) in enumerate(lists)]
+    feed = {name: random(3, 3, seed=k) for k, name in enumerate("abcd")}
+    check(make_model(nodes, feed, [f"y{k}" for k in range(len(lists))]), feed)
