@@ -53,6 +53,7 @@ class TransposedConvolution {
         filters_(weights.size(1)) {}
 
   Value result() const {
+    if (has_narrow_bands()) return sum_of_scattered_taps();
     const Value phases = joined_bands({});
     const Shape sizes = mapped(window_, [](const WindowAxis& axis) { return axis.input; });
     const Value grouped = builder_.view(phases, joined({{x_.size(0), groups_, filters_}, sizes}), [&](const Index& at) {
@@ -69,6 +70,48 @@ class TransposedConvolution {
   }
 
  private:
+  /// Whether the phases fall into several bands, which have too few filters each to fill a vector.
+  bool has_narrow_bands() const {
+    constexpr int64_t kFewFilters = 4;
+    constexpr int64_t kMostColumns = 256;
+    const auto columns = (filters_ * sym::product(kernel_sizes(window_))).constant();
+    return groups_ == 1 && columns && *columns > 0 && *columns <= kMostColumns &&
+           filters_.range().high <= kFewFilters &&
+           all_of(window_, [](const WindowAxis& axis) { return axis.dilation == 1 && axis.kernel.is_constant(); }) &&
+           any_of(window_, [](const WindowAxis& axis) { return axis.kernel.constant_term() % axis.stride != 0; });
+  }
+
+  /// Multiplies each pixel with all taps at once, and then adds up the few products that fall on each output.
+  Value sum_of_scattered_taps() const {
+    builder_.env().require(sym::equal(x_.size(1), channels_),
+                           "the input must have as many channels as the weights take");
+    const Shape kernel = kernel_sizes(window_);
+    const Shape pixels = spatial_sizes(x_);
+    const Expr columns = filters_ * sym::product(kernel);
+    const Value taps = reshape(transpose(reshape(weights_, {channels_, columns}), {1, 0}),
+                               joined({{columns}, Shape(rank_, 1), {channels_}}));
+    const Value inputs = builder_.view(x_, joined({{x_.size(0), 1}, pixels, {channels_}}), [&](const Index& at) {
+      return joined({{at[0], at.back()}, sub_shape(at, 2, 2 + rank_)});
+    });
+    const Value products =
+        reshape(builder_.contract(inputs, taps, 1), joined({{x_.size(0), filters_}, kernel, pixels}));
+    const Shape sizes = mapped(window_, [](const WindowAxis& axis) { return axis.input; });
+    const Shape terms = mapped(window_, [](const WindowAxis& axis) { return sym::ceil_div(axis.kernel, axis.stride); });
+    const auto in_products = [&](const Index& at) {
+      Index tap;
+      Index pixel;
+      for (int k = 0; k < rank_; ++k) {
+        const Expr padded = at[2 + k] + window_[k].pad_begin;
+        tap.push_back(sym::mod(padded, window_[k].stride) + at[2 + rank_ + k] * window_[k].stride);
+        pixel.push_back(sym::floor_div(padded, window_[k].stride) - at[2 + rank_ + k]);
+      }
+      return joined({{at[0], at[1]}, tap, pixel});
+    };
+    const Value falling =
+        builder_.padded_view(products, joined({{x_.size(0), filters_}, sizes, terms}), in_products, like(x_, 0));
+    return builder_.reduce(ScalarOp::Add, falling, iota_range(2 + rank_, 2 + 2 * rank_), false);
+  }
+
   /// [n, position..., group, phase..., filter], with these bands along the first axes and all phases along the others.
   Value joined_bands(const std::vector<Band>& chosen) const {
     const int axis = count_of(chosen);

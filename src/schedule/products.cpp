@@ -6,6 +6,7 @@
 #include "loop/nominal.h"
 #include "loop/rewrite.h"
 #include "schedule/staged_products.h"
+#include "schedule/strides.h"
 
 namespace symfuse::schedule {
 
@@ -13,6 +14,26 @@ using loop::AxisId;
 using loop::Graph;
 using loop::Node;
 using loop::Varying;
+
+namespace {
+
+/// Whether a convolution has so few filters for each group that vectors are better filled along its pixels or groups.
+bool is_narrow_convolution(const Graph& graph, const Node& product, const Varying& varying, const Target& target) {
+  const double columns = loop::nominal_volume(graph, loop::own_axes(product, 1, varying));
+  const int lanes = target.float_lanes();
+  if (2 * columns > lanes || !loop::reduces_windows(graph, product)) return false;
+  return any_of(loop::cone_of(graph, product.inputs[0].node), [&](loop::NodeId id) {
+    const auto* load = graph[id].as<loop::Load>();
+    return load != nullptr && any_of(without(varying[id], product.reduced_axes()), [&](AxisId axis) {
+             const int64_t stride = stride_along(load->offset, axis).value_or(0).constant().value_or(0);
+             const bool is_group = contains(varying[product.inputs[1].node], axis);
+             return loop::nominal_extent(graph, axis) >= lanes && stride >= 1 &&
+                    stride <= (is_group && 4 * columns <= lanes ? kMostShuffledStride : 1);
+           });
+  });
+}
+
+}  // namespace
 
 AxisId column_axis(const Node& product, const Varying& varying, const std::vector<AxisId>& order) {
   return loop::in_order(loop::own_axes(product, 1, varying), order).back();
@@ -46,7 +67,8 @@ Graph orient_products(const Graph& graph, const CpuOptions& options) {
     }
     const bool suits = suits_microkernels(graph, source, varying, constant, order) ||
                        gains_from_joined_columns(graph, source, options.target);
-    if (options.find_microkernel(source) < 0 || !suits) write_as_sum(at.node, at.graph);
+    if (options.find_microkernel(source) < 0 || !suits || is_narrow_convolution(graph, source, varying, options.target))
+      write_as_sum(at.node, at.graph);
   });
   return loop::unroll_short_reductions(loop::deduplicate(result));
 }

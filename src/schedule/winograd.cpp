@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <functional>
+#include <list>
 #include <map>
 #include <optional>
 
@@ -143,8 +144,10 @@ class Transformer {
         points_(places(&Convolution::Side::points)),
         layout_(dense_layout(graph_, patches.axes)) {}
 
-  Edge run() {
-    const Edge result = transform_output(multiply(transform_input()));
+  /// `input` is the transformed input, which is added unless it is given.
+  Edge run(std::optional<loop::Workspace>& input) {
+    if (!input) input = transform_input();
+    const Edge result = transform_output(multiply(*input));
     if (is_float(sums_)) return result;
     const Formulas f(graph_, sums_);
     const Edge shifted = f.multiply(result, f.literal(WinogradTransforms::kInverseOddGain));
@@ -324,11 +327,29 @@ Graph use_winograd(const Graph& graph, DType sums, PackedArrays& arrays,
   const auto convolutions = find_convolutions(graph, sums);
   Graph banded = graph;
   bands = divide_patches(banded, convolutions.begin()->second);
+  // Convolutions of the same windows, as the gate and the value of a layer are, share their input's transform.
+  struct Done {
+    Edge windows;
+    Patches patches;
+    std::optional<loop::Workspace> input;
+  };
+  std::list<Done> done;
   return loop::deduplicate(loop::rewrite(banded, [&](loop::Rewrite& at) {
     if (!convolutions.contains(at.id)) return;
-    const Patches patches(banded, banded[at.id], convolutions.at(at.id), at.graph);
-    is_float(sums) ? add_winograd_screen(patches, arrays) : add_byte_winograd_screen(patches, arrays);
-    at.replace(Transformer(patches, sums).run());
+    const Convolution& convolution = convolutions.at(at.id);
+    const Edge windows = banded[at.id].inputs[0];
+    const auto alike = std::ranges::find_if(done, [&](const Done& other) {
+      return other.windows == windows && other.patches.convolution.sides == convolution.sides &&
+             other.patches.convolution.images == convolution.images &&
+             other.patches.convolution.channel == convolution.channel;
+    });
+    const bool is_first = alike == done.end();
+    done.push_back({windows,
+                    Patches(banded, banded[at.id], convolution, at.graph, is_first ? nullptr : &alike->patches),
+                    is_first ? std::nullopt : alike->input});
+    const Patches& patches = done.back().patches;
+    is_float(sums) ? add_winograd_screen(patches, arrays, is_first) : add_byte_winograd_screen(patches, arrays);
+    at.replace(Transformer(patches, sums).run(done.back().input));
   }));
 }
 

@@ -10,10 +10,11 @@ using loop::Edge;
 using sym::Expr;
 
 Patches::Patches(const loop::Graph& source, const loop::Node& contraction, const Convolution& convolution,
-                 loop::Graph& graph)
+                 loop::Graph& graph, const Patches* alike)
     : convolution(convolution), graph(graph), axes(convolution.images), source_(source), contraction_(contraction) {
   const auto new_index = [&](const char* name, const Expr& size) {
-    return graph.axis(axes.emplace_back(graph.create_axis(name, size))).index();
+    axes.push_back(alike != nullptr ? alike->axes[axes.size()] : graph.create_axis(name, size));
+    return graph.axis(axes.back()).index();
   };
   for (const Convolution::Side& side : convolution.sides) {
     const int64_t span = side.outputs * side.slide.dilation;

@@ -14,6 +14,7 @@ struct Convolution {
     int outputs = 0;  // of a patch
 
     int points() const { return outputs + taps - 1; }
+    bool operator==(const Side&) const = default;
   };
 
   std::vector<Side> sides;  // one or two
@@ -28,8 +29,10 @@ class Patches {
  public:
   using Place = std::vector<sym::Expr>;  // along each side
 
-  /// The contraction is a node of `source`. New axes and nodes go into `graph`.
-  Patches(const loop::Graph& source, const loop::Node& contraction, const Convolution& convolution, loop::Graph& graph);
+  /// The contraction is a node of `source`. New axes and nodes go into `graph`. `alike`, if not null, are the patches
+  /// of a convolution with the same windows, whose axes these then share.
+  Patches(const loop::Graph& source, const loop::Node& contraction, const Convolution& convolution, loop::Graph& graph,
+          const Patches* alike);
 
   const Convolution& convolution;
   loop::Graph& graph;

@@ -113,11 +113,11 @@ void decline_if(const Patches& patches, Edge is_unfit) {
 
 }  // namespace
 
-void add_winograd_screen(const Patches& patches, PackedArrays& arrays) {
+void add_winograd_screen(const Patches& patches, PackedArrays& arrays, bool looks_at_input) {
   const Formulas f(patches.graph, DType::Float32);
   const Edge unfit_filters = count_unfit_filters(patches, arrays);
   const Edge are_trained = f.equal(unfit_filters, f.literal(0));
-  decline_if(patches, f.negation(f.both(are_trained, is_balanced(patches))));
+  decline_if(patches, f.negation(looks_at_input ? f.both(are_trained, is_balanced(patches)) : are_trained));
 }
 
 void add_byte_winograd_screen(const Patches& patches, PackedArrays& arrays) {

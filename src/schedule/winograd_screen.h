@@ -14,7 +14,9 @@ namespace symfuse::schedule {
 /// - a window may hold far less than the patch around it, or only zeros where the patch does not; or
 /// - a filter looks designed and not trained: more than a few of its weights are 0, or all are whole, short binary
 ///   fractions or of one size.
-void add_winograd_screen(const Patches& patches, PackedArrays& arrays);
+///
+/// Without `looks_at_input`, only the last: another convolution has had the same patches screened.
+void add_winograd_screen(const Patches& patches, PackedArrays& arrays, bool looks_at_input);
 
 /// The transforms of bytes are exact while the sums fit 26 bits. Unless the depth ensures that, this adds a check that
 /// declines weights whose sums might not.

@@ -53,7 +53,7 @@ def geometry(seed, longest):
 @pytest.mark.parametrize("seed", range(14))
 def test_depthwise_convolutions_and_few_filters(seed):
     kernel, attributes, *rest = geometry(seed, 7 if seed < 12 else 19)
-    groups, channels, filters = [(24, 1, 1), (1, 20, 3), (32, 1, 1), (5, 1, 2), (1, 7, 1)][seed % 5]
+    groups, channels, filters = [(24, 1, 1), (1, 20, 3), (32, 1, 1), (5, 1, 2), (1, 7, 1), (17, 4, 4)][seed % 6]
     constants = {"w": random(groups * filters, channels, *kernel) / 8, "b": random(groups * filters)}
     check_windows("Conv", groups * channels, constants, kernel, *rest, group=groups, **attributes)
 

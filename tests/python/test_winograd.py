@@ -141,3 +141,21 @@ def test_a_dilated_square():
     feeds = [{"x": random(*shape, 32)} for shape in [(1, 1, 2), (2, 17, 25), (1, 70, 95)]]
     session = check(channels_last(TRAINED, dilations=[2, 3], pads=[2, 3, 2, 3]), *feeds, atol=1e-4)
     assert case_of(session, feeds[-1]["x"]) == "winograd"
+
+
+def test_a_gate_and_its_value_share_one_transform():
+    model = parse(
+        """(float[n, t, 96] x) => (y) {
+            planes = Transpose<perm = [0, 2, 1]>(x)
+            both = Conv<pads = [2, 2]>(planes, w)
+            value, gate = Split<axis = 1, num_outputs = 2>(both)
+            open = Sigmoid(gate)
+            gated = Mul(value, open)
+            y = Transpose<perm = [0, 2, 1]>(gated)
+        }""",
+        {"w": random(192, 96, 5) / 22},
+    )
+    x = random(2, 500, 96)
+    assert case_of(check(model, {"x": x}, atol=1e-4), x) == "winograd"
+    x[1, 300, 7] = np.nan
+    assert np.isnan(open_session(model).run(None, {"x": x})[0]).sum() == 5 * 96

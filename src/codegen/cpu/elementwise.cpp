@@ -14,9 +14,13 @@ LaneValue float_extreme(ScalarOp op, const LaneValue& a, const LaneValue& b) {
   const auto* constant = llvm::dyn_cast<llvm::Constant>(b.value());
   if (constant != nullptr && a.type()->isVectorTy()) constant = constant->getSplatValue();
   if (const auto* bound = llvm::dyn_cast_or_null<llvm::ConstantFP>(constant); bound != nullptr && !bound->isNaN()) {
+    // Equal numbers differ only if they are zeros.
+    if (!bound->isZero()) return a.unless(op == Max ? a < b : a > b, b);
     return a.unless(op == Max ? a <= b : a >= b, b);
   }
-  return b.unless(op == Max ? a > b : a < b, a).unless(a.is_nan(), a);
+  // Without the fence LLVM joins the two choices, and no longer sees that instruction.
+  llvm::Value* ordered = b.unless(op == Max ? a > b : a < b, a).value();
+  return a.with(a.builder().CreateArithmeticFence(ordered, a.type())).unless(a.is_nan(), a);
 }
 
 LaneValue on_floats(TypedOp function, const LaneValue& a, const LaneValue& b) {
