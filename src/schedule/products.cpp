@@ -33,6 +33,22 @@ bool is_narrow_convolution(const Graph& graph, const Node& product, const Varyin
   });
 }
 
+/// Whether few weights meet planes of pixels, which then fill the vectors better. The weights are the second operand.
+bool has_planes_for_columns(const Graph& graph, const Node& product, const Varying& varying, const Target& target) {
+  const auto pixels = loop::own_axes(product, 0, varying);
+  const auto* load = graph[product.inputs[0]].as<loop::Load>();
+  const double filters = loop::nominal_volume(graph, loop::own_axes(product, 1, varying));
+  const int lanes = target.float_lanes();
+  if (load == nullptr || pixels.empty() || filters < 2 || product.reduced_axes().size() != 1) return false;
+  const AxisId pixel = loop::in_order(pixels, loop::order_axes(graph)).back();
+  const auto is_dense = [&](const Expr& offset) { return stride_along(offset, pixel) == Expr(1); };
+  const bool stores_planes = all_of(graph.nodes, [&](const Node& node) {
+    return !node.is<loop::Store>() || is_dense(node.as<loop::Store>()->offset);
+  });
+  return is_dense(load->offset) && loop::nominal_extent(graph, pixel) >= 4 * lanes &&
+         filters <= (stores_planes ? 4 * lanes : lanes / 2);
+}
+
 }  // namespace
 
 AxisId column_axis(const Node& product, const Varying& varying, const std::vector<AxisId>& order) {
@@ -61,9 +77,14 @@ Graph orient_products(const Graph& graph, const CpuOptions& options) {
     const auto* contraction = at.node.as<loop::Contraction>();
     if (contraction == nullptr || contraction->has_words()) return;
     Node source = graph[at.id];
-    if (has_weights_first(source, constant)) {
+    const auto swap_operands = [&] {
       std::swap(source.inputs[0], source.inputs[1]);
       std::swap(at.node.inputs[0], at.node.inputs[1]);
+    };
+    if (has_weights_first(source, constant)) swap_operands();
+    if (constant[source.inputs[1].node] && graph[source.inputs[1]].is<loop::Load>() &&
+        has_planes_for_columns(graph, source, varying, options.target)) {
+      swap_operands();
     }
     const bool suits = suits_microkernels(graph, source, varying, constant, order) ||
                        gains_from_joined_columns(graph, source, options.target);
