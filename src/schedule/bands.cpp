@@ -32,8 +32,8 @@ std::optional<runtime::cpu::BandModel> divide_into_bands(loop::Graph& graph, con
       continue;
     }
     model.extents.push_back(sizes.add(extent));
-    model.granule = rows[k].granule;
-    rows_in_granule = rows[k].granule / rows[k].positions;
+    model.granules.push_back(rows[k].granule);
+    rows_in_granule *= rows[k].granule / rows[k].positions;
     const sym::Expr start = graph.create_size("band_start", {0, std::min(whole.high, sym::kSizeRange.high)});
     const sym::Expr length =
         graph.create_size("band_length", {std::clamp<int64_t>(whole.low, 0, 1), start.range().high});

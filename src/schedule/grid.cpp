@@ -86,7 +86,7 @@ void plan_grid(Group& group, const CpuOptions& options) {
                               [&](AxisId axis) { return !graph.axis(axis).size.uses(sym::SymbolKind::Axis); });
   const bool multiplies = loop::has_node<loop::Contraction>(graph);
   constexpr int64_t kFewestStreamed = 1 << 20;
-  group.may_stream = !multiplies && any_of(graph.nodes, [&](const loop::Node& node) {
+  group.may_stream = !multiplies && !group.style.keeps_code_short && any_of(graph.nodes, [&](const loop::Node& node) {
     const auto* store = node.as<loop::Store>();
     return loop::is_plain_store(node) &&
            sym::product(mapped(store->axes, [&](AxisId axis) { return loop::capacity_of(graph.axis(axis)); }))

@@ -24,9 +24,7 @@ StageModel model_of(const Stage& stage, const Group& group) {
                    .bytes_read = stage.bytes_read,
                    .bytes_written = stage.bytes_written,
                    .scratch_bytes = stage.scratch_bytes};
-  // A body with many results, such as a transform of a patch, loads and stores while it computes.
-  constexpr size_t kManyStores = 6;
-  if (stage.stores.size() >= kManyStores) model.cycles_per_vector /= 2;
+  if (count_of(stage.stores) >= kManyStores) model.cycles_per_vector /= 2;
   const auto stored = [&](NodeId store) -> const loop::Node& { return group.impl[group.impl[store].inputs[0]]; };
   if (stage.kind == Stage::Kind::Gemm) {
     const loop::Node& product = stored(stage.stores[0]);

@@ -178,6 +178,7 @@ class Scheduler {
       const bool packs = writes_packed_weights(part);
       Group group{extract_group(packs ? loop::simplify_loops(part) : part, workspaces, constants_)};
       group.style = style;
+      group.style.keeps_code_short = result.bands || packs;
       plan_grid(group, options_);
       style.skips_hidden_keys ? plan_stages_over_visible_keys(group, options_) : plan_stages(group, options_);
       runner_.dump(packs ? "impl_packing" : "impl_" + result.name, group.impl);

@@ -23,6 +23,9 @@ using sym::Expr;
 /// Up to this stride, moving whole vectors and shuffling their lanes beats a gather or a scatter.
 constexpr int64_t kMostShuffledStride = 4;
 
+/// From so many stores on, the body of a loop is long, and has work enough for all of a core's units.
+constexpr int kManyStores = 6;
+
 /// C[rows, columns] = A[rows, depth] * B[depth, columns], in words. Rows of B and C are dense, and padded to whole
 /// vectors.
 struct GemmShape {
@@ -113,6 +116,7 @@ struct GroupStyle {
   bool vector_along_panels = false;  // and compute nothing ahead, so that weights are expanded where they are used
   bool keep_rows = true;             // store an expensive value for later stages rather than compute it again
   bool skips_hidden_keys = false;    // of an online softmax
+  bool keeps_code_short = false;     // as a part of a band, or packing: no streaming stores, and no unrolled sums
   bool streams_operands = false;     // its products have few rows, and read their second operand once, in place
 };
 

@@ -273,7 +273,9 @@ class StageBuilder {
     const int registers = target_.vector_registers;
     const auto sums = std::count_if(bundle.sinks.begin(), bundle.sinks.end(),
                                     [&](NodeId sink) { return graph_[sink].is<loop::Reduce>(); });
-    if (4 * stage.cycles_per_vector <= target_.cycles.unrolled_body && sums * 8 <= registers) {
+    if (group_.style.keeps_code_short && (sums > 0 || count_of(bundle.sinks) >= kManyStores)) {
+      stage.unroll = 1;
+    } else if (4 * stage.cycles_per_vector <= target_.cycles.unrolled_body && sums * 8 <= registers) {
       stage.unroll = 4;
     } else if (2 * stage.cycles_per_vector <= target_.cycles.unrolled_body) {
       stage.unroll = 2;

@@ -125,7 +125,7 @@ std::optional<runtime::cpu::BandModel> divide_patches(Graph& graph, const Convol
   auto rows = mapped(convolution.images, [](AxisId axis) { return RowAxis{axis}; });
   for (const Convolution::Side& side : convolution.sides)
     rows.push_back({side.slide.position, side.outputs * side.slide.dilation, side.outputs});
-  return divide_into_bands(graph, rows, count_of(convolution.images) + 1);
+  return divide_into_bands(graph, rows, count_of(rows));
 }
 
 class Transformer {

@@ -112,9 +112,10 @@ class KernelCache::Batch {
     });
     std::vector<const Object*> groups;
     for_each_group(schedule, [&](const Group& group) {
-      const std::string contents = format(
-          "{} {} {} {} {} {}", group.style.vector_across_rows, group.style.vector_along_panels, group.style.keep_rows,
-          group.style.skips_hidden_keys, group.style.streams_operands, loop::serialize(group.hint));
+      const std::string contents =
+          format("{} {} {} {} {} {} {}", group.style.keeps_code_short, group.style.vector_across_rows,
+                 group.style.vector_along_panels, group.style.keep_rows, group.style.skips_hidden_keys,
+                 group.style.streams_operands, loop::serialize(group.hint));
       const auto emit = [this, &group](llvm::Module& module) { emit_kernel(module, group, target_); };
       groups.push_back(want(contents, emit, Effort::Quick));
     });

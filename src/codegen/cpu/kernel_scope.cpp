@@ -107,14 +107,16 @@ Value* KernelScope::evaluate(const sym::Expr& expr, llvm::ArrayRef<Value*> indir
     match_shapes(so_far, more);
     return f.CreateBinOp(op, so_far, more);
   };
-  Value* sum = expr.constant_term() != 0 || terms.empty() ? f.integer(expr.constant_term()) : nullptr;
+  Value* sum = nullptr;
   for (const sym::Term* term : terms) {
     Value* product = term->coefficient != 1 ? f.integer(term->coefficient) : nullptr;
     for (const sym::AtomPtr* factor : sorted_by(std::span(term->factors), factor_order))
       product = combine(llvm::Instruction::Mul, product, atom(**factor, indirect));
     sum = combine(llvm::Instruction::Add, sum, product);
   }
-  return sum;
+  // The constant comes last, so that neighbouring accesses have all else in common.
+  const bool has_constant = expr.constant_term() != 0 || terms.empty();
+  return has_constant ? combine(llvm::Instruction::Add, sum, f.integer(expr.constant_term())) : sum;
 }
 
 Value* KernelScope::evaluate_lanes(const sym::Expr& expr, loop::AxisId axis, int lanes,

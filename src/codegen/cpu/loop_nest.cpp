@@ -194,6 +194,10 @@ class LoopNest {
       }
       return;
     }
+    // One copy of a long body is much quicker to compile than two.
+    if (count_of(stores_) >= schedule::kManyStores && stage_.unroll == 1 && scope_.target.has_cheap_masks &&
+        scope_.streams() == nullptr)
+      return emit_masked_vectors(level, f_.integer(0), length);
     Value* head = streaming_head(level, length);
     const auto emit_middle = [&](Value* begin) {
       for (const int count : body_lengths(head != nullptr)) begin = emit_whole_vectors(level, begin, length, count);

@@ -10,12 +10,13 @@ namespace {
 
 constexpr double kShareOfCache = 0.4;  // of the second, for the workspaces of a band
 
-/// Nearly equal bands of at most so many granules.
-Bands with_granules(Bands bands, int64_t granule, double granules) {
-  for (size_t k = bands.extents.size(); k-- > 0; granule = 1) {
+/// Nearly equal bands of about so many granules.
+Bands with_granules(Bands bands, const BandModel& model, double granules) {
+  for (size_t k = bands.extents.size(); k-- > 0;) {
+    const int64_t granule = model.granules[k];
     const int64_t whole = ceil_div(bands.extents[k], granule);
-    const auto longest = static_cast<int64_t>(std::clamp(granules, 1.0, static_cast<double>(whole)));
-    bands.lengths[k] = std::min(ceil_div(whole, ceil_div(whole, longest)) * granule, bands.extents[k]);
+    const int64_t pieces = std::max<int64_t>(std::llround(static_cast<double>(whole) / std::max(granules, 1.0)), 1);
+    bands.lengths[k] = std::min(ceil_div(whole, pieces) * granule, bands.extents[k]);
     granules /= static_cast<double>(whole);
   }
   return bands;
@@ -27,6 +28,13 @@ int64_t Bands::count() const {
   int64_t total = 1;
   for (size_t k = 0; k < extents.size(); ++k) total *= lengths[k] < extents[k] ? ceil_div(extents[k], lengths[k]) : 1;
   return total;
+}
+
+int64_t Bands::last_ones() const {
+  for (size_t k = extents.size(); k-- > 0;) {
+    if (lengths[k] < extents[k]) return count() / ceil_div(extents[k], lengths[k]);
+  }
+  return 1;
 }
 
 std::vector<int64_t> Bands::place_of(int64_t band) const {
@@ -51,9 +59,9 @@ Bands choose_bands(const BandModel& model, std::span<const int64_t> sizes, const
   const Bands whole = one_band(model, sizes);
   const auto rows = static_cast<double>(model.sizes.evaluate(sizes)[model.rows]);
   if (rows <= 0 || any_of(whole.extents, [](int64_t extent) { return extent <= 0; })) return whole;
-  const auto divided = [&](double granules) { return with_granules(whole, model.granule, granules); };
+  const auto divided = [&](double granules) { return with_granules(whole, model, granules); };
 
-  const auto in_image = static_cast<double>(ceil_div(whole.extents.back(), model.granule));
+  const auto in_image = static_cast<double>(ceil_div(whole.extents.back(), model.granules.back()));
   const double for_one = workspace_bytes(divided(1));
   const double for_each = in_image > 1 ? (workspace_bytes(divided(in_image)) - for_one) / (in_image - 1) : for_one;
   // Neighbouring bands both copy the rows that their windows share.

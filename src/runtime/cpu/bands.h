@@ -15,8 +15,8 @@ struct BandModel {
   SizeProgram sizes;         // over the kernel's size variables
   std::vector<int> extents;  // registers, for the axes that are divided, outermost first
   int first_variable = 0;    // of the case's last ones, which are the start and the length of a band along each
-  int64_t granule = 1;       // of the last axis
-  int rows = 0;              // the register of the rows that one granule gives a product
+  std::vector<int64_t> granules;
+  int rows = 0;  // the register of the rows that one granule of each gives a product
 };
 
 /// A division into bands. They are one long up to some axis, and whole after it.
@@ -25,6 +25,8 @@ struct Bands {
   std::vector<int64_t> lengths;
 
   int64_t count() const;
+  /// How many are as long as the last one, which may be short. The others are as long as the first.
+  int64_t last_ones() const;
   /// The start and the length of a band along each axis, in turn.
   std::vector<int64_t> place_of(int64_t band) const;
 };

@@ -82,8 +82,10 @@ Plan plan_bands(const LaunchModel& kernel, int index, const BandModel& division,
                    [&](const Bands& bands) { return static_cast<double>(with_workspaces(bands).workspace_bytes); }));
   const int64_t count = apart.bands.count();
   if (count == 1) return as_one();
+  const int64_t last_ones = apart.bands.last_ones();
   const double band_cycles = add_launches(apart, 0, 1);
-  const double serial = band_cycles * static_cast<double>(count - 1) + add_launches(apart, count - 1, 1);
+  const double serial = band_cycles * static_cast<double>(count - last_ones) +
+                        add_launches(apart, count - 1, 1) * static_cast<double>(last_ones);
   const Cycles& costs = kernel.target.cycles;
   apart.band_threads = static_cast<int>(
       std::clamp(serial / costs.worth_a_thread, 1.0, static_cast<double>(std::min<int64_t>(threads, count))));
