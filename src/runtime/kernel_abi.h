@@ -36,6 +36,14 @@ struct GemmTile {
   int64_t microkernel;         // the key of one of `SharedRoutines::gemms`
   const int64_t* row_offsets;  // in A, for routines that take these in place of its strides; else null
   const int64_t* step_offsets;
+
+  /// Memory that the kernel needs next. If there is any, the microkernels fetch that, and not the weights.
+  static constexpr size_t kMostUpcoming = 3;
+  struct Range {
+    const char* start;
+    int64_t bytes;
+  };
+  std::array<Range, kMostUpcoming> upcoming;
 };
 
 /// The functions of one microkernel.

@@ -85,14 +85,17 @@ void plan_grid(Group& group, const CpuOptions& options) {
   const auto outer = filtered(loop::in_order(loop::common_axes(graph, varying), graph.sched.axis),
                               [&](AxisId axis) { return !graph.axis(axis).size.uses(sym::SymbolKind::Axis); });
   const bool multiplies = loop::has_node<loop::Contraction>(graph);
+  // Windows write a vector here and one there, and fetch those lines ahead.
+  const bool slides = any_of(graph.nodes, [&](const loop::Node& node) { return loop::reduces_windows(graph, node); });
   constexpr int64_t kFewestStreamed = 1 << 20;
-  group.may_stream = !multiplies && !group.style.keeps_code_short && any_of(graph.nodes, [&](const loop::Node& node) {
-    const auto* store = node.as<loop::Store>();
-    return loop::is_plain_store(node) &&
-           sym::product(mapped(store->axes, [&](AxisId axis) { return loop::capacity_of(graph.axis(axis)); }))
-                   .range()
-                   .high >= kFewestStreamed;
-  });
+  group.may_stream =
+      !multiplies && !slides && !group.style.keeps_code_short && any_of(graph.nodes, [&](const loop::Node& node) {
+        const auto* store = node.as<loop::Store>();
+        return loop::is_plain_store(node) &&
+               sym::product(mapped(store->axes, [&](AxisId axis) { return loop::capacity_of(graph.axis(axis)); }))
+                       .range()
+                       .high >= kFewestStreamed;
+      });
   for (const Choice& choice :
        multiplies ? choose_for_products(graph, outer, varying, options) : choose_for_loops(graph, outer, group.style)) {
     GridAxis axis{

@@ -54,10 +54,11 @@ struct GemmShape {
   }
 };
 
-/// What an input holds at this offset will be read soon. The offset is dense along the stage's vector axis.
+/// What an array holds at this offset will be needed soon. The offset is dense along the stage's vector axis.
 struct Prefetch {
   loop::Node array;
   Expr offset;
+  Expr bytes;  // for a product, which fetches so many from there on
 };
 
 /// Neighbouring positions of a sliding window whose reductions are taken together.

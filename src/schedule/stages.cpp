@@ -10,6 +10,7 @@
 #include "loop/queries.h"
 #include "schedule/strides.h"
 #include "schedule/tile_plan.h"
+#include "schedule/tile_prefetches.h"
 #include "schedule/workspace.h"
 
 namespace symfuse::schedule {
@@ -54,6 +55,7 @@ class StageBuilder {
       if (stage.gemm.offset_tables) add_offset_tables(stage);
     }
     group_.impl = std::move(result_);
+    prefetch_around_product(group_);
   }
 
  private:

@@ -101,6 +101,11 @@ void emit_gemm(KernelScope& scope, const Stage& stage) {
   } else {
     fields.resize(fields.size() + 2, f.integer(0));
   }
+  for (size_t k = 0; k < runtime::GemmTile::kMostUpcoming; ++k) {
+    const auto* range = k < stage.prefetches.size() ? &stage.prefetches[k] : nullptr;
+    fields.push_back(range != nullptr ? scope.address(range->array, scope.evaluate(range->offset)) : f.integer(0));
+    fields.push_back(range != nullptr ? scope.evaluate(range->bytes) : f.integer(0));
+  }
   Value* call = f.slot(llvm::ArrayType::get(f.getInt64Ty(), fields.size()));
   for (size_t k = 0; k < fields.size(); ++k) f.CreateStore(fields[k], f.field_address(call, k * sizeof(int64_t)));
   // In the order of schedule::GemmShape::Walk.

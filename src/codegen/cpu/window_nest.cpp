@@ -263,6 +263,35 @@ class WindowNest {
     }
   }
 
+  /// The loads of a block lie in many short runs, which the hardware's prefetcher does not follow. So each result
+  /// fetches what is new to the same position of the next block.
+  void prefetch_next_block(Value* position) {
+    const auto& reduced = graph_[reduction_].reduced_axes();
+    if (reduced.size() > 2 || !nodes_.is_vector(reduction_)) return;
+    scope_.bind(position_, f_.CreateAdd(position, f_.integer(block_.positions)), count_of(stage_.loops));
+    const int64_t stride = std::min<int64_t>(block_.slide.stride, 2);
+    for (const auto& [id, moves] : moves_) {
+      const auto* load = graph_[id].as<loop::Load>();
+      if (load == nullptr || moves != Moves::WithPlace || !uses(id, block_.slide.tap)) continue;
+      const bool has_spaced_lanes = nodes_.lane_stride(load->offset, {}) != 1;
+      for (int64_t line = 0; line < stride * (reduced.size() > 1 ? stride : 1); ++line) {
+        Expr offset = load->offset;
+        for (const AxisId axis : reduced) {
+          const int64_t back = axis == block_.slide.tap ? line % stride : has_spaced_lanes ? 0 : line / stride;
+          offset = sym::substitute(offset, {sym::SymbolKind::Axis, axis}, graph_.axis(axis).size - 1 - back);
+        }
+        if (has_spaced_lanes) offset += line / stride * width_;
+        f_.prefetch(scope_.address(graph_[graph_[id].inputs[0]], scope_.evaluate(offset)), 2);
+      }
+    }
+    for (const NodeId store : stage_.stores) {
+      const loop::Node& array = scope_.target_of(store);
+      if (!array.is<loop::Output>()) continue;
+      f_.prefetch(scope_.address(array, scope_.evaluate(graph_[store].as<loop::Store>()->offset)), 2);
+    }
+    scope_.bind(position_, position, count_of(stage_.loops));
+  }
+
   /// The sums pass through memory, so that one copy of the epilogue serves them all.
   void finish(const Reducer& reducer) {
     llvm::Type* vector = sums_.front()->getAllocatedType();
@@ -273,6 +302,7 @@ class WindowNest {
       scope_.bind(position_, f_.CreateAdd(first_, position), count_of(stage_.loops));
       Value* sum = f_.CreateLoad(vector, f_.CreateGEP(vector, results, position));
       nodes_.set(reduction_, nodes_.is_vector(reduction_) ? sum : reducer.fold(sum));
+      prefetch_next_block(f_.CreateAdd(first_, position));
       std::set<NodeId> done{reduction_};
       for (const NodeId store : stage_.stores) {
         for (const NodeId id : loop::cone_of(graph_, store, [&](NodeId node) { return node == reduction_; })) {

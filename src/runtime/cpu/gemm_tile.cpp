@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "base/algorithm.h"
 #include "base/target.h"
@@ -6,9 +7,40 @@
 
 namespace symfuse::runtime {
 
+namespace {
+
+/// Deals the ranges of `GemmTile::upcoming` out to the steps of a tile's blocks.
+class UpcomingMemory {
+ public:
+  UpcomingMemory(const std::array<GemmTile::Range, GemmTile::kMostUpcoming>& ranges, int64_t steps) : ranges_(ranges) {
+    int64_t bytes = 0;
+    for (const GemmTile::Range& range : ranges) bytes += range.bytes;
+    if (bytes > 0 && steps > 0) step_ = std::min(ceil_div(bytes, steps), 2 * Target::kCacheLineBytes);
+  }
+
+  bool is_wanted() const { return step_ > 0; }
+
+  /// Where a block of so many steps starts to fetch, and how far it moves on at each.
+  std::pair<const char*, int64_t> take(int64_t steps) {
+    while (next_ + 1 < ranges_.size() && ranges_[next_].bytes <= 0 && ranges_[next_ + 1].bytes > 0) ++next_;
+    GemmTile::Range& range = ranges_[next_];
+    const char* start = range.start;
+    const int64_t step = range.bytes > 0 ? step_ : 0;
+    range = {start + steps * step, range.bytes - steps * step};
+    return {start, step};
+  }
+
+ private:
+  std::array<GemmTile::Range, GemmTile::kMostUpcoming> ranges_;
+  size_t next_ = 0;
+  int64_t step_ = 0;
+};
+
+}  // namespace
+
 void multiply_tile(const SharedRoutines* routines, const GemmTile* tile) {
   const auto [a, b, c, rows, columns, depth, a_row_stride, a_depth_stride, b_depth_stride, b_panel_stride, c_row_stride,
-              microkernel, row_offsets, step_offsets] = *tile;
+              microkernel, row_offsets, step_offsets, upcoming] = *tile;
   if (rows <= 0) return;
   const GemmRoutines& gemm = *std::ranges::find(routines->gemms, microkernel, &GemmRoutines::key);
   const int64_t panel_columns = gemm.lanes * gemm.vectors;
@@ -25,6 +57,7 @@ void multiply_tile(const SharedRoutines* routines, const GemmTile* tile) {
       std::min(ceil_div(step_bytes, row_blocks), std::max(step_bytes / 2, Target::kCacheLineBytes));
   const int64_t ahead_step = !packed ? 0 : row_blocks > 1 ? shared_step : step_bytes;
 
+  UpcomingMemory others(upcoming, row_blocks * ceil_div(columns, panel_columns) * depth);
   const auto from = [](const int64_t* table, int64_t first) { return table == nullptr ? nullptr : table + first; };
   // `apart` is the number of panels from each that the block takes to the next.
   const auto multiply_panels = [&](int64_t panel, int64_t apart) {
@@ -39,8 +72,9 @@ void multiply_tile(const SharedRoutines* routines, const GemmTile* tile) {
       for (int64_t block = 0, row = 0; block < row_blocks; ++block, ahead += steps * ahead_step) {
         const int64_t count = block_rows + (block < taller_blocks ? 1 : 0);
         const auto multiply = apart > 0 ? gemm.wide_blocks[count - 1] : gemm.blocks[count - 1][vectors - 1];
+        const auto [fetched, fetch_step] = others.is_wanted() ? others.take(steps) : std::pair(ahead, ahead_step);
         multiply(steps, a + row * a_row_stride + done * a_depth_stride, a_row_stride, weights, b_depth_stride,
-                 c + row * c_row_stride + column, c_row_stride, done, ahead, ahead_step, a_depth_stride,
+                 c + row * c_row_stride + column, c_row_stride, done, fetched, fetch_step, a_depth_stride,
                  apart * b_panel_stride, apart * panel_columns, from(row_offsets, row), from(step_offsets, done));
         row += count;
       }
