@@ -30,15 +30,34 @@ int64_t Bands::count() const {
   return total;
 }
 
-int64_t Bands::last_ones() const {
-  for (size_t k = extents.size(); k-- > 0;) {
-    if (lengths[k] < extents[k]) return count() / ceil_div(extents[k], lengths[k]);
+std::vector<Bands::Shape> Bands::shapes() const {
+  std::vector<Shape> all{{place_of(0)}};
+  for (size_t k = 0; k < extents.size(); ++k) {
+    if (lengths[k] == extents[k]) continue;
+    const int64_t rest = extents[k] % lengths[k];
+    const size_t known = all.size();
+    for (size_t shape = 0; shape < known; ++shape) {
+      Shape shorter = all[shape];
+      shorter.place[2 * k] = extents[k] - rest;
+      shorter.place[2 * k + 1] = rest;
+      if (rest > 0) all.push_back(std::move(shorter));
+      all[shape].count *= extents[k] / lengths[k];
+    }
   }
-  return 1;
+  return all;
 }
 
-std::vector<int64_t> Bands::place_of(int64_t band) const {
-  std::vector<int64_t> place(2 * extents.size());
+size_t Bands::shape_at(const Place& place) const {
+  size_t shape = 0;
+  for (size_t k = extents.size(); k-- > 0;) {
+    if (lengths[k] < extents[k] && extents[k] % lengths[k] > 0)
+      shape = 2 * shape + (place[2 * k + 1] < lengths[k] ? 1 : 0);
+  }
+  return shape;
+}
+
+Bands::Place Bands::place_of(int64_t band) const {
+  Place place(2 * extents.size());
   for (size_t k = extents.size(); k-- > 0;) {
     const int64_t pieces = lengths[k] < extents[k] ? ceil_div(extents[k], lengths[k]) : 1;
     place[2 * k] = band % pieces * lengths[k];

@@ -19,16 +19,23 @@ struct BandModel {
   int rows = 0;  // the register of the rows that one granule of each gives a product
 };
 
-/// A division into bands. They are one long up to some axis, and whole after it.
+/// A division into bands. The last along an axis may be short, so they come in a few shapes.
 struct Bands {
+  using Place = std::vector<int64_t>;  // the start and the length of a band along each axis, in turn
+  struct Shape {
+    Place place;  // of one such band
+    int64_t count = 1;
+  };
+
   std::vector<int64_t> extents;
   std::vector<int64_t> lengths;
 
   int64_t count() const;
-  /// How many are as long as the last one, which may be short. The others are as long as the first.
-  int64_t last_ones() const;
-  /// The start and the length of a band along each axis, in turn.
-  std::vector<int64_t> place_of(int64_t band) const;
+  Place place_of(int64_t band) const;
+  /// The first is that of the first band.
+  std::vector<Shape> shapes() const;
+  /// A position among `shapes`.
+  size_t shape_at(const Place& place) const;
 };
 
 /// The whole output as one band.

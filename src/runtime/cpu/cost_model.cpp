@@ -54,18 +54,18 @@ int64_t packed_bytes_read(const LaunchModel& kernel, const CaseModel& model) {
 Plan plan_bands(const LaunchModel& kernel, int index, const BandModel& division, std::span<const int64_t> sizes,
                 int threads, int tile_shift) {
   const CaseModel& model = kernel.cases[index];
-  const auto sizes_of = [&](const Bands& bands, int64_t band) {
+  const auto sizes_of = [&](const Bands::Place& place) {
     std::vector<int64_t> case_sizes(sizes.begin(), sizes.end());
-    append(case_sizes, bands.place_of(band));
+    append(case_sizes, place);
     return case_sizes;
   };
   const auto with_workspaces = [&](const Bands& bands) {
     Plan plan{.case_index = index, .bands = bands};
-    lay_out_workspaces(model, sizes_of(bands, 0), plan);
+    lay_out_workspaces(model, sizes_of(bands.place_of(0)), plan);
     return plan;
   };
-  const auto add_launches = [&](Plan& plan, int64_t band, int sharing) {
-    const auto case_sizes = sizes_of(plan.bands, band);
+  const auto add_launches = [&](Plan& plan, const Bands::Place& place, int sharing) {
+    const auto case_sizes = sizes_of(place);
     double cycles = 0;
     for (const GroupModel& group : model.groups)
       cycles += plan.launches.emplace_back(plan_launch(group, kernel.target, case_sizes, sharing, tile_shift)).cycles;
@@ -73,7 +73,7 @@ Plan plan_bands(const LaunchModel& kernel, int index, const BandModel& division,
   };
   const auto as_one = [&] {
     Plan plan = with_workspaces(one_band(division, sizes));
-    plan.cycles = add_launches(plan, 0, threads);
+    plan.cycles = add_launches(plan, plan.bands.place_of(0), threads);
     return plan;
   };
 
@@ -82,10 +82,9 @@ Plan plan_bands(const LaunchModel& kernel, int index, const BandModel& division,
                    [&](const Bands& bands) { return static_cast<double>(with_workspaces(bands).workspace_bytes); }));
   const int64_t count = apart.bands.count();
   if (count == 1) return as_one();
-  const int64_t last_ones = apart.bands.last_ones();
-  const double band_cycles = add_launches(apart, 0, 1);
-  const double serial = band_cycles * static_cast<double>(count - last_ones) +
-                        add_launches(apart, count - 1, 1) * static_cast<double>(last_ones);
+  double serial = 0;
+  for (const Bands::Shape& shape : apart.bands.shapes())
+    serial += add_launches(apart, shape.place, 1) * static_cast<double>(shape.count);
   const Cycles& costs = kernel.target.cycles;
   apart.band_threads = static_cast<int>(
       std::clamp(serial / costs.worth_a_thread, 1.0, static_cast<double>(std::min<int64_t>(threads, count))));

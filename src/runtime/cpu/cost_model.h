@@ -29,7 +29,7 @@ struct Candidate {
 /// How a kernel runs at given sizes.
 struct Plan {
   int case_index = 0;
-  /// By chunk of the case's chunk loop, and then by group. With several bands, those of the first and of the last.
+  /// By chunk of the case's chunk loop, or by shape of band, and then by group.
   std::vector<Launch> launches;
   Bands bands;
   int band_threads = 1;                    // each of which has all workspaces to itself

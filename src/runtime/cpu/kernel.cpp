@@ -78,19 +78,17 @@ IndexFault run_bands(const Kernel& kernel, const Plan& plan, const KernelArrays&
                      ThreadPool& threads) {
   const CaseModel& chosen = kernel.model.cases[plan.case_index];
   const int64_t stride = workspace_and_scratch_bytes(plan);
-  const auto full = plan.bands.place_of(0);
   const int first_variable = chosen.bands ? chosen.bands->first_variable : 0;
   std::atomic<bool> has_failed = false;
   IndexFault first_fault;
   const auto run_band = [&](int64_t band, int worker) {
     std::byte* own = temporary + worker * stride;
     const auto place = plan.bands.place_of(band);
-    bool is_short = false;
-    for (size_t k = 1; k < place.size(); k += 2) is_short = is_short || place[k] < full[k];
+    const size_t shape = plan.bands.shape_at(place);
     IndexFault fault;
     for (size_t k = 0; k < chosen.groups.size() && fault.label < 0; ++k) {
       const GroupModel& group = chosen.groups[k];
-      Launch launch = plan.launches[(is_short ? chosen.groups.size() : 0) + k];
+      Launch launch = plan.launches[shape * chosen.groups.size() + k];
       for (size_t size = 0; size < group.sizes.size(); ++size) {
         const int entry = group.sizes[size] - first_variable;
         if (entry >= 0) launch.sizes[size] = place[entry];
