@@ -97,9 +97,7 @@ class StageBuilder {
   }
 
   bool can_share(const Bundle& a, const Bundle& b) const {
-    // Such a stage has registers for one reduction, which both must then be the epilogues of.
-    if (a.stage.window || b.stage.window)
-      return a.stage.window == b.stage.window && a.level == b.level && a.reduced.empty() && b.reduced.empty();
+    if (a.stage.window || b.stage.window) return false;  // its sums take the registers
     const bool same_loops = a.stage.kind == Stage::Kind::Loops && b.stage.kind == Stage::Kind::Loops &&
                             a.level == b.level && a.axes == b.axes && a.stage.vector_axis == b.stage.vector_axis;
     return same_loops && (a.reduced.empty() || b.reduced.empty() || a.reduced == b.reduced) &&

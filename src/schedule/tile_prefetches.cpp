@@ -35,6 +35,7 @@ void prefetch_around_product(Group& group) {
   }
   const Expr fetched_rows = gemm.gemm.rows * is_first * sym::min(sym::floor_div(tiles, kFewestTiles), 1);
   const auto varying = loop::varying_axes(graph);
+  const auto grid_axes = mapped(group.grid, [](const GridAxis& outer) { return outer.axis; });
   const auto consumers = loop::consumers_of(graph);
   // Stages have their nodes in order, so the stores come first here.
   for (NodeId id = graph.size(); id-- > 0 && gemm.prefetches.size() < runtime::GemmTile::kMostUpcoming;) {
@@ -44,9 +45,9 @@ void prefetch_around_product(Group& group) {
     const loop::Node& array = load != nullptr ? graph[graph[id].inputs[0]] : graph[consumers[id].front()];
     Expr offset = load != nullptr ? load->offset : graph[id].as<loop::Store>()->offset;
     const int64_t pitch = stride_along(offset, rows.back()).value_or(0).constant().value_or(0);
-    const auto across = without(loop::in_order(varying[id], gemm.inner_axes), rows);
-    if (array.is<loop::Workspace>() || across.size() != 1 || stride_along(offset, across[0]) != Expr(1) ||
-        whole_size(graph, across[0]) != pitch) {
+    const auto across = without(varying[id], joined(rows, grid_axes));
+    if (array.is<loop::Workspace>() || across.size() != 1 || !contains(gemm.inner_axes, across[0]) ||
+        stride_along(offset, across[0]) != Expr(1) || whole_size(graph, across[0]) != pitch) {
       continue;
     }
     if (id < gemm.stores.front()) offset += gemm.gemm.rows * pitch;

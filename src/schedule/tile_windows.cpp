@@ -42,7 +42,9 @@ std::optional<WindowBlock> TilePlan::find_window(NodeId reduction, AxisId vector
 
 /// Whether all that follows the reduction can be done for each of its results while that is still in a register.
 bool TilePlan::has_plain_epilogue(NodeId reduction, AxisId vector_axis) const {
-  return contains(varying_[reduction], vector_axis) && all_of(iota_range(0, graph_.size()), [&](NodeId id) {
+  return contains(varying_[reduction], vector_axis) &&
+         std::ranges::count_if(graph_.nodes, &loop::Node::is<loop::Store>) == 1 &&
+         all_of(iota_range(0, graph_.size()), [&](NodeId id) {
            if (graph_[id].is<loop::Store>())
              return loop::is_plain_store(graph_[id]) && varying_[id] == varying_[reduction];
            return id == reduction || !graph_[id].is<loop::Reduce, loop::Contraction, loop::Index>();

@@ -52,8 +52,9 @@ loop::Edge through_image(loop::Graph& graph, loop::Edge windows, const std::vect
     const Expr reach = (graph.axis(tap).size - 1) * dilation + 1;
     const AxisId side = graph.create_axis("side", count * stride + sym::min(count, 1) * (reach - stride));
     sides.emplace_back(side, graph.axis(position).index() * stride + graph.axis(tap).index() * dilation);
-    at_pixel.axes.emplace_back(dilation == 1 ? position : tap, 0);
+    // In the other order, an index would be simplified for the short range of the axis that is left.
     at_pixel.axes.emplace_back(dilation == 1 ? tap : position, graph.axis(side).index());
+    at_pixel.axes.emplace_back(dilation == 1 ? position : tap, 0);
     outer = without(outer, {position});
     inner = without(inner, {tap});
   }

@@ -5,7 +5,7 @@ import pytest
 from onnx import helper
 
 from fuzz.driver import instruction_sets
-from helpers import check, make_model, open_session, random
+from helpers import check, make_model, open_session, parse, random
 
 SIZES = [(1, 0, 0), (2, 1, 6), (1, 7, 8), (3, 9, 17), (1, 40, 33)]
 
@@ -96,3 +96,42 @@ def test_padding_meets_weights_that_are_not_finite():
     (y,) = open_session(model).run(None, {"x": x})
     reaches_padding = np.minimum(*np.indices((9, 9))) < 2
     np.testing.assert_array_equal(np.isnan(y[0]), reaches_padding[..., None] & (np.arange(16) == 3))
+
+
+def test_two_transposed_outputs_follow_one_window():
+    model = parse(
+        """(float[n, h, w, 20] x) => (y, z) {
+            planes = Transpose<perm = [0, 3, 1, 2]>(x)
+            pooled = MaxPool<kernel_shape = [3, 2], pads = [2, 1, 0, 0]>(planes)
+            y = Relu(pooled)
+            z = Neg(y)
+        }"""
+    )
+    check(model, {"x": random(2, 11, 13, 20)})
+
+
+@pytest.mark.parametrize(
+    "attributes", ["strides = [1, 1]", "strides = [2, 2], pads = [1, 1, 1, 1]", "dilations = [2, 3]"]
+)
+@pytest.mark.parametrize(
+    "step",
+    [f'Pad<mode = "{mode}">(x, pads)' for mode in ("reflect", "edge", "wrap")] + ['Resize(x, "", scales)'],
+)
+def test_the_image_of_a_convolution_may_be_a_view(step, attributes):
+    constants = {"w": random(16, 5, 3, 4) / 8, "pads": np.int64([0, 0, 2, 2] * 2), "scales": np.float32([1, 1, 2, 2])}
+    model = parse(f"(float[n, 5, h, w] x) => (y) {{ v = {step} y = Conv<{attributes}>(v, w) }}", constants)
+    check(model, {"x": random(2, 5, 13, 20)}, {"x": random(1, 5, 6, 7)})
+
+
+def test_a_product_with_few_weights_is_repeated_by_its_epilogue():
+    constants = {"w": random(24, 8, 1, 4) / 8, "scales": np.float32([1, 1, 2, 2])}
+    model = parse(
+        """(float[n, h, w, 8] x) => (y) {
+            planes = Transpose<perm = [0, 3, 1, 2]>(x)
+            large = Resize(planes, "", scales)
+            sums = Conv<pads = [0, 1, 0, 1]>(large, w)
+            y = Transpose<perm = [0, 2, 3, 1]>(sums)
+        }""",
+        constants,
+    )
+    check(model, {"x": random(2, 30, 40, 8)})
