@@ -12,6 +12,7 @@ FAMILIES = {
     "table": "Statuses",
     "environments": "Environments",
     "options": "Options",
+    "providers": "Providers",
     "sessions": "Sessions",
     "runs": "Runs and bindings",
     "value_functions": "Values",

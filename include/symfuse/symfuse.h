@@ -1,5 +1,6 @@
 #pragma once
 
+#include "symfuse/device.h"      // IWYU pragma: export
 #include "symfuse/dtype.h"       // IWYU pragma: export
 #include "symfuse/error.h"       // IWYU pragma: export
 #include "symfuse/graph_info.h"  // IWYU pragma: export

@@ -127,18 +127,19 @@ Tensor borrow_from_device(DlpackArray array, std::string_view name, Lenders& len
   }
   if (!is_dense) fail(ErrorCode::InvalidArgument, "input '{}' is on a device, so it must be contiguous", name);
   Tensor tensor(element_type(array, name), {array.shape_ptr(), array.shape_ptr() + array.ndim()},
-                const_cast<void*>(array.data()), nullptr, is_cuda ? Placement::Cuda : Placement::OpenCL);
+                const_cast<void*>(array.data()), nullptr,
+                {is_cuda ? Placement::Cuda : Placement::OpenCL, array.device_id()});
   lenders.push_back(lender_of(std::move(array)));
   return tensor;
 }
 
 /// `array` is what `value` gave.
-Tensor borrow_dlpack(DlpackArray array, nb::handle value, std::string_view name, Lenders& lenders, bool from_devices) {
+Tensor borrow_dlpack(DlpackArray array, nb::handle value, std::string_view name, Lenders& lenders) {
   if (!array.is_valid()) {
     fail(ErrorCode::InvalidArgument, "input '{}' is a {} that could not be read through DLPack", name,
          nb::inst_name(value).c_str());
   }
-  if (from_devices && (array.device_type() == kDlpackCuda || array.device_type() == kDlpackOpenCl)) {
+  if (array.device_type() == kDlpackCuda || array.device_type() == kDlpackOpenCl) {
     return borrow_from_device(std::move(array), name, lenders);
   }
   if (array.device_type() != nb::device::cpu::value && array.device_type() != nb::device::cuda_host::value) {
@@ -182,7 +183,7 @@ nb::object without_wrapper(nb::handle value) {
 Tensor borrow_tensor(nb::handle value, DType expected, std::string_view name, Lenders& lenders) {
   if (PyArray_Check(value.ptr())) return borrow_array(nb::borrow(value), name, lenders);
   if (const Tensor* tensor = device_tensor(value)) return *tensor;
-  if (nb::hasattr(value, "__dlpack__")) return borrow_dlpack(import_dlpack(value), value, name, lenders, true);
+  if (nb::hasattr(value, "__dlpack__")) return borrow_dlpack(import_dlpack(value), value, name, lenders);
   return borrow_array(hook("coerce")(value, to_str(to_string(expected)), to_str(name)), name, lenders);
 }
 
@@ -266,9 +267,12 @@ void bind_arrays(nb::module_& module) {
     Lenders lenders;
     nb::ndarray<> writable;
     const bool is_writable = nb::try_cast(value, writable, false);
-    DlpackArray imported = is_writable ? DlpackArray(writable) : import_dlpack(value);
+    // On CUDA only the longer way waits for the producer's stream, which a bare capsule does not have.
+    const bool has_stream = is_writable && writable.device_type() == kDlpackCuda && nb::hasattr(value, "__dlpack__");
+    DlpackArray imported = is_writable && !has_stream ? DlpackArray(writable) : import_dlpack(value);
     const void* original = imported.is_valid() ? imported.data() : nullptr;
-    const Tensor tensor = borrow_dlpack(std::move(imported), value, "value", lenders, false);
+    const Tensor tensor = borrow_dlpack(std::move(imported), value, "value", lenders);
+    if (tensor.placement() != Placement::Host) return to_device_array(tensor, lenders.back(), is_writable);
     nb::object array = make_array(tensor.dtype(), tensor.shape(), nullptr, tensor.data());
     // What is written to a copy would be lost.
     const bool is_copy = tensor.element_count() > 0 && tensor.data() != original;

@@ -36,7 +36,8 @@ nb::object to_dicts(const Datum& maps);
 nb::object numpy_dtype(DType dtype);
 nb::dlpack::dtype dlpack_type(DType dtype);
 
-nb::object to_device_array(const Tensor& tensor);
+/// `lender` keeps memory alive that the tensor only borrows.
+nb::object to_device_array(const Tensor& tensor, nb::object lender = {}, bool is_writable = true);
 /// Null unless the value is a DeviceArray.
 const Tensor* device_tensor(nb::handle value);
 

@@ -6,7 +6,6 @@
 namespace symfuse::python {
 namespace {
 
-constexpr intptr_t kLegacyStream = 1;
 constexpr const char* kUnusedCapsule = "dltensor_versioned";
 
 struct ManagedTensor {

@@ -9,6 +9,7 @@
 #include "arrays.h"
 #include "base/error.h"
 #include "graph_info.h"
+#include "jit/device.h"
 #include "model_source.h"
 
 namespace symfuse::python {
@@ -48,6 +49,8 @@ struct RunControl {
 struct Feed {
   std::vector<Datum> values;
   Lenders lenders;
+  bool has_bare_device_tensor = false;
+  bool has_wrapped_device_tensor = false;  // in an OrtValue
 };
 
 nb::list to_outputs(const Outputs& outputs) {
@@ -180,6 +183,15 @@ class SessionGraph {
     return options;
   }
 
+  /// As in ONNX Runtime, a run on OrtValues gives NumPy arrays wherever those values lie.
+  RunOptions placed(RunOptions options, const Feed& feed) const {
+    if (feed.has_wrapped_device_tensor && !feed.has_bare_device_tensor && options.output_buffers.empty()) {
+      const size_t count = options.outputs.empty() ? info_.outputs.size() : options.outputs.size();
+      options.output_buffers.resize(count, {.location = Location()});
+    }
+    return options;
+  }
+
   /// The memory of a writable buffer, which lives as long as this graph, since a run in flight may still use it.
   template <typename Member>
   void lend(Member member, nb::handle buffer) {
@@ -198,8 +210,7 @@ class SessionGraph {
 
   /// Calls `start` with the inputs and a callback for the core, which calls `callback(outputs, error)`.
   template <typename Start>
-  void start_run(nb::handle values, nb::object callback, Start start) const {
-    Feed feed = convert(values);
+  void start_run(Feed feed, nb::object callback, Start start) const {
     feed.lenders.push_back(nb::find(this));
     const auto pending = std::make_shared<PendingRun>(std::move(callback), std::move(feed.lenders));
     start(Inputs(std::move(feed.values)),
@@ -223,7 +234,10 @@ class SessionGraph {
     } else if (input.sequence) {
       feed.values.emplace_back(borrow_sequence(value, input.dtype, input.name, feed.lenders));
     } else {
-      feed.values.emplace_back(borrow_tensor(value, input.dtype, input.name, feed.lenders));
+      const Datum& tensor = feed.values.emplace_back(borrow_tensor(value, input.dtype, input.name, feed.lenders));
+      if (std::get<Tensor>(tensor).placement() == Placement::Host) return;
+      (value.is(given) ? feed.has_bare_device_tensor : feed.has_wrapped_device_tensor) = true;
+      feed.lenders.push_back(value);
     }
   }
 
@@ -284,27 +298,35 @@ class SessionGraph {
 };
 
 nb::list run(const SessionGraph& graph, nb::handle names, nb::handle values, const RunControl* control) {
-  return to_outputs(graph.call(&Session::run, graph.convert(values).values, graph.select(names, control)));
+  const Feed feed = graph.convert(values);
+  return to_outputs(graph.call(&Session::run, feed.values, graph.placed(graph.select(names, control), feed)));
 }
 
 /// The usual call, which is quicker to dispatch without the arguments that may be None.
 nb::list run_for_all(const SessionGraph& graph, nb::handle values) {
   static Feed spare;  // Empty lists that keep their memory from call to call. The GIL guards them.
   Feed feed = graph.convert(values, std::exchange(spare, {}));
-  nb::list outputs = to_outputs(graph.call(&Session::run, feed.values, RunOptions()));
+  nb::list outputs = to_outputs(graph.call(&Session::run, feed.values, graph.placed({}, feed)));
   feed.values.clear();
   feed.lenders.clear();
-  spare = std::move(feed);
+  spare = {std::move(feed.values), std::move(feed.lenders)};
   return outputs;
 }
 
-/// `buffers` has None or (array, is_optional) for the first outputs. An output that is in its array is that object.
+/// `buffers` has (array, device) for the first outputs. With a device's name, an output that has no array or does not
+/// fit it gets new memory there. An output that is in its array is that object.
 nb::list run_with_buffers(const SessionGraph& graph, nb::handle values, RunOptions options, const nb::tuple& buffers) {
   for (const nb::handle entry : buffers) {
     OutputBuffer& buffer = options.output_buffers.emplace_back();
-    if (!entry.is_none()) buffer = {borrow_buffer(nb::object(entry[0])), nb::cast<bool>(entry[1])};
+    const nb::object array = entry[0];
+    const nb::object device = entry[1];
+    if (!array.is_none()) buffer.tensor = borrow_buffer(array);
+    if (!device.is_none()) buffer.location = jit::parse_device(from_str(device));
+    buffer.is_optional = !device.is_none();
   }
-  const Outputs outputs = graph.call(&Session::run, graph.convert(values).values, options);
+  const Feed feed = graph.convert(values);
+  options = graph.placed(std::move(options), feed);
+  const Outputs outputs = graph.call(&Session::run, feed.values, options);
   nb::list results;
   for (size_t k = 0; k < outputs.size(); ++k) {
     const auto* made = std::get_if<Tensor>(&outputs[k]);
@@ -342,19 +364,21 @@ nb::list run_graph(const SessionGraph& graph, nb::handle values) {
 
 void run_async(const SessionGraph& graph, nb::handle names, nb::handle values, const RunControl* control,
                nb::object callback) {
-  graph.start_run(values, std::move(callback), [&](Inputs inputs, RunCallback finish) {
-    graph.call(&Session::run_async, std::move(inputs), std::move(finish), graph.select(names, control));
+  Feed feed = graph.convert(values);
+  RunOptions options = graph.placed(graph.select(names, control), feed);
+  graph.start_run(std::move(feed), std::move(callback), [&](Inputs inputs, RunCallback finish) {
+    graph.call(&Session::run_async, std::move(inputs), std::move(finish), std::move(options));
   });
 }
 
 void run_graph_async(const SessionGraph& graph, nb::handle values, nb::object callback) {
-  graph.start_run(values, std::move(callback), [&](Inputs inputs, RunCallback finish) {
+  graph.start_run(graph.convert(values), std::move(callback), [&](Inputs inputs, RunCallback finish) {
     graph.call(&Session::run_graph_async, std::move(inputs), std::move(finish));
   });
 }
 
 void run_graph_on_stream(const SessionGraph& graph, const Stream& stream, nb::handle values, nb::object callback) {
-  graph.start_run(values, std::move(callback), [&](Inputs inputs, RunCallback finish) {
+  graph.start_run(graph.convert(values), std::move(callback), [&](Inputs inputs, RunCallback finish) {
     graph.call(&Session::run_graph_with_stream_async, stream, std::move(inputs), std::move(finish));
   });
 }

@@ -9,11 +9,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symfuse._arrays import Array
+from symfuse import _native
+from symfuse._arrays import Array, type_name
 from symfuse._errors import InvalidArgumentError, WrongTypeError, warn
 from symfuse._native import DeviceArray
 from symfuse._options import RunOptions
-from symfuse._values import READ_ONLY, OrtValue, OrtValueVector, check_device, checked_shape, describe, stored_dtype
+from symfuse._providers import provider_settings
+from symfuse._values import (
+    READ_ONLY,
+    OrtValue,
+    OrtValueVector,
+    checked_shape,
+    describe,
+    device_named,
+    is_writable,
+    stored_dtype,
+)
 
 if TYPE_CHECKING:
     from symfuse._inference import InferenceSession
@@ -22,13 +33,15 @@ if TYPE_CHECKING:
 _Request = tuple[list[str], list[Any], tuple[Any, ...]]
 
 
-def _array_at(address: int, element_type: Any, shape: Sequence[int]) -> Array:
+def _array_at(address: int, element_type: Any, shape: Sequence[int], device: str) -> Array | DeviceArray:
     dtype, shape = stored_dtype(element_type), checked_shape(shape)
     size = math.prod(shape) * dtype.itemsize
+    if size > 0 and not 0 < address < 2**64:
+        raise InvalidArgumentError(f"expected the address of {size} bytes, but got {address}")
+    if device != "cpu":
+        return _native.device_array_at(int(address) if size else 0, type_name(dtype), shape, device)
     if size == 0:
         return np.empty(shape, dtype)
-    if address <= 0:
-        raise InvalidArgumentError(f"expected the address of {size} bytes, but got {address}")
     return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), dtype).reshape(shape)
 
 
@@ -62,6 +75,9 @@ class IOBinding:
         self._outputs: dict[str, OrtValue] = {}
         # The outputs whose memory is the caller's. Each of the others has that of its last run, or none yet.
         self._fixed: set[str] = set()
+        self._devices: dict[str, str] = {}  # of those others
+        provider, settings = next(iter(session._provider_options.items()))
+        self._device, _ = provider_settings(provider, {"device_id": settings.get("device_id", "")})
         self._request: _Request | None = None
         self._has_run = False
 
@@ -82,18 +98,18 @@ class IOBinding:
         self, name: str, device_type: str, device_id: int, element_type: Any, shape: Sequence[int], buffer_ptr: int
     ) -> None:
         """Binds memory by its address. The caller keeps it alive."""
-        check_device(device_type)
-        self.bind_cpu_input(name, _array_at(buffer_ptr, element_type, shape))
+        self.bind_cpu_input(name, _array_at(buffer_ptr, element_type, shape, device_named(device_type, device_id)))
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue | DeviceArray) -> None:
         """Takes an OrtValue, or a DeviceArray. It may be bound as an input too, which runs then overwrite."""
         if not isinstance(ortvalue, OrtValue | DeviceArray):
             raise WrongTypeError(f"output '{name}': expected an OrtValue, but got a {type(ortvalue).__name__}")
         value = ortvalue if isinstance(ortvalue, OrtValue) else OrtValue(ortvalue)
-        if not isinstance(value._value, DeviceArray) and not value.numpy().flags.writeable:
+        if not is_writable(value._tensor()):
             raise InvalidArgumentError(f"output '{name}' cannot be bound to this OrtValue: {READ_ONLY}")
         self._set_output(name, value)
         self._fixed.add(name)
+        self._devices.pop(name, None)
 
     def bind_output(
         self,
@@ -105,14 +121,15 @@ class IOBinding:
         buffer_ptr: int | None = None,
     ) -> None:
         """Binds memory by its address. Without one, the next run allocates, and later ones of its shape write there."""
-        check_device(device_type)
+        device = device_named(device_type, device_id)
         if buffer_ptr is None:
             self._set_output(name, OrtValue(None))
             self._fixed.discard(name)
+            self._devices[name] = device
         elif element_type is None or shape is None:
             raise InvalidArgumentError(f"output '{name}': a buffer_ptr needs an element_type and a shape")
         else:
-            self.bind_ortvalue_output(name, OrtValue(_array_at(buffer_ptr, element_type, shape)))
+            self.bind_ortvalue_output(name, OrtValue(_array_at(buffer_ptr, element_type, shape, device)))
 
     def get_outputs(self) -> list[OrtValue]:
         """The outputs, in the order that they were bound. One that no run has allocated yet has no value."""
@@ -133,11 +150,13 @@ class IOBinding:
     def clear_binding_outputs(self) -> None:
         self._outputs.clear()
         self._fixed.clear()
+        self._devices.clear()
         self._request = None
         self._has_run = False
 
     def synchronize_inputs(self) -> None:
-        """Accepted only: a run copies what it needs."""
+        """Waits for all streams of a CUDA device. A run itself waits only for the default one."""
+        _native.synchronize_device(self._device)
 
     def synchronize_outputs(self) -> None:
         """Accepted only: a run returns when its outputs are written."""
@@ -155,7 +174,10 @@ class IOBinding:
         if not self._outputs:
             raise InvalidArgumentError("no output is bound")
         values = {name: output._value for name, output in self._outputs.items()}
-        buffers = [(value, name not in self._fixed) if _is_buffer(value) else None for name, value in values.items()]
+        buffers = [
+            (value, self._devices.get(name)) if _is_buffer(value) else (None, self._devices.get(name, "cpu"))
+            for name, value in values.items()
+        ]
         self._request = list(values), list(values.values()), tuple(buffers)
         return self._request
 

@@ -99,6 +99,14 @@ class OrtDevice:
         return int(OrtDeviceMemoryType.DEFAULT)
 
 
+def kind_of(device: OrtDevice) -> str:
+    """As a `device_type`."""
+    is_nvidia = device.device_vendor_id() in (OrtDeviceVendorId.NVIDIA, OrtDeviceVendorId.NONE)
+    if device.device_type() == OrtMemoryInfoDeviceType.GPU and is_nvidia:
+        return "cuda"
+    return OrtMemoryInfoDeviceType(device.device_type()).name.lower()
+
+
 class InnerOrtDevice(OrtDevice):
     """`capi`'s class of that name, which is made from numbers: a type, a memory type, perhaps a vendor, and an id."""
 

@@ -105,11 +105,15 @@ class _RealGraph:
 
     def run_into(self, names: Any, feed: Any, control: Any, buffers: tuple[Any, ...]) -> list[Any]:
         results = self.run(names, feed, control)
-        for k, (target, is_optional) in ((k, buffer) for k, buffer in enumerate(buffers) if buffer):
+        for k, (target, device) in enumerate(buffers):
+            if device not in (None, "cpu") or isinstance(target, _native.DeviceArray):
+                raise InvalidArgumentError(f"output '{names[k]}' cannot be on a device: the model runs on ONNX Runtime")
+            if target is None:
+                continue
             if (target.dtype, target.shape) == (getattr(results[k], "dtype", None), np.shape(results[k])):
                 target[...] = results[k]
                 results[k] = target
-            elif not is_optional:
+            elif device is None:
                 raise InvalidArgumentError(f"output '{names[k]}' does not have the type and shape of its buffer")
         return results
 

@@ -10,10 +10,10 @@ from typing import Any, NoReturn
 from symfuse import _native
 from symfuse._binding import IOBinding
 from symfuse._declarations import ModelMetadata, NodeArg, node_arg
-from symfuse._devices import HOST_MEMORY, OrtDevice, OrtEpDevice, OrtMemoryInfo, ep_device
+from symfuse._devices import HOST_MEMORY, OrtDevice, OrtEpDevice, OrtMemoryInfo, ep_device, kind_of
 from symfuse._errors import InvalidArgumentError, ModelLoadCanceled, WrongTypeError, least_severity
 from symfuse._options import RunOptions, SessionOptions, run_control
-from symfuse._providers import DEVICES, ProviderOptions, Providers, choose_provider, provider_settings
+from symfuse._providers import ProviderOptions, Providers, choose_provider, provider_settings
 from symfuse._refused import refuse
 from symfuse._session import Model, path_or_bytes
 from symfuse._trace import TraceFile
@@ -114,13 +114,13 @@ class InferenceSession:
         """Writes into the values of `fetches`, or fills it if it is empty."""
         if len(feeds) != len(feed_names) or len(fetches) not in (0, len(fetch_names)):
             raise InvalidArgumentError("expected one value for each name")
-        if any(device.device_type() != 0 for device in fetch_devices):
-            refuse("fetch_devices other than the CPU", "feed DLPack objects on the device to get outputs there")
         binding = self.io_binding()
         for name, value in zip(feed_names, feeds, strict=True):
             binding.bind_ortvalue_input(name, value)
         for name in fetch_names:
             binding.bind_output(name)
+        for name, device in zip(fetch_names, fetch_devices, strict=False):
+            binding.bind_output(name, kind_of(device), device.device_id())
         for name, value in zip(fetch_names, fetches, strict=False):
             binding.bind_ortvalue_output(name, value)
         self.run_with_iobinding(binding, run_options)
@@ -227,7 +227,7 @@ class InferenceSession:
         """Accepted only: they set the power modes of providers that symfuse lacks."""
 
     def release_captured_graph(self, graph_annotation_id: int = 0) -> None:
-        """Accepted only: symfuse captures no device graphs."""
+        """Accepted only: symfuse keeps and drops its CUDA graphs by itself."""
 
     def is_webgpu_graph_capture_enabled(self) -> bool:
         return False
@@ -271,8 +271,9 @@ class InferenceSession:
 
     def _open_graph(self, source: str | bytes, provider: str, settings: dict[str, str]) -> _native.Graph:
         options = self._sess_options
-        session = _native.Session(options._core_options(), DEVICES[provider])
-        return _native.Graph(session, 0, source, provider_settings(provider, settings), options._model_parts())
+        device, graph_options = provider_settings(provider, settings)
+        session = _native.Session(options._core_options(), device)
+        return _native.Graph(session, 0, source, graph_options, options._model_parts())
 
     def __remember(self, model: Model) -> None:
         source = path_or_bytes(model)

@@ -8,19 +8,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from symfuse import _native
-from symfuse._errors import Error, InvalidArgumentError, error, warn
+from symfuse._errors import Error, InvalidArgumentError, warn
 
 Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
 ProviderOptions = Sequence[Mapping[str, Any]]
 
 _WARNING = 2
 CPU = "CPUExecutionProvider"
-DEVICES = {"CUDAExecutionProvider": "cuda", "OpenCLExecutionProvider": "opencl", CPU: "cpu"}
-
-_REFUSED_UNLESS_ZERO = {
-    "device_id": "symfuse uses the first device; with CUDA, choose it with CUDA_VISIBLE_DEVICES",
-    "user_compute_stream": "a run waits for the stream of each DLPack input, and has finished when it returns",
-}
+CUDA = "CUDAExecutionProvider"
+DEVICES = {CUDA: "cuda", "OpenCLExecutionProvider": "opencl", CPU: "cpu"}
 
 
 def get_all_providers() -> list[str]:
@@ -29,32 +25,38 @@ def get_all_providers() -> list[str]:
 
 
 def get_available_providers() -> list[str]:
-    """The providers that work on this machine, best first. An OpenCL driver for the CPU has to be asked for by name."""
+    """The providers that are installed, best first. An OpenCL driver for the CPU has to be asked for by name.
+
+    This starts no driver, so a forked child can still use one.
+    """
     prepare_device("cuda")
     devices = _native.available_devices()
     return [name for name, device in DEVICES.items() if device in devices[: devices.index("cpu") + 1]]
 
 
 def get_device() -> str:
-    """Gives "GPU" where CUDA is available, and otherwise "CPU"."""
-    return "CPU" if refusal("CUDAExecutionProvider") else "GPU"
+    """Gives "GPU" where CUDA is installed, and otherwise "CPU"."""
+    return "GPU" if CUDA in get_available_providers() else "CPU"
 
 
-def refusal(provider: str) -> str:
-    """Why a provider cannot be used, or "" if it can. Opens no other provider's driver."""
+def _refusal(provider: str, settings: dict[str, str]) -> str:
+    """Why a provider cannot be used, or "" if it can. A device_id that its driver lacks is an error."""
     if provider not in DEVICES:
         return "symfuse has no such provider"
+    device, _ = provider_settings(provider, {"device_id": settings.get("device_id", "")})
     try:
-        prepare_device(DEVICES[provider])
-        _native.check_device(DEVICES[provider])
+        prepare_device(device)
+        _native.check_device(device)
     except Error as cause:
+        if cause.code != "UNSUPPORTED":
+            raise
         return str(cause)
     return ""
 
 
 def prepare_device(device: str) -> None:
     """Call it before the core opens a device."""
-    if device == "cuda":
+    if device.partition(":")[0] == "cuda":
         import ctypes
 
         with contextlib.suppress(OSError):  # The core says what is missing.
@@ -68,37 +70,35 @@ def load_nvrtc() -> None:
     import ctypes
     import glob
 
-    for folder in sys.path:
-        for package in ("cu13", "cuda_nvrtc"):
+    for package in ("cu13", "cuda_nvrtc"):  # Versions 13 and 12. The core chooses by the driver and the card.
+        for folder in sys.path:
             libraries = glob.escape(os.path.join(folder, "nvidia", package, "lib"))
             if found := glob.glob(f"{libraries}/libnvrtc-builtins.so.*") + glob.glob(f"{libraries}/libnvrtc.so.*"):
                 for path in found:
                     ctypes.CDLL(path)
-                return
+                break
 
 
 def choose_provider(providers: Providers | None, options: ProviderOptions | None) -> dict[str, dict[str, str]]:
     """The first available provider, followed by the CPU's, each with its options."""
     requested = _requested(providers, options)
-    chosen = next((name for name in requested if name == CPU or not refusal(name)), None)
-    names = list(requested)
-    passed_over = names[: names.index(chosen)] if chosen else names
+    chosen, passed_over = CPU, []
+    for name, settings in requested.items():
+        if name == CPU or not (reason := _refusal(name, settings)):
+            chosen = name
+            break
+        passed_over.append(f"{name} ({reason})")
     if passed_over and _native.log_severity() <= _WARNING:
-        reasons = ", ".join(f"{name} ({refusal(name)})" for name in passed_over)
-        warn(f"using {chosen or CPU}, since these providers are not available: {reasons}")
-    return {name: requested.get(name, {}) for name in (chosen or CPU, CPU)}
+        warn(f"using {chosen}, since these providers are not available: {', '.join(passed_over)}")
+    return {name: requested.get(name, {}) for name in (chosen, CPU)}
 
 
-def provider_settings(provider: str, settings: Mapping[str, str]) -> dict[str, str]:
-    """symfuse's options for a provider's. Those not named here tune ONNX Runtime's own kernels and memory."""
+def provider_settings(provider: str, settings: dict[str, str]) -> tuple[str, dict[str, str]]:
+    """The device, and symfuse's options, for a provider's."""
     if provider == CPU:
-        return {}
-    for key, instead in _REFUSED_UNLESS_ZERO.items():
-        if settings.get(key, "").strip().lower() not in ("", "0", "false"):
-            raise error("UNSUPPORTED", f"{provider}'s option {key}={settings[key]} is not supported: {instead}")
-    if "gpu_mem_limit" in settings and _native.log_severity() <= _WARNING:
-        warn(f"{provider}'s option gpu_mem_limit is not enforced")
-    return {"allow_tf32": settings["use_tf32"]} if "use_tf32" in settings else {}
+        return "cpu", {}
+    device_id, options = _native.provider_settings(provider, settings)
+    return f"{DEVICES[provider]}:{device_id}", options
 
 
 def _requested(providers: Providers | None, options: ProviderOptions | None) -> dict[str, dict[str, str]]:

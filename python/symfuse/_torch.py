@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from symfuse import InferenceSession, SessionOptions
+from symfuse import DeviceArray, InferenceSession, SessionOptions
 from symfuse._errors import warn
+from symfuse._providers import CUDA
 
 _MOST_VARIANTS = 8
 
@@ -38,20 +39,35 @@ def _tensors(nodes: Sequence[Any]) -> list[Any]:
     return [value for value in map(_example, nodes) if isinstance(value, torch.Tensor)]
 
 
+def _gpus(module: Any) -> set[Any]:
+    """The devices of the graph's inputs and outputs, but the CPU."""
+    nodes = [*module.graph.find_nodes(op="placeholder"), *module.graph.output_node().all_input_nodes]
+    return {tensor.device for tensor in _tensors(nodes) if tensor.device.type != "cpu"}
+
+
 def _reason_for_eager(module: Any) -> str | None:
     inputs = _tensors(module.graph.find_nodes(op="placeholder"))
     outputs = _tensors(module.graph.output_node().all_input_nodes)
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in outputs):
         return "it needs gradients; call it under torch.no_grad() or torch.inference_mode()"
-    if any(tensor.device.type != "cpu" or tensor.layout != torch.strided for tensor in inputs + outputs):
-        return "not all of its tensors are dense and on the CPU"
+    if any(tensor.layout != torch.strided for tensor in inputs + outputs):
+        return "not all of its tensors are dense"
+    if len(gpus := _gpus(module)) > 1 or any(device.type != "cuda" for device in gpus):
+        return "not all of its tensors are on the CPU or on one CUDA device"
     storages = [id(tensor.untyped_storage()) for tensor in outputs]
     if len(set(storages)) < len(storages) or any(id(tensor.untyped_storage()) in storages for tensor in inputs):
         return "an output shares its memory with an input or another output"
     return None
 
 
+def _to_symfuse(tensor: Any) -> Any:
+    tensor = tensor.detach().resolve_conj().resolve_neg()
+    return tensor.contiguous() if tensor.is_cuda else tensor
+
+
 def _to_torch(array: Any) -> Any:
+    if isinstance(array, DeviceArray):
+        return torch.from_dlpack(array)
     if array.dtype.type.__module__ == "numpy":
         return torch.from_numpy(array)
     return torch.from_numpy(array.view(np.dtype(f"i{array.itemsize}"))).view(getattr(torch, array.dtype.name))
@@ -76,6 +92,10 @@ class _CompiledGraph:
             self._options.add_session_config_entry(key, value)
         self._placeholders = module.graph.find_nodes(op="placeholder")
         self._results = [_example(node) for node in module.graph.output_node().args[0]]
+        self._gpu = next(iter(_gpus(module)), None)
+        self._places = tuple(
+            (None, str(result.device) if isinstance(result, torch.Tensor) else "cpu") for result in self._results
+        )
         self._fed: list[int] = []
         self._frozen: list[int] = []
         self._numbers: list[int] = []
@@ -101,11 +121,18 @@ class _CompiledGraph:
         self._gave_up = False
 
     def __call__(self, *arguments: Any) -> Any:
-        tensors = [arguments[index].detach().resolve_conj().resolve_neg() for index in self._fed]
+        if self._gpu is None:
+            return self._run(arguments)
+        with torch.cuda.device(self._gpu):  # PyTorch lends only the tensors of its current device.
+            return self._run(arguments)
+
+    def _run(self, arguments: Sequence[Any]) -> Any:
+        tensors = [_to_symfuse(arguments[index]) for index in self._fed]
         variant = self._variant(arguments, tensors)
         if variant is None:
             return self._module(*arguments)
-        outputs = variant.session.run(None, dict(zip(self._names, tensors, strict=True)))
+        feed = dict(zip(self._names, tensors, strict=True))
+        outputs = variant.session._run_into(None, feed, None, self._places if self._gpu else ())
         return tuple(
             _to_torch(output) if isinstance(example, torch.Tensor) else output.item()
             for output, example in zip(outputs, self._results, strict=True)
@@ -162,13 +189,17 @@ class _CompiledGraph:
         ]
         # Fresh tensors, so that tracing sees no strides, offsets or aliases that later calls need not share.
         with torch.inference_mode(False), torch.no_grad():
-            examples = tuple(torch.empty(tensor.shape, dtype=tensor.dtype) for tensor in tensors)
+            examples = tuple(torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device) for tensor in tensors)
             program = torch.export.export(self._of_tensors_alone(arguments), examples, dynamic_shapes=dynamic)
             exported = torch.onnx.export(program, input_names=self._names, dynamo=True, verbose=False)
         program = exported.exported_program
         if any(spec.kind.name != "USER_OUTPUT" for spec in program.graph_signature.output_specs):
             raise RuntimeError("it changes its inputs in place")
-        return _size_guard(program), InferenceSession(exported.model_proto.SerializeToString(), self._options)
+        providers = [(CUDA, {"device_id": self._gpu.index})] if self._gpu else []
+        session = InferenceSession(exported.model_proto.SerializeToString(), self._options, providers)
+        if providers and session.get_providers()[0] != CUDA:
+            raise RuntimeError("it cannot use CUDA here")
+        return _size_guard(program), session
 
 
 def _number(value: Any) -> Any:

@@ -11,16 +11,25 @@ import numpy as np
 
 from symfuse import _native
 from symfuse._arrays import NAME_BY_ONNX_NUMBER, ONNX_NAME_BY_NAME, ONNX_NUMBER_BY_NAME, Array, numpy_dtype, type_name
-from symfuse._devices import OrtDevice, OrtMemoryInfo, OrtMemoryInfoDeviceType
+from symfuse._devices import OrtDevice, OrtMemoryInfo, kind_of
 from symfuse._errors import InvalidArgumentError, WrongTypeError, error
 from symfuse._refused import SPARSE, refuse
 
 READ_ONLY = "it was made from read-only memory, or from a DLPack object that is not contiguous"
 
 
-def check_device(device_type: str) -> None:
-    if str(device_type).lower() != "cpu":
-        raise error("UNSUPPORTED", f"values can be bound on the device 'cpu' only, not on '{device_type}'")
+def device_named(device_type: str, device_id: int) -> str:
+    """symfuse's name for one of ONNX Runtime's devices."""
+    kind = str(device_type).lower()
+    if kind in ("cpu", "cudapinned"):
+        return "cpu"
+    if kind not in ("cuda", "opencl"):
+        raise error("UNSUPPORTED", f"values can be on the devices 'cpu', 'cuda' and 'opencl', not on '{device_type}'")
+    return f"{kind}:{device_id}"
+
+
+def is_writable(tensor: Array | _native.DeviceArray) -> bool:
+    return tensor.flags.writeable if isinstance(tensor, np.ndarray) else tensor.writeable
 
 
 def element_dtype(element_type: Any) -> np.dtype[Any]:
@@ -50,11 +59,12 @@ def checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
 
 
 def describe(value: Any) -> str:
-    return f"{value.dtype}{list(value.shape)}" if isinstance(value, np.ndarray) else f"a {type(value).__name__}"
+    is_tensor = isinstance(value, np.ndarray | _native.DeviceArray)
+    return f"{value.dtype}{list(value.shape)}" if is_tensor else f"a {type(value).__name__}"
 
 
 class OrtValue:
-    """A tensor, a sequence or an empty optional. A tensor shares its memory with the array that it was made from."""
+    """A tensor, a sequence or an empty optional. On the host, a tensor shares its array's memory."""
 
     def __init__(self, value: Array | _native.DeviceArray | list[Array] | None) -> None:
         self._value = value
@@ -63,8 +73,9 @@ class OrtValue:
     def ortvalue_from_numpy(
         cls, numpy_obj: Array, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
     ) -> OrtValue:
-        check_device(device_type)
-        array = np.asarray(numpy_obj, order="C")
+        device, array = device_named(device_type, device_id), np.asarray(numpy_obj, order="C")
+        if device != "cpu":
+            return cls(_native.DeviceArray(array, device))
         return cls(array if array.dtype.isnative else array.astype(array.dtype.newbyteorder()))
 
     @classmethod
@@ -87,12 +98,14 @@ class OrtValue:
         vendor_id: int = -1,
         memory_info: OrtMemoryInfo | None = None,
     ) -> OrtValue:
-        check_device(memory_info.name if memory_info else device_type)
-        return cls(np.zeros(checked_shape(shape), element_dtype(element_type)))
+        if memory_info:
+            device_type, device_id = memory_info.name, memory_info.device_id
+        zeros = np.zeros(checked_shape(shape), element_dtype(element_type))
+        return cls.ortvalue_from_numpy(zeros, device_type, device_id)
 
     @classmethod
     def ortvalue_from_shape_and_onnx_type(cls, shape: Sequence[int], element_type: int, device: OrtDevice) -> OrtValue:
-        return cls.ortvalue_from_shape_and_type(shape, element_type, OrtMemoryInfoDeviceType(device.device_type()).name)
+        return cls.ortvalue_from_shape_and_type(shape, element_type, kind_of(device), device.device_id())
 
     @classmethod
     def ortvalue_from_shape_and_type_for_memory_info(
@@ -104,7 +117,9 @@ class OrtValue:
 
     @classmethod
     def from_dlpack(cls, data: Any) -> OrtValue:
-        return cls(data._tensor() if isinstance(data, OrtValue) else _native.view_dlpack(data))
+        if isinstance(data, OrtValue):
+            return cls(data._tensor())
+        return cls(data if isinstance(data, _native.DeviceArray) else _native.view_dlpack(data))
 
     @classmethod
     def ort_value_from_sparse_tensor(cls, sparse_tensor: Any) -> NoReturn:
@@ -122,12 +137,6 @@ class OrtValue:
             raise InvalidArgumentError("this OrtValue holds no tensor")
         return self._value
 
-    def _on_host(self, action: str) -> Array:
-        tensor = self._tensor()
-        if not isinstance(tensor, np.ndarray):
-            refuse(f"{action} of an OrtValue on a device", "use its __dlpack__")
-        return tensor
-
     def numpy(self) -> Array:
         """The tensor's own memory, or a copy if that is on a device."""
         tensor = self._tensor()
@@ -143,24 +152,29 @@ class OrtValue:
         return tensor.__dlpack__(**arguments)
 
     def to_dlpack(self) -> Any:
-        return self.__dlpack__()
+        """A capsule's consumer does not say which stream it will use."""
+        return self.__dlpack__(stream=-1) if self.device_name() == "cuda" else self.__dlpack__()
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._tensor().__dlpack_device__()
 
     def update_inplace(self, data: Array | OrtValue) -> None:
         """Overwrites the elements with as many of the same type."""
-        target, source = self._on_host("update_inplace"), self._unwrap(data)
-        if not isinstance(source, np.ndarray):
-            raise WrongTypeError(f"expected a NumPy array or an OrtValue on the host, but got {describe(source)}")
-        if (source.dtype.name, source.size) != (target.dtype.name, target.size):
+        target, source = self._tensor(), self._unwrap(data)
+        if not isinstance(source, np.ndarray | _native.DeviceArray):
+            raise WrongTypeError(f"expected a NumPy array or an OrtValue with a tensor, but got {describe(source)}")
+        if (source.dtype.name, math.prod(source.shape)) != (target.dtype.name, math.prod(target.shape)):
             raise InvalidArgumentError(f"the OrtValue holds {describe(target)}, but the value is {describe(source)}")
-        if not target.flags.writeable:
+        if not is_writable(target):
             raise InvalidArgumentError(f"the OrtValue cannot be updated: {READ_ONLY}")
-        target[...] = source.reshape(target.shape)
+        if isinstance(target, np.ndarray):
+            target[...] = OrtValue(source).numpy().reshape(target.shape)
+        else:
+            _native.copy_tensor(source, target)
 
     def data_ptr(self) -> int:
-        return self._on_host("data_ptr").ctypes.data
+        tensor = self._tensor()
+        return tensor.ctypes.data if isinstance(tensor, np.ndarray) else tensor.data_ptr()
 
     def shape(self) -> list[int]:
         return list(self._tensor().shape)
@@ -209,10 +223,10 @@ class OrtValueVector(list[OrtValue]):
         return self[index].element_type()
 
     def dlpack_at(self, index: int) -> Any:
-        return self[index].__dlpack__()
+        return self[index].to_dlpack()
 
     def to_dlpacks(self, to_tensor: Callable[[Any], Any] | None) -> list[Any]:
-        return [to_tensor(value.__dlpack__()) if to_tensor else value.__dlpack__() for value in self]
+        return [to_tensor(value.to_dlpack()) if to_tensor else value.to_dlpack() for value in self]
 
     def push_back_batch(self, *arguments: Any) -> NoReturn:
         refuse("push_back_batch", "call push_back for each tensor")

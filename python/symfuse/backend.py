@@ -9,7 +9,7 @@ from onnx.backend import base
 
 from symfuse import InferenceSession, SessionOptions
 from symfuse._errors import InvalidArgumentError, error
-from symfuse._providers import refusal
+from symfuse._providers import get_available_providers
 
 _PROVIDERS = {"CPU": "CPUExecutionProvider", "CUDA": "CUDAExecutionProvider"}
 
@@ -44,7 +44,7 @@ class BackendRep(base.BackendRep):  # type: ignore[misc]
 class Backend(base.Backend):  # type: ignore[misc]
     @classmethod
     def supports_device(cls, device: str) -> bool:
-        return not refusal(_provider(device) or "")
+        return _provider(device) in get_available_providers()
 
     @classmethod
     def prepare(
@@ -57,7 +57,8 @@ class Backend(base.Backend):  # type: ignore[misc]
         for key, value in (options or {}).items():
             session_options.add_session_config_entry(key, value)
         source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
-        return BackendRep(InferenceSession(source, session_options, [str(_provider(device))]))
+        provider = str(_provider(device)), {"device_id": device.partition(":")[2]}
+        return BackendRep(InferenceSession(source, session_options, [provider]))
 
     @classmethod
     def run_model(cls, model: Any, inputs: Any, device: str = "CPU", **kwargs: Any) -> tuple[Any, ...]:

@@ -63,6 +63,11 @@ Bfloat16Use parse_bfloat16(std::string_view text) {
   return parse_switch(text) ? Bfloat16Use::WhereNative : Bfloat16Use::Never;
 }
 
+Replay parse_replay(std::string_view text) {
+  if (word_of(text) == "any_size") return Replay::AnySize;
+  return parse_switch(text) ? Replay::Unchanged : Replay::Never;
+}
+
 /// ONNX Runtime's form, such as "1,2;3-6": for each thread but the caller, processors that count from 1.
 std::vector<Processors> parse_affinities(std::string_view text) {
   constexpr int kMostProcessors = 1024;
@@ -106,6 +111,9 @@ constexpr std::array kOptions = {
     Option{kDumpOption, [](auto& s, auto text) { s.dump_directory = parse_folder_option(text); }},
     Option{"winograd", [](auto& s, auto text) { s.compile.winograd = parse_switch(text); }},
     Option{"allow_tf32", [](auto& s, auto text) { s.compile.allow_tf32 = parse_switch(text); }},
+    Option{"cuda_graphs", [](auto& s, auto text) { s.compile.cuda.replay = parse_replay(text); }},
+    Option{"cuda_tensor_cores", [](auto& s, auto text) { s.compile.cuda.tensor_cores = parse_switch(text); }},
+    Option{"cudnn", [](auto& s, auto text) { s.compile.cuda.cudnn = parse_switch(text); }},
     Option{"allow_bfloat16", [](auto& s, auto text) { s.compile.bfloat16 = parse_bfloat16(text); }},
     Option{"untested_microkernels", [](auto& s, auto text) { s.compile.untested_microkernels = parse_switch(text); }},
     Option{"instruction_set", [](auto& s, auto text) { s.compile.target = parse_target(text); }},

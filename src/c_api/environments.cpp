@@ -1,22 +1,14 @@
-// Environments, with their logs, shared threads and devices.
+// Environments, with their logs and shared threads.
 #include <algorithm>
 
-#include "c_api/memory.h"
 #include "c_api/objects.h"
 
 struct OrtThreadingOptions {
   symfuse::Options options;
 };
 
-struct OrtHardwareDevice {};
-struct OrtEpDevice {};
-
 namespace symfuse::c_api {
 namespace {
-
-constexpr const char* kCpuProvider = "CPUExecutionProvider";
-constexpr OrtHardwareDevice kCpuHardware;
-constexpr OrtEpDevice kCpuDevice;
 
 /// The log belongs to the process. It goes to the function of the last environment that gave one, while that lives.
 std::atomic<const OrtEnv*> logging_environment = nullptr;
@@ -49,11 +41,6 @@ void release_environment(OrtEnv* environment) {
   delete environment;
 }
 
-const OrtKeyValuePairs* no_entries() {
-  static const auto* const pairs = new OrtKeyValuePairs;
-  return pairs;
-}
-
 void define_threading(Table& api) {
   using Threads = OrtThreadingOptions;
   api.define(&OrtApi::CreateThreadingOptions, [](Threads*& out) { out = new Threads; });
@@ -68,31 +55,6 @@ void define_threading(Table& api) {
              [](Threads& threads) { threads.options["session.set_denormal_as_zero"] = "1"; });
   api.accept<&OrtApi::SetGlobalInterOpNumThreads>();
   api.accept<&OrtApi::SetGlobalSpinControl>();
-}
-
-/// There is one provider and one device.
-void define_devices(Table& api) {
-  api.define(&OrtApi::GetAvailableProviders, [](char**& out, int& count) {
-    out = new char*[1]{const_cast<char*>(kCpuProvider)};
-    count = 1;
-  });
-  api.define(&OrtApi::ReleaseAvailableProviders, [](char** providers, int /*count*/) { delete[] providers; });
-  api.define(&OrtApi::GetEpDevices, [](const OrtEnv&, const OrtEpDevice* const*& out, size_t& count) {
-    static constexpr const OrtEpDevice* kDevices[] = {&kCpuDevice};
-    out = kDevices;
-    count = std::size(kDevices);
-  });
-  api.define(&OrtApi::EpDevice_EpName, [](const OrtEpDevice&) { return kCpuProvider; });
-  api.define(&OrtApi::EpDevice_EpVendor, [](const OrtEpDevice&) { return "symfuse"; });
-  api.define(&OrtApi::EpDevice_EpMetadata, [](const OrtEpDevice&) { return no_entries(); });
-  api.define(&OrtApi::EpDevice_EpOptions, [](const OrtEpDevice&) { return no_entries(); });
-  api.define(&OrtApi::EpDevice_Device, [](const OrtEpDevice&) { return &kCpuHardware; });
-  api.define(&OrtApi::EpDevice_MemoryInfo, [](const OrtEpDevice&, OrtDeviceMemoryType type) {
-    return type == OrtDeviceMemoryType_DEFAULT ? &host_memory() : nullptr;
-  });
-  api.define(&OrtApi::HardwareDevice_Type, [](const OrtHardwareDevice&) { return OrtHardwareDeviceType_CPU; });
-  api.define(&OrtApi::HardwareDevice_Vendor, [](const OrtHardwareDevice&) { return ""; });
-  api.define(&OrtApi::HardwareDevice_Metadata, [](const OrtHardwareDevice&) { return no_entries(); });
 }
 
 }  // namespace
@@ -123,7 +85,6 @@ void define_environments(Table& api) {
   api.accept<&OrtApi::DisableTelemetryEvents>();
   api.accept<&OrtApi::SetLanguageProjection>();
   define_threading(api);
-  define_devices(api);
 }
 
 }  // namespace symfuse::c_api

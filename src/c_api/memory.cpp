@@ -3,8 +3,11 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <mutex>
 
 #include "base/memory.h"
+#include "c_api/objects.h"
+#include "symfuse/device.h"
 
 struct OrtArenaCfg {};
 
@@ -19,6 +22,8 @@ void OrtKeyValuePairs::list_entries() {
 
 namespace symfuse::c_api {
 namespace {
+
+constexpr uint32_t kNvidia = 0x10DE;
 
 void* allocate_aligned(OrtAllocator* /*allocator*/, size_t bytes) {
   void* memory = nullptr;
@@ -36,6 +41,32 @@ struct HostAllocator : OrtAllocator {
   OrtMemoryInfo memory;
 };
 
+struct DeviceAllocator : HostAllocator {
+  explicit DeviceAllocator(OrtMemoryInfo described) : HostAllocator(std::move(described)) {
+    Alloc = Reserve = allocate;
+    Free = [](OrtAllocator* allocator, void* block) {
+      auto& self = *static_cast<DeviceAllocator*>(allocator);
+      const std::lock_guard lock(self.mutex);
+      self.blocks.erase(block);
+    };
+  }
+
+  static void* allocate(OrtAllocator* allocator, size_t bytes) {
+    auto& self = *static_cast<DeviceAllocator*>(allocator);
+    try {
+      const Tensor block = allocate_tensor(DType::UInt8, {static_cast<int64_t>(bytes)}, location_of(self.memory));
+      const std::lock_guard lock(self.mutex);
+      return self.blocks.emplace(block.data(), block).first->first;
+    } catch (...) {
+      log_current_exception(offsetof(OrtApi, AllocatorAlloc) / sizeof(void*));
+      return nullptr;
+    }
+  }
+
+  std::mutex mutex;
+  std::map<void*, Tensor> blocks;
+};
+
 OrtAllocator* default_allocator() {
   static auto* const allocator = new HostAllocator({});  // Never destroyed, since clients free memory during exit.
   return allocator;
@@ -49,7 +80,7 @@ void define_memory_infos(Table& api) {
              [](std::string_view name, OrtAllocatorType allocator, int id, OrtMemType memory, OrtMemoryInfo*& out) {
                const bool is_host = name.starts_with("Cpu") || name.ends_with("Pinned");
                const auto device = is_host ? OrtMemoryInfoDeviceType_CPU : OrtMemoryInfoDeviceType_GPU;
-               out = new OrtMemoryInfo{std::string(name), allocator, id, memory, device};
+               out = new OrtMemoryInfo{std::string(name), allocator, id, memory, device, name == "Cuda" ? kNvidia : 0};
              });
   api.define(&OrtApi::CreateMemoryInfo_V2,
              [](std::string_view name, OrtMemoryInfoDeviceType device, uint32_t vendor, int32_t id,
@@ -76,12 +107,16 @@ void define_allocators(Table& api) {
   api.define(&OrtApi::GetSharedAllocator, [](OrtEnv&, const OrtMemoryInfo& memory, OrtAllocator*& out) {
     out = memory.device == OrtMemoryInfoDeviceType_CPU ? default_allocator() : nullptr;
   });
-  api.define(&OrtApi::CreateAllocator, [](const OrtSession&, const OrtMemoryInfo& memory, OrtAllocator*& out) {
-    require_host_memory(memory);
-    out = new HostAllocator(memory);
+  api.define(&OrtApi::CreateAllocator, [](const OrtSession& session, const OrtMemoryInfo& memory, OrtAllocator*& out) {
+    const Location location = location_of(memory);
+    if (location != Location() && location != session.location) {
+      fail(ErrorCode::InvalidArgument, "the session does not run on device {} of '{}'", memory.id, memory.name);
+    }
+    out = location == Location() ? new HostAllocator(memory) : new DeviceAllocator(memory);
   });
   api.define(&OrtApi::ReleaseAllocator, [](OrtAllocator* allocator) {
     if (allocator == nullptr || allocator == default_allocator() || !is_own_allocator(*allocator)) return;
+    if (allocator->Alloc == DeviceAllocator::allocate) return delete static_cast<DeviceAllocator*>(allocator);
     delete static_cast<HostAllocator*>(allocator);
   });
   api.define(&OrtApi::AllocatorAlloc,
@@ -128,15 +163,37 @@ void define_key_value_pairs(Table& api) {
 
 }  // namespace
 
-const OrtMemoryInfo& host_memory() { return *default_allocator()->Info(default_allocator()); }
-
-void require_host_memory(const OrtMemoryInfo& memory) {
-  if (memory.device == OrtMemoryInfoDeviceType_CPU || memory.device_memory == OrtDeviceMemoryType_HOST_ACCESSIBLE)
-    return;
-  fail(ErrorCode::Unsupported, "the memory '{}' is a device's, but the C API works on the CPU only", memory.name);
+const OrtMemoryInfo& memory_at(Location location) {
+  if (location.placement == Placement::Host) return *default_allocator()->Info(default_allocator());
+  static auto* const mutex = new std::mutex;
+  static auto* const known = new std::map<std::pair<Placement, int>, OrtMemoryInfo>;
+  const bool is_cuda = location.placement == Placement::Cuda;
+  const OrtMemoryInfo memory{.name = is_cuda ? "Cuda" : "OpenCL",
+                             .id = location.device_id,
+                             .device = OrtMemoryInfoDeviceType_GPU,
+                             .vendor = is_cuda ? kNvidia : 0};
+  const std::lock_guard lock(*mutex);
+  return known->try_emplace({location.placement, location.device_id}, memory).first->second;
 }
 
-bool is_own_allocator(const OrtAllocator& allocator) { return allocator.Alloc == allocate_aligned; }
+Location location_of(const OrtMemoryInfo& memory) {
+  if (memory.device == OrtMemoryInfoDeviceType_CPU || memory.device_memory == OrtDeviceMemoryType_HOST_ACCESSIBLE ||
+      memory.memory != OrtMemTypeDefault) {
+    return {};
+  }
+  if (memory.vendor == kNvidia || memory.name == "Cuda") return {Placement::Cuda, memory.id};
+  if (memory.name == "OpenCL") return {Placement::OpenCL, memory.id};
+  fail(ErrorCode::Unsupported, "the memory '{}' is a device's, but neither CUDA's nor OpenCL's", memory.name);
+}
+
+Location location_of(const OrtAllocator& allocator) {
+  const OrtMemoryInfo* memory = allocator.Info != nullptr ? allocator.Info(&allocator) : nullptr;
+  return memory != nullptr ? location_of(*memory) : Location();
+}
+
+bool is_own_allocator(const OrtAllocator& allocator) {
+  return allocator.Alloc == allocate_aligned || allocator.Alloc == DeviceAllocator::allocate;
+}
 
 void* allocate_bytes(OrtAllocator& allocator, size_t bytes) {
   if (allocator.Alloc == nullptr) fail(ErrorCode::InvalidArgument, "the allocator lacks Alloc");

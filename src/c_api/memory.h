@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "c_api/table.h"
+#include "symfuse/tensor.h"
 
 struct OrtMemoryInfo {
   std::string name = "Cpu";
@@ -30,9 +31,12 @@ struct OrtKeyValuePairs {
 
 namespace symfuse::c_api {
 
-const OrtMemoryInfo& host_memory();
-/// Refuses memory that the CPU cannot read.
-void require_host_memory(const OrtMemoryInfo& memory);
+/// It lasts as long as the process.
+const OrtMemoryInfo& memory_at(Location location);
+/// Refuses the memory of a kind of device that symfuse lacks.
+Location location_of(const OrtMemoryInfo& memory);
+/// Of the host, if it does not say.
+Location location_of(const OrtAllocator& allocator);
 /// Whether symfuse made it. Any other is the caller's, and must see its allocations.
 bool is_own_allocator(const OrtAllocator& allocator);
 

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "base/log.h"
@@ -22,6 +23,7 @@ struct OrtSessionOptions {
   symfuse::Options settings;  // from the functions that set one thing
   symfuse::Options entries;   // from AddSessionConfigEntry, which win
   symfuse::ModelSource parts;
+  std::optional<symfuse::Location> location;  // of the first provider that was appended
   bool shares_threads = false;
   std::shared_ptr<std::atomic<bool>> is_canceled = std::make_shared<std::atomic<bool>>();
 };
@@ -43,10 +45,14 @@ struct Interface {
   std::map<std::string, size_t, std::less<>> output_positions;
 };
 
+/// As a `Session` takes it.
+std::string device_name(Location location);
+
 }  // namespace symfuse::c_api
 
 struct OrtSession {
   std::shared_ptr<symfuse::Session> session;
   uint32_t graph_id = 0;
+  symfuse::Location location;
   std::shared_ptr<const symfuse::c_api::Interface> interface;  // which a callback may hold beyond the session's end
 };

@@ -18,8 +18,8 @@ void add_once(std::map<std::string, Item>& items, std::string_view name, Item it
 }
 
 Tensor weights_of(const OrtValue& value) {
-  tensor_of(value);
-  return std::get<Tensor>(to_datum(value));
+  const bool is_on_host = tensor_of(value).placement() == Placement::Host;
+  return std::get<Tensor>(to_datum(is_on_host ? value : deep_copy(value)));
 }
 
 std::string entry_key(std::string_view key) {
@@ -66,15 +66,6 @@ void define_settings(Table& api) {
     out = new OrtKeyValuePairs{{options.entries.begin(), options.entries.end()}};
     out->list_entries();
   });
-  api.define(&OrtApi::SessionOptionsAppendExecutionProvider,
-             [](Settings&, std::string_view name, const char* const*, const char* const*, size_t) {
-               if (name == "CPU" || name == "CPUExecutionProvider") return;
-               fail(ErrorCode::Unsupported, "there is no provider '{}': the C API works on the CPU only", name);
-             });
-
-  // GetEpDevices lists only the CPU, so these can choose nothing else.
-  api.accept<&OrtApi::SessionOptionsAppendExecutionProvider_V2>();
-  api.accept<&OrtApi::SessionOptionsSetEpSelectionPolicy>();
 
   api.accept<&OrtApi::DisableCpuMemArena>();
   api.accept<&OrtApi::DisableMemPattern>();

@@ -7,15 +7,18 @@
 #include "c_api/memory.h"
 #include "c_api/objects.h"
 #include "c_api/value.h"
+#include "symfuse/device.h"
 
 struct OrtIoBinding {
   struct Output {
     std::string name;
-    OrtValue value;         // the caller's, or else that of the last run
-    bool is_fixed = false;  // whether it is the caller's
+    OrtValue value;              // the caller's, or else that of the last run
+    bool is_fixed = false;       // whether it is the caller's
+    symfuse::Location location;  // of one that is not
   };
 
   std::shared_ptr<const symfuse::c_api::Interface> interface;
+  symfuse::Location location;  // of the session
   std::map<std::string, OrtValue, std::less<>> inputs;
   mutable std::vector<Output> outputs;  // RunWithBinding takes the binding as const, and fills it all the same
 };
@@ -37,7 +40,9 @@ bool is_writable_by_core(const OrtValue& value) {
 /// A run as the core takes it.
 struct Request {
   Request(const OrtSession& session, const OrtRunOptions* run_options)
-      : interface(session.interface), inputs(interface->input_positions.size()) {
+      : interface(session.interface),
+        inputs(interface->input_positions.size()),
+        is_on_host(session.location == Location()) {
     if (run_options != nullptr) options.terminate = run_options->terminate;
   }
 
@@ -49,12 +54,13 @@ struct Request {
     input = with_context([&] { return format("input '{}'", name); }, [&] { return to_datum(value); });
   }
 
-  /// The run writes into `given`, if there is one. Unless that is fixed, it may be replaced.
-  void fetch(std::string_view name, const OrtValue* given, bool is_fixed) {
+  /// The run writes into `given`, if there is one. Unless that is fixed, it may be replaced by one at `location`.
+  void fetch(std::string_view name, const OrtValue* given, bool is_fixed, Location location = {}) {
     options.outputs.emplace_back(name);
-    if (given == nullptr || !is_writable_by_core(*given)) return;
+    const bool has_buffer = given != nullptr && is_writable_by_core(*given);
+    if (!has_buffer && is_on_host && location == Location()) return;
     options.output_buffers.resize(options.outputs.size() - 1);
-    options.output_buffers.push_back({given->tensor, !is_fixed});
+    options.output_buffers.push_back({has_buffer ? given->tensor : Tensor(), !is_fixed, location});
   }
 
   void require_outputs() const {
@@ -90,6 +96,7 @@ struct Request {
 
   std::shared_ptr<const Interface> interface;
   std::vector<Datum> inputs;
+  bool is_on_host;
   RunOptions options;
 };
 
@@ -129,7 +136,8 @@ void run_later(OrtSession& session, Request request, OrtValue** outputs, RunAsyn
 void run_bound(OrtSession& session, const OrtRunOptions* options, const OrtIoBinding& binding) {
   Request request(session, options);
   for (const auto& [name, value] : binding.inputs) request.feed(name, value);
-  for (const auto& output : binding.outputs) request.fetch(output.name, &output.value, output.is_fixed);
+  for (const auto& output : binding.outputs)
+    request.fetch(output.name, &output.value, output.is_fixed, output.location);
   request.require_outputs();
   Outputs results = session.session->run(session.graph_id, request.inputs, request.options);
   for (size_t k = 0; k < results.size(); ++k) {
@@ -154,7 +162,7 @@ void list_bound_names(const OrtIoBinding& binding, OrtAllocator& allocator, char
 void define_bindings(Table& api) {
   using Binding = OrtIoBinding;
   api.define(&OrtApi::CreateIoBinding,
-             [](OrtSession& session, Binding*& out) { out = new Binding{session.interface}; });
+             [](OrtSession& session, Binding*& out) { out = new Binding{session.interface, session.location}; });
   api.release(&OrtApi::ReleaseIoBinding);
   api.define(&OrtApi::BindInput, [](Binding& binding, std::string_view name, const OrtValue& value) {
     input_position(*binding.interface, name);
@@ -164,8 +172,7 @@ void define_bindings(Table& api) {
     bind_output(binding, {std::string(name), value, true});
   });
   api.define(&OrtApi::BindOutputToDevice, [](Binding& binding, std::string_view name, const OrtMemoryInfo& memory) {
-    require_host_memory(memory);
-    bind_output(binding, {std::string(name)});
+    bind_output(binding, {.name = std::string(name), .location = location_of(memory)});
   });
   api.define(&OrtApi::ClearBoundInputs, [](Binding& binding) { binding.inputs.clear(); });
   api.define(&OrtApi::ClearBoundOutputs, [](Binding& binding) { binding.outputs.clear(); });
@@ -183,7 +190,7 @@ void define_bindings(Table& api) {
   api.define(&OrtApi::RunWithBinding, [](OrtSession& session, const OrtRunOptions* options, const Binding& binding) {
     run_bound(session, options, binding);
   });
-  api.accept<&OrtApi::SynchronizeBoundInputs>();
+  api.define(&OrtApi::SynchronizeBoundInputs, [](Binding& binding) { synchronize_device(binding.location); });
   api.accept<&OrtApi::SynchronizeBoundOutputs>();
 }
 

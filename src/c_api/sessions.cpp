@@ -37,11 +37,15 @@ OrtSession* open_session(const OrtEnv& environment, const OrtSessionOptions* giv
     options.entries.insert(environment.thread_options.begin(), environment.thread_options.end());
   options.entries.merge(options.settings);
 
-  const auto session = options.shares_threads ? environment.shared_session : std::make_shared<Session>();
+  const Location location = options.location.value_or(Location());
+  const auto session = options.shares_threads && location == Location()
+                           ? environment.shared_session
+                           : std::make_shared<Session>(Options(), device_name(location));
   const uint32_t graph_id = options.shares_threads ? ++last_graph_id : 0;
   if (*options.is_canceled) throw StatusError{ORT_MODEL_LOAD_CANCELED, "the load cancellation flag is set"};
   session->add_graph_from_source(graph_id, options.parts, options.entries);
-  return new OrtSession{session, graph_id, std::make_shared<Interface>(interface_of(session->graph_info(graph_id)))};
+  return new OrtSession{session, graph_id, location,
+                        std::make_shared<Interface>(interface_of(session->graph_info(graph_id)))};
 }
 
 std::string_view model_bytes(const void* data, size_t size) {
@@ -105,7 +109,7 @@ struct TypeOf {
 template <Declarations kList>
 struct MemoryOf {
   void operator()(const OrtSession& session, const OrtMemoryInfo** out, size_t count) const {
-    std::ranges::fill(room_for((session.interface->info.*kList).size(), out, count, "values"), &host_memory());
+    std::ranges::fill(room_for((session.interface->info.*kList).size(), out, count, "values"), &memory_at({}));
   }
 };
 

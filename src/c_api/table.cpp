@@ -124,8 +124,8 @@ LongTable make_table() {
     if (status != &out_of_memory()) delete status;
   });
   api.define(&OrtApi::GetBuildInfoString, []() { return "symfuse " SYMFUSE_VERSION ", with ONNX Runtime's C API"; });
-  for (const auto define : {define_environments, define_memory, define_options, define_runs, define_sessions,
-                            define_types, define_values}) {
+  for (const auto define : {define_environments, define_memory, define_options, define_providers, define_runs,
+                            define_sessions, define_types, define_values}) {
     define(api);
   }
   return table;

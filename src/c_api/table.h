@@ -142,6 +142,7 @@ std::span<Item> room_for(size_t needed, Item* items, size_t count, std::string_v
 void define_environments(Table& api);
 void define_memory(Table& api);
 void define_options(Table& api);
+void define_providers(Table& api);
 void define_runs(Table& api);
 void define_sessions(Table& api);
 void define_types(Table& api);

@@ -6,6 +6,7 @@
 
 #include "base/algorithm.h"
 #include "base/dtype.h"
+#include "symfuse/device.h"
 #include "symfuse/map.h"
 
 namespace symfuse::c_api {
@@ -38,6 +39,7 @@ Tensor packed(const Tensor& tensor) {
 
 Tensor to_core_tensor(const OrtValue& value) {
   const Tensor& tensor = tensor_of(value);
+  if (tensor.placement() != Placement::Host) return tensor;
   if (is_packed(tensor.dtype())) return unpacked(tensor);
   const size_t alignment = std::min(element_size(tensor.dtype()), alignof(int64_t));
   return reinterpret_cast<uintptr_t>(tensor.data()) % alignment == 0 ? tensor : Tensor::copy_of(tensor.view());
@@ -49,7 +51,9 @@ OrtValue from_core_tensor(Tensor tensor) {
   if (to_element_type(tensor.dtype()) == ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED) {
     fail(ErrorCode::Unsupported, "the C API has no tensors of {}", to_string(tensor.dtype()));
   }
-  return {ONNX_TYPE_TENSOR, is_packed(tensor.dtype()) ? packed(tensor) : std::move(tensor)};
+  if (!is_packed(tensor.dtype())) return {ONNX_TYPE_TENSOR, std::move(tensor)};
+  if (tensor.placement() != Placement::Host) refuse_on_device(tensor.dtype());
+  return {ONNX_TYPE_TENSOR, packed(tensor)};
 }
 
 /// The positions of the keys in rising order, without those that repeat an earlier one.
@@ -108,6 +112,15 @@ const Tensor& tensor_of(const OrtValue& value) {
        value.kind == ONNX_TYPE_UNKNOWN ? "nothing" : found);
 }
 
+const Tensor& host_tensor_of(const OrtValue& value) {
+  if (tensor_of(value).placement() == Placement::Host) return value.tensor;
+  fail(ErrorCode::InvalidArgument, "expected a tensor on the CPU, but it is on a device");
+}
+
+void refuse_on_device(DType dtype) {
+  fail(ErrorCode::Unsupported, "the C API has no tensors of {} on a device", to_string(dtype));
+}
+
 OrtValue make_map(const Tensor& keys, const Tensor& values) {
   if ((keys.dtype() != DType::Int64 && keys.dtype() != DType::String) || is_packed(values.dtype()) || keys.rank() > 1 ||
       values.rank() > 1 || keys.element_count() != values.element_count()) {
@@ -134,6 +147,7 @@ void copy_elements(const Tensor& from, const Tensor& to) {
     fail(ErrorCode::InvalidArgument, "it is {}{}, but its buffer is {}{}", to_string(from.dtype()),
          shape_text(from.shape()), to_string(to.dtype()), shape_text(to.shape()));
   }
+  if (from.placement() != Placement::Host || to.placement() != Placement::Host) return copy_tensor(from, to);
   if (from.element_count() == 0 || from.data() == to.data()) return;
   if (from.dtype() == DType::String) {
     std::ranges::copy(from.elements<std::string>(), to.elements<std::string>().begin());

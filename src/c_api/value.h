@@ -24,13 +24,17 @@ DType from_element_type(ONNXTensorElementDataType type);
 
 /// Whether several elements share a byte in the C API, where the core gives each its own.
 bool is_packed(DType dtype);
+/// For strings, and for packed elements.
+[[noreturn]] void refuse_on_device(DType dtype);
 size_t stored_bytes(DType dtype, int64_t count);
 
 /// Refuses a value of another kind.
 const Tensor& tensor_of(const OrtValue& value);
+/// Refuses a tensor on a device too.
+const Tensor& host_tensor_of(const OrtValue& value);
 /// From two vectors of one length, whose elements are copied.
 OrtValue make_map(const Tensor& keys, const Tensor& values);
-/// Shares no memory with the original.
+/// Lies on the host, and shares no memory with the original.
 OrtValue deep_copy(const OrtValue& value);
 /// Refuses tensors that differ in type or shape.
 void copy_elements(const Tensor& from, const Tensor& to);

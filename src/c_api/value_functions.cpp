@@ -4,6 +4,7 @@
 #include "base/algorithm.h"
 #include "c_api/memory.h"
 #include "c_api/value.h"
+#include "symfuse/device.h"
 
 namespace symfuse::c_api {
 namespace {
@@ -12,23 +13,14 @@ using Type = ONNXTensorElementDataType;
 using Value = const OrtValue&;
 
 /// Has no elements yet.
-Tensor described_tensor(const int64_t* sizes, size_t rank, Type type) {
+Tensor described_tensor(const int64_t* sizes, size_t rank, Type type, Location location) {
   const auto shape = array_of(sizes, rank, "sizes");
-  return {from_element_type(type), {shape.begin(), shape.end()}, nullptr, nullptr};
+  const DType dtype = from_element_type(type);
+  if (location != Location() && (dtype == DType::String || is_packed(dtype))) refuse_on_device(dtype);
+  return {dtype, {shape.begin(), shape.end()}, nullptr, nullptr, location};
 }
 
 size_t bytes_of(const Tensor& tensor) { return stored_bytes(tensor.dtype(), tensor.element_count()); }
-
-OrtValue* new_tensor(OrtAllocator& allocator, const Tensor& described) {
-  if (is_own_allocator(allocator) || described.dtype() == DType::String || described.element_count() == 0) {
-    return new OrtValue{ONNX_TYPE_TENSOR, Tensor(described.dtype(), described.shape())};
-  }
-  if (const OrtMemoryInfo* memory = allocator.Info != nullptr ? allocator.Info(&allocator) : nullptr) {
-    require_host_memory(*memory);
-  }
-  const std::shared_ptr<void> owner(allocate_bytes(allocator, bytes_of(described)), GiveBack{&allocator});
-  return new OrtValue{ONNX_TYPE_TENSOR, Tensor(described.dtype(), described.shape(), owner.get(), owner)};
-}
 
 /// `owner` takes the memory over, if there is one.
 OrtValue* wrap_tensor(const Tensor& described, void* data, size_t bytes, OrtAllocator* owner) {
@@ -37,7 +29,14 @@ OrtValue* wrap_tensor(const Tensor& described, void* data, size_t bytes, OrtAllo
   }
   room_for(bytes_of(described), static_cast<char*>(data), bytes, "bytes of elements");
   const auto held = owner != nullptr ? std::shared_ptr<void>(data, GiveBack{owner}) : nullptr;
-  return new OrtValue{ONNX_TYPE_TENSOR, Tensor(described.dtype(), described.shape(), data, held)};
+  return new OrtValue{ONNX_TYPE_TENSOR, Tensor(described.dtype(), described.shape(), data, held, described.location())};
+}
+
+OrtValue* new_tensor(OrtAllocator& allocator, const Tensor& described) {
+  if (is_own_allocator(allocator) || described.dtype() == DType::String || described.element_count() == 0) {
+    return new OrtValue{ONNX_TYPE_TENSOR, allocate_tensor(described.dtype(), described.shape(), described.location())};
+  }
+  return wrap_tensor(described, allocate_bytes(allocator, bytes_of(described)), bytes_of(described), &allocator);
 }
 
 void* element_at(const Tensor& tensor, std::span<const int64_t> index) {
@@ -87,7 +86,8 @@ OrtValue make_sequence(std::span<const OrtValue* const> items) {
       fail(ErrorCode::InvalidArgument, "a sequence holds tensors, or maps, all of one type");
     }
     // The caller may free what a tensor only borrows as soon as it has released that tensor.
-    sequence.items.push_back(item->kind == ONNX_TYPE_TENSOR && !item->tensor.owner() ? deep_copy(*item) : *item);
+    sequence.items.push_back(item->kind == ONNX_TYPE_TENSOR && !host_tensor_of(*item).owner() ? deep_copy(*item)
+                                                                                              : *item);
   }
   return sequence;
 }
@@ -95,18 +95,17 @@ OrtValue make_sequence(std::span<const OrtValue* const> items) {
 void define_tensors(Table& api) {
   api.define(&OrtApi::CreateTensorAsOrtValue,
              [](OrtAllocator& allocator, const int64_t* shape, size_t rank, Type type, OrtValue*& out) {
-               out = new_tensor(allocator, described_tensor(shape, rank, type));
+               out = new_tensor(allocator, described_tensor(shape, rank, type, location_of(allocator)));
              });
   api.define(&OrtApi::CreateTensorWithDataAsOrtValue, [](const OrtMemoryInfo& memory, void* data, size_t bytes,
                                                          const int64_t* shape, size_t rank, Type type, OrtValue*& out) {
-    require_host_memory(memory);
-    out = wrap_tensor(described_tensor(shape, rank, type), data, bytes, nullptr);
+    out = wrap_tensor(described_tensor(shape, rank, type, location_of(memory)), data, bytes, nullptr);
   });
   api.define(
       &OrtApi::CreateTensorWithDataAndDeleterAsOrtValue,
       [](OrtAllocator& owner, void* data, size_t bytes, const int64_t* shape, size_t rank, Type type, OrtValue*& out) {
         if (owner.Free == nullptr) fail(ErrorCode::InvalidArgument, "the allocator lacks Free");
-        out = wrap_tensor(described_tensor(shape, rank, type), data, bytes, &owner);
+        out = wrap_tensor(described_tensor(shape, rank, type, location_of(owner)), data, bytes, &owner);
       });
   api.define(&OrtApi::GetTensorMutableData, [](Value value, void*& out) { out = tensor_of(value).data(); });
   api.define(&OrtApi::GetTensorData, [](Value value, const void*& out) { out = tensor_of(value).data(); });
@@ -114,12 +113,10 @@ void define_tensors(Table& api) {
     if (tensor_of(value).dtype() == DType::String) fail(ErrorCode::InvalidArgument, "strings have no fixed size");
     out = bytes_of(value.tensor);
   });
-  api.define(&OrtApi::GetTensorMemoryInfo, [](Value value, const OrtMemoryInfo*& out) {
-    tensor_of(value);
-    out = &host_memory();
-  });
+  api.define(&OrtApi::GetTensorMemoryInfo,
+             [](Value value, const OrtMemoryInfo*& out) { out = &memory_at(tensor_of(value).location()); });
   api.define(&OrtApi::TensorAt, [](Value value, const int64_t* index, size_t rank, void*& out) {
-    out = element_at(tensor_of(value), array_of(index, rank, "indices"));
+    out = element_at(host_tensor_of(value), array_of(index, rank, "indices"));
   });
   api.define(&OrtApi::CopyTensors,
              [](const OrtEnv&, const OrtValue* const* from, OrtValue* const* to, OrtSyncStream*, size_t count) {
@@ -164,7 +161,7 @@ void define_containers(Table& api) {
   api.define(&OrtApi::CreateValue, [](const OrtValue* const* parts, size_t count, ONNXType kind, OrtValue*& out) {
     const auto items = filled_array_of(parts, count, "values");
     if (kind == ONNX_TYPE_MAP && count == 2) {
-      out = new OrtValue(make_map(tensor_of(*items[0]), tensor_of(*items[1])));
+      out = new OrtValue(make_map(host_tensor_of(*items[0]), host_tensor_of(*items[1])));
     } else if (kind == ONNX_TYPE_SEQUENCE) {
       out = new OrtValue(make_sequence(items));
     } else {

@@ -5,6 +5,7 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "compiler/compiler.h"
 #include "runtime/cpu/backend.h"
 #include "runtime/gpu/backend.h"
@@ -12,6 +13,7 @@
 namespace symfuse::jit {
 namespace {
 
+using runtime::gpu::Installed;
 using runtime::gpu::name_of;
 
 constexpr std::array kGpus = {Placement::Cuda, Placement::OpenCL};
@@ -21,13 +23,10 @@ constexpr std::array kGpus = {Placement::Cuda, Placement::OpenCL};
 std::vector<std::string> available_devices() {
   std::vector<std::string> names{"cpu"};
   for (const Placement gpu : kGpus) {
-    try {
-      // A driver that runs kernels on the CPU is slower than our own code for it.
-      const bool is_slower = runtime::gpu::device_for(gpu).properties().is_processor;
-      names.emplace(is_slower ? names.end() : names.end() - 1, name_of(gpu));
-    } catch (const Error& error) {
-      if (error.code() != ErrorCode::Unsupported) throw;
-    }
+    const Installed found = runtime::gpu::find_installed(gpu);
+    // A driver that runs kernels on the CPU is slower than our own code for it.
+    if (found != Installed::Nothing)
+      names.emplace(found == Installed::Gpu ? names.end() - 1 : names.end(), name_of(gpu));
   }
   return names;
 }
@@ -56,7 +55,11 @@ Location find_device(std::string_view device) {
 
 std::shared_ptr<const runtime::Backend> make_backend(Location location, const CompileSettings& settings) {
   if (location.placement == Placement::Host) return runtime::cpu::make_backend(compiler::make_tuner(settings));
-  return runtime::gpu::make_backend(runtime::gpu::device_for(location), {settings.allow_tf32, settings.cuda.replay});
+  runtime::gpu::Device& device = runtime::gpu::device_for(location);
+  if (const std::string& inexact = device.properties().inexact; !inexact.empty()) {
+    warn("results on the device '{}' may differ from the CPU's: in float32 it {}", name_of(location), inexact);
+  }
+  return runtime::gpu::make_backend(device, {settings.allow_tf32, settings.cuda.replay});
 }
 
 }  // namespace symfuse::jit

@@ -11,7 +11,7 @@
 /// The one place where a device's name chooses a back end.
 namespace symfuse::jit {
 
-/// Best first. This opens the GPUs' drivers.
+/// Best first. This starts no driver.
 std::vector<std::string> available_devices();
 
 /// Of a name such as "cuda" or "cuda:1". Opens nothing.

@@ -54,7 +54,7 @@ int main(void) {
   OK(CreateSession(env, "scale.onnx", options, &session));
   OK(CreateIoBinding(session, &binding));
   OK(CreateCpuMemoryInfo(OrtArenaAllocator, OrtMemTypeDefault, &host));
-  OK(CreateMemoryInfo("Cuda", OrtArenaAllocator, 0, OrtMemTypeDefault, &device));
+  OK(CreateMemoryInfo("Hip", OrtArenaAllocator, 0, OrtMemTypeDefault, &device));
   OK(CreateTensorAsOrtValue(allocator, (int64_t[]){2}, 1, ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING, &strings));
   OK(FillStringTensor(strings, (const char*[]){"abc", "de"}, 2));
   float x[6] = {0};

@@ -15,6 +15,7 @@ from onnx import TensorProto, helper
 
 import symfuse
 from helpers import ml_model, parse, run_python
+from mock_drivers import MockCuda, isolated, stubs
 
 ROOT = Path(__file__).parents[2]
 HEADERS = ROOT / "build/onnxruntime/include/onnxruntime/core/session"
@@ -154,7 +155,7 @@ def test_misuse_gives_a_status_that_names_the_cause(misuse):
     }
     expected = {label: (INVALID_ARGUMENT, cause) for label, cause in causes.items()} | {
         "vast shape": (FAIL, "overflows"),
-        "device data": (NOT_IMPLEMENTED, "'Cuda'"),
+        "device data": (NOT_IMPLEMENTED, "'Hip'"),
         "a provider": (NOT_IMPLEMENTED, "'QNN'"),
         "a refused entry": (NOT_IMPLEMENTED, "session.load_model_format"),
         "a later slot": (NOT_IMPLEMENTED, "function 914 of OrtApi"),
@@ -171,6 +172,22 @@ def test_misuse_gives_a_status_that_names_the_cause(misuse):
     assert not wrong
 
 
+@isolated
+def keep_a_cache(model):
+    cuda, loader = MockCuda(devices=2), symfuse.onnxruntime_library()
+    ctypes.CDLL(loader, ctypes.RTLD_GLOBAL)
+    source = (ROOT / "tests/c_api/device.c").read_text()
+    client = stubs.build(source, "gcc", "-Wall", "-Werror", "-isystem", HEADERS, "-I", ROOT / "tests/c_api", "-xc")
+    client.keep_a_cache(model.encode(), b"OpenCL", b"OpenCL", 0, 0)
+    for way in range(4):
+        client.keep_a_cache(model.encode(), b"CUDA", b"Cuda", 1, way)
+    assert (cuda.calls["context 0"], cuda.calls["context 1"], cuda.calls["synchronize 1"]) == (0, 1, 8)
+
+
+def test_a_program_keeps_its_cache_on_the_device_that_it_names(folder):
+    keep_a_cache(model=folder / "cache.onnx")
+
+
 def test_the_manual_lists_what_the_code_defines():
     subprocess.run([sys.executable, ROOT / "scripts/c_api_table.py", "--check"], check=True)
 
@@ -180,6 +197,7 @@ def test_the_libraries_export_nothing_of_llvm():
         lines = subprocess.check_output(["nm", "--dynamic", "--defined-only", "--demangle", path], text=True)
         return {line.split(maxsplit=2)[2] for line in lines.splitlines() if "VERS_" not in line}
 
-    assert exported(symfuse.onnxruntime_library()) == {"OrtGetApiBase", "OrtSessionOptionsAppendExecutionProvider_CPU"}
+    appending = {f"OrtSessionOptionsAppendExecutionProvider_{name}" for name in ("CPU", "CUDA")}
+    assert exported(symfuse.onnxruntime_library()) == {"OrtGetApiBase", *appending}
     assert not [name for name in exported(symfuse._native.__file__) if re.match(r"llvm::|LLVM", name)]
     assert ctypes.CDLL(symfuse.onnxruntime_library()).OrtGetApiBase() != 0

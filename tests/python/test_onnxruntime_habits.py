@@ -281,10 +281,11 @@ def test_only_known_entries_are_passed_over_in_silence():
 def test_provider_options_that_would_matter_are_refused_by_name():
     settings = symfuse._providers.provider_settings
     cuda = "CUDAExecutionProvider"
-    assert settings(cuda, {"device_id": "0", "use_tf32": "1", "arena_extend_strategy": "x"}) == {"allow_tf32": "1"}
-    for key in "device_id", "user_compute_stream":
-        with pytest.raises(symfuse.Error, match=f"{key}=1 is not supported"):
-            settings(cuda, {key: "1"})
+    given = {"device_id": "2", "use_tf32": "1", "enable_cuda_graph": "0", "arena_extend_strategy": "x"}
+    assert settings(cuda, given) == ("cuda:2", {"allow_tf32": "1", "cuda_graphs": "0"})
+    for key, value in ("device_id", "-1"), ("device_id", "first"), ("user_compute_stream", "1"):
+        with pytest.raises(symfuse.Error, match=f"{cuda}'s option {key}: "):
+            settings(cuda, {key: value})
 
 
 def test_config_from_the_model_is_refused():

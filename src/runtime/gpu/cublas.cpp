@@ -3,26 +3,13 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "runtime/gpu/nvrtc.h"
 
 namespace symfuse::runtime::gpu {
-namespace {
-
-constexpr int kCompute32 = 68;
-constexpr int kCompute64 = 70;
-constexpr int kComputeTf32 = 77;
-constexpr int kDefaultAlgorithm = -1;
-constexpr size_t kWorkspaceBytes = size_t{32} << 20;
-
-void* open_cublas() {
-  const std::string folder = nvrtc_folder();
-  return open_library({"libcublas.so.13", folder + "/libcublas.so.13", "libcublas.so.12", folder + "/libcublas.so.12",
-                       folder + "/../../cublas/lib/libcublas.so.12"},
-                      "cuBLAS, which symfuse[cuda] installs,");
-}
 
 struct CublasApi {
-  Driver blas{open_cublas(), [](int status) { return status == 3; }};
+  explicit CublasApi(void* library) : blas{library, [](int status) { return status == 3; }} {}
+
+  Driver blas;
   DriverCall<void**> create{blas, "cublasCreate_v2"};
   DriverCall<void*, void*> set_stream{blas, "cublasSetStream_v2"};
   DriverCall<void*, void*, size_t> set_workspace{blas, "cublasSetWorkspace_v2"};
@@ -34,17 +21,13 @@ struct CublasApi {
       multiply_batch{blas, "cublasGemmStridedBatchedEx"};
 };
 
-const std::optional<CublasApi>& api() {
-  static const auto loaded = []() -> std::optional<CublasApi> {
-    try {
-      return CublasApi();
-    } catch (const Error& error) {
-      warn("matrix products will use slower kernels: {}", error.what());
-      return std::nullopt;
-    }
-  }();
-  return loaded;
-}
+namespace {
+
+constexpr int kCompute32 = 68;
+constexpr int kCompute64 = 70;
+constexpr int kComputeTf32 = 77;
+constexpr int kDefaultAlgorithm = -1;
+constexpr size_t kWorkspaceBytes = size_t{32} << 20;
 
 struct Operand {
   Operand(const Gemm::Matrix& matrix, void* buffer)
@@ -72,25 +55,36 @@ struct Operand {
 
 }  // namespace
 
-bool Cublas::is_available() { return api().has_value(); }
+std::shared_ptr<const CublasApi> load_cublas(const Nvrtc& nvrtc) {
+  const std::string folder = nvrtc.folder();
+  for (int major = nvrtc.major_version(); major >= Nvrtc::kOldestMajor; --major) {
+    const std::string file = format("libcublas.so.{}", major);
+    void* library = try_library({file, format("{}/{}", folder, file), format("{}/../../cublas/lib/{}", folder, file)});
+    if (library != nullptr) return std::make_shared<CublasApi>(library);
+  }
+  warn("matrix products will use slower kernels: cuBLAS could not be loaded from libcublas.so.{}",
+       nvrtc.major_version());
+  return nullptr;
+}
 
-Cublas::Cublas(const CudaApi& cuda) {
-  const InContext current(cuda);
-  cuda.allocate(&workspace_, kWorkspaceBytes);
+Cublas::Cublas(const CudaShared& cuda) : blas_(*cuda.cublas) {
+  const InContext current(cuda.api);
+  cuda.api.allocate(&workspace_, kWorkspaceBytes);
   try {
-    api().value().create(&handle_);
+    blas_.create(&handle_);
   } catch (const Error&) {
-    cuda.free.attempt(workspace_);
+    cuda.api.free.attempt(workspace_);
     throw;
   }
 }
 
 void Cublas::multiply(const GemmCall& call, void* stream) {
-  const CublasApi& blas = api().value();
   if (stream != stream_) {
-    blas.set_stream(handle_, stream_ = stream);
+    stream_ = nullptr;
+    blas_.set_stream(handle_, stream);
     // A new stream resets the workspace, and without one a recorded call would allocate.
-    blas.set_workspace(handle_, workspace_, kWorkspaceBytes);
+    blas_.set_workspace(handle_, workspace_, kWorkspaceBytes);
+    stream_ = stream;
   }
   const Gemm& gemm = call.gemm;
   const Operand a(gemm.a, call.buffers[0]);
@@ -107,12 +101,12 @@ void Cublas::multiply(const GemmCall& call, void* stream) {
   const auto n = static_cast<int>(gemm.n);
   const auto k = static_cast<int>(gemm.k);
   if (gemm.batch == 1) {
-    return blas.multiply(handle_, a.operation, b.operation, m, n, k, one, a.data, a.type, a.leading, b.data, b.type,
-                         b.leading, &kZero, c.data, c.type, c.leading, arithmetic, kDefaultAlgorithm);
+    return blas_.multiply(handle_, a.operation, b.operation, m, n, k, one, a.data, a.type, a.leading, b.data, b.type,
+                          b.leading, &kZero, c.data, c.type, c.leading, arithmetic, kDefaultAlgorithm);
   }
-  blas.multiply_batch(handle_, a.operation, b.operation, m, n, k, one, a.data, a.type, a.leading, a.stride, b.data,
-                      b.type, b.leading, b.stride, &kZero, c.data, c.type, c.leading, c.stride,
-                      static_cast<int>(gemm.batch), arithmetic, kDefaultAlgorithm);
+  blas_.multiply_batch(handle_, a.operation, b.operation, m, n, k, one, a.data, a.type, a.leading, a.stride, b.data,
+                       b.type, b.leading, b.stride, &kZero, c.data, c.type, c.leading, c.stride,
+                       static_cast<int>(gemm.batch), arithmetic, kDefaultAlgorithm);
 }
 
 }  // namespace symfuse::runtime::gpu

@@ -1,20 +1,22 @@
 #pragma once
 
 #include "runtime/gpu/cuda_api.h"
+#include "runtime/gpu/nvrtc.h"
 
 namespace symfuse::runtime::gpu {
+
+/// Null, after a warning, if there is none that suits the driver and card as this compiler does.
+std::shared_ptr<const CublasApi> load_cublas(const Nvrtc& nvrtc);
 
 /// NVIDIA's matrix products, for one queue. Like its queue, it is never destroyed.
 class Cublas {
  public:
-  /// Loads the library at the first call, and warns if it is missing.
-  static bool is_available();
-
-  explicit Cublas(const CudaApi& cuda);
+  explicit Cublas(const CudaShared& cuda);
   /// The context must be current.
   void multiply(const GemmCall& call, void* stream);
 
  private:
+  const CublasApi& blas_;
   void* handle_ = nullptr;
   void* workspace_ = nullptr;
   void* stream_ = nullptr;

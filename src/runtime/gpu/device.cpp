@@ -4,12 +4,14 @@
 
 #include <array>
 #include <bit>
+#include <cstring>
 #include <utility>
 
 #include "base/algorithm.h"
 #include "base/dtype.h"
-#include "base/error.h"
+#include "base/error_context.h"
 #include "base/system.h"
+#include "runtime/destinations.h"
 #include "runtime/gpu/drivers.h"
 
 namespace symfuse::runtime::gpu {
@@ -32,10 +34,15 @@ struct OpenDevices {
 
 }  // namespace
 
-void* open_library(std::initializer_list<std::string> files, std::string_view what) {
+void* try_library(std::initializer_list<std::string> files) {
   for (const std::string& file : files) {
     if (void* library = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL)) return library;
   }
+  return nullptr;
+}
+
+void* open_library(std::initializer_list<std::string> files, std::string_view what) {
+  if (void* library = try_library(files)) return library;
   fail(ErrorCode::Unsupported, "{} could not be loaded from {}", what, *files.begin());
 }
 
@@ -68,22 +75,45 @@ void Device::check_process() const {
 void Device::trim(size_t most_idle_bytes) {
   const std::lock_guard lock(mutex_);
   while (idle_bytes_ > most_idle_bytes) {
-    const auto largest = idle_buffers_.extract(std::prev(idle_buffers_.end()));
-    idle_bytes_ -= largest.key();
-    destroy_buffer(largest.mapped());
+    const auto [capacity, buffer] = idle_buffers_.extract(std::prev(idle_buffers_.end())).value();
+    idle_bytes_ -= capacity;
+    destroy_buffer(buffer);
   }
+}
+
+/// The lowest address, so that a repeated run gets the same buffers in whatever order they came back, and is replayed.
+void* Device::take_idle(size_t capacity) {
+  const std::lock_guard lock(mutex_);
+  const auto idle = idle_buffers_.lower_bound({capacity, nullptr});
+  if (idle == idle_buffers_.end() || idle->first != capacity) return nullptr;
+  idle_bytes_ -= capacity;
+  return idle_buffers_.extract(idle).value().second;
+}
+
+void Device::keep_until_idle(std::shared_ptr<const void> memory) {
+  if (is_inherited()) return;
+  const std::lock_guard lock(mutex_);
+  lent_.push_back(std::move(memory));
+}
+
+/// An event would wait for less, but the other library may have destroyed its stream by the time it lets go.
+bool Device::reclaim_lent_memory() {
+  std::unique_lock lock(mutex_);
+  const auto lent = std::exchange(lent_, {});
+  lock.unlock();
+  try {
+    if (!lent.empty()) synchronize();
+  } catch (const Error&) {
+    for (const auto& memory : lent) keep_until_idle(memory);
+    throw;
+  }
+  return !lent.empty();
 }
 
 Buffer Device::allocate(size_t bytes) {
   const size_t capacity = size_class(bytes);
-  void* buffer = nullptr;
-  {
-    const std::lock_guard lock(mutex_);
-    if (const auto idle = idle_buffers_.find(capacity); idle != idle_buffers_.end()) {
-      buffer = idle_buffers_.extract(idle).mapped();
-      idle_bytes_ -= capacity;
-    }
-  }
+  void* buffer = take_idle(capacity);
+  if (buffer == nullptr && reclaim_lent_memory()) buffer = take_idle(capacity);
   if (buffer == nullptr) buffer = create_buffer(capacity);
   if (buffer == nullptr) {
     trim(0);
@@ -94,22 +124,25 @@ Buffer Device::allocate(size_t bytes) {
             if (is_inherited()) return;
             {
               const std::lock_guard lock(mutex_);
-              // Last in, first out, so that a repeated run tends to get the same buffers.
-              idle_buffers_.emplace_hint(idle_buffers_.lower_bound(capacity), capacity, done);
+              idle_buffers_.emplace(capacity, done);
               idle_bytes_ += capacity;
             }
             trim(properties_.memory_bytes / kIdleShare);
           }};
 }
 
-Buffer Device::constant(const std::shared_ptr<const void>& host, size_t bytes, Queue& queue) {
+Buffer Device::constant(const std::shared_ptr<const void>& host, size_t bytes, Queue& queue, const Filters& reordered) {
   const std::lock_guard lock(constants_mutex_);
   std::erase_if(constants_, [](const auto& entry) { return entry.second.expired(); });
-  std::weak_ptr<void>& known = constants_[{host.get(), bytes}];
+  std::weak_ptr<void>& known = constants_[{host.get(), bytes, reordered}];
   if (Buffer buffer = known.lock()) return buffer;
   // The copy keeps the original alive, since that one's address is its key.
   const auto both = std::make_shared<std::pair<Buffer, std::shared_ptr<const void>>>(allocate(bytes), host);
-  if (bytes > 0) queue.upload(both->first.get(), host.get(), bytes);
+  if (reordered != Filters()) {
+    queue.upload(both->first.get(), with_channels_last(host.get(), bytes, reordered).data(), bytes);
+  } else if (bytes > 0) {
+    queue.upload(both->first.get(), host.get(), bytes);
+  }
   Buffer buffer(both, both->first.get());
   known = buffer;
   return buffer;
@@ -157,18 +190,40 @@ Device& device_for(Location location) {
   }
 }
 
-Tensor copy_to_device(const Tensor& tensor, Location location) {
-  if (!is_numeric(tensor.dtype())) fail(ErrorCode::Unsupported, "a device cannot hold {}", to_string(tensor.dtype()));
-  Device& device = device_for(location);
-  const Buffer buffer = device.allocate(tensor.byte_size());
-  if (tensor.byte_size() > 0) device.lease_queue()->upload(buffer.get(), tensor.data(), tensor.byte_size());
-  return {tensor.dtype(), tensor.shape(), buffer.get(), buffer, location};
+Tensor make_tensor(DType dtype, std::vector<int64_t> shape, Location location) {
+  if (location.placement == Placement::Host) return {dtype, std::move(shape)};
+  if (!is_numeric(dtype)) fail(ErrorCode::Unsupported, "a device cannot hold {}", to_string(dtype));
+  const Buffer buffer = device_for(location).allocate(Tensor(dtype, shape, nullptr, nullptr).byte_size());
+  return {dtype, std::move(shape), buffer.get(), buffer, location};
 }
 
-Tensor copy_to_host(const Tensor& tensor) {
-  Tensor copy(tensor.dtype(), tensor.shape());
-  const auto queue = device_for(tensor.location()).lease_queue();
-  if (copy.byte_size() > 0) queue->download(copy.data(), tensor.data(), copy.byte_size());
+void copy_anywhere(const Tensor& from, const Tensor& to) {
+  const size_t bytes = to.byte_size();
+  if (bytes == 0 || is_same_buffer(from, to)) return;
+  const auto is_on_host = [](const Tensor& tensor) { return tensor.placement() == Placement::Host; };
+  for (const Tensor* tensor : {&from, &to}) {
+    if (tensor->data() == nullptr) fail(ErrorCode::InvalidArgument, "a tensor has no memory");
+    if (is_on_host(*tensor)) continue;
+    with_context([] { return "a tensor"; }, [&] { device_for(tensor->location()).check_tensor(*tensor); });
+  }
+  if (is_on_host(from) && is_on_host(to)) {
+    std::memmove(to.data(), from.data(), bytes);
+  } else if (is_on_host(from)) {
+    device_for(to.location()).lease_queue()->upload(to.data(), from.data(), bytes);
+  } else if (is_on_host(to)) {
+    device_for(from.location()).lease_queue()->download(to.data(), from.data(), bytes);
+  } else if (from.location() != to.location() || overlaps(from, to)) {
+    copy_anywhere(copy_to({}, from), to);
+  } else {
+    const auto queue = device_for(to.location()).lease_queue();
+    queue->copy(to.data(), from.data(), bytes);
+    queue->finish();
+  }
+}
+
+Tensor copy_to(Location location, const Tensor& tensor) {
+  Tensor copy = make_tensor(tensor.dtype(), tensor.shape(), location);
+  copy_anywhere(tensor, copy);
   return copy;
 }
 

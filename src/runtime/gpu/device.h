@@ -5,11 +5,14 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "base/settings.h"
+#include "runtime/gpu/convolution.h"
 #include "runtime/gpu/gemm.h"
 #include "symfuse/tensor.h"
 
@@ -39,6 +42,15 @@ struct GemmCall {
   bool operator==(const GemmCall&) const = default;
 };
 
+struct ConvolutionCall {
+  Convolution convolution;
+  std::array<void*, 3> buffers{};  // of the input, the filters and the output
+  bool filters_are_channels_last = false;
+  bool allows_tf32 = false;
+  void* workspace = nullptr;
+  bool operator==(const ConvolutionCall&) const = default;
+};
+
 /// What a graph's options ask of its runs.
 struct RunSettings {
   bool allows_tf32 = false;
@@ -49,13 +61,17 @@ struct RunSettings {
 class Queue {
  public:
   virtual ~Queue() = default;
-  /// These two return when the host's memory is free again, or filled.
+  /// These two return when they are done, so that any queue may use the buffer.
   virtual void upload(void* buffer, const void* host, size_t bytes) = 0;
   virtual void download(void* host, void* buffer, size_t bytes) = 0;
   virtual void copy(void* to, void* from, size_t bytes) = 0;
   virtual void launch(KernelCall call) = 0;
   /// Only on a device that `has_library`.
   virtual void multiply(const GemmCall& call) = 0;
+  /// The bytes of workspace that the device's library needs for the call, or nothing if it does not take it.
+  virtual std::optional<size_t> prepare(const ConvolutionCall& /*call*/) { return std::nullopt; }
+  /// Only for a call that it takes.
+  virtual void convolve(const ConvolutionCall& /*call*/) {}
   /// For the launches to come, if the device can replay any.
   virtual void set_replay(Replay /*replay*/) {}
   /// Lets the device start on all the work so far.
@@ -74,11 +90,11 @@ class Device {
   struct Properties {
     Placement placement = Placement::Host;
     std::string identity;  // all that compiled code depends on
-    bool is_processor = false;
     bool has_double = true;
     size_t most_parameters = 0;
     size_t memory_bytes = 0;
     int cluster_blocks = 1;
+    std::string inexact;  // how its float32 arithmetic falls short of the CPU's, if it does
   };
   struct Built {
     std::vector<Function> functions;
@@ -95,13 +111,19 @@ class Device {
                       std::span<const std::string> names) = 0;
   /// Whether it has a library of matrix products, which this loads.
   virtual bool has_library() = 0;
+  /// The same for convolutions.
+  virtual bool has_convolutions() { return false; }
+  /// Waits for the work of other libraries too, if they can share the device's memory.
+  virtual void synchronize() {}
   /// Refuses a caller's tensor that kernels could not read.
   virtual void check_tensor(const Tensor& tensor) = 0;
 
   /// From a pool. Let go of a buffer only once no queue has work left on it.
   Buffer allocate(size_t bytes);
+  /// Keeps memory that another library's stream may still use out of the pool, until the device has been waited for.
+  void keep_until_idle(std::shared_ptr<const void> memory);
   /// A copy of host memory that never changes. It is made once for all who ask while any of them holds it.
-  Buffer constant(const std::shared_ptr<const void>& host, size_t bytes, Queue& queue);
+  Buffer constant(const std::shared_ptr<const void>& host, size_t bytes, Queue& queue, const Filters& reordered = {});
   /// An idle queue, which goes back when it is let go.
   std::shared_ptr<Queue> lease_queue();
 
@@ -111,7 +133,7 @@ class Device {
 
  protected:
   explicit Device(int id);
-  /// Null if there is no room.
+  /// Null if there is no room. Any other failure is an error.
   virtual void* create_buffer(size_t bytes) = 0;
   virtual void destroy_buffer(void* buffer) = 0;
   virtual std::unique_ptr<Queue> create_queue() = 0;
@@ -120,15 +142,19 @@ class Device {
 
  private:
   void trim(size_t most_idle_bytes);
+  void* take_idle(size_t capacity);
+  /// Whether there was any.
+  bool reclaim_lent_memory();
 
   const int id_;
   const uint64_t generation_;
   std::mutex mutex_;
-  std::multimap<size_t, void*> idle_buffers_;
+  std::set<std::pair<size_t, void*>> idle_buffers_;  // by capacity
   size_t idle_bytes_ = 0;
+  std::vector<std::shared_ptr<const void>> lent_;
   std::vector<std::unique_ptr<Queue>> idle_queues_;
   std::mutex constants_mutex_;
-  std::map<std::pair<const void*, size_t>, std::weak_ptr<void>> constants_;
+  std::map<std::tuple<const void*, size_t, Filters>, std::weak_ptr<void>> constants_;
 };
 
 /// Opens the device at the first call. If there is none of its kind, the UNSUPPORTED error says why.
@@ -137,8 +163,13 @@ std::string_view name_of(Placement placement);
 /// With the id, unless that is 0.
 std::string name_of(Location location);
 
-/// Copies between the host and a tensor's device, outside any run.
-Tensor copy_to_device(const Tensor& tensor, Location location);
-Tensor copy_to_host(const Tensor& tensor);
+/// What kind of device seems to be installed. Finding out starts no driver, which would be lost to a forked child.
+enum class Installed : uint8_t { Nothing, Processor, Gpu };
+Installed find_installed(Placement placement);
+
+/// These work outside any run, on the host and on any device.
+Tensor make_tensor(DType dtype, std::vector<int64_t> shape, Location location);
+void copy_anywhere(const Tensor& from, const Tensor& to);
+Tensor copy_to(Location location, const Tensor& tensor);
 
 }  // namespace symfuse::runtime::gpu

@@ -13,7 +13,9 @@ std::unique_ptr<Device> open_opencl(int id);
 std::unique_ptr<Device> open_cuda(int id);
 void check_device_id(int id, int count);
 
-/// The first of these files that loads, which then stays loaded. `what` names it in the error if none does.
+/// The first of these files that loads, which then stays loaded, or else null.
+void* try_library(std::initializer_list<std::string> files);
+/// The same, where `what` names it in the error if none does.
 void* open_library(std::initializer_list<std::string> files, std::string_view what);
 void* find_symbol(void* library, const char* name);
 [[noreturn]] void fail_in_driver(const char* function, int status, bool out_of_memory);

@@ -25,8 +25,14 @@ struct GemmModel {
     int extent = 0;
     std::array<int, 3> strides{};
   };
+  /// The first operand is 0 where its start, plus each loop's index times its factor, is negative.
+  struct Condition {
+    int start = 0;
+    std::vector<int> factors;
+  };
   std::array<Access, 3> accesses;  // the operand with the rows, that with the columns, and the result
   std::vector<Loop> loops;
+  std::vector<Condition> conditions;  // of a convolution
 };
 
 /// C[m, n] = A[m, k] B[k, n] for each of `batch`, in BLAS's column-major terms and counted in elements.

@@ -10,12 +10,11 @@
 namespace symfuse::runtime::gpu {
 namespace {
 
-constexpr uint64_t kDeviceTypeCpu = 1 << 1;
 constexpr uint64_t kDeviceTypeGpu = 1 << 2;
 constexpr uint64_t kDeviceTypeAll = 0xFFFFFFFF;
 constexpr uint64_t kMemReadWrite = 1 << 0;
+constexpr uint64_t kFpDenormals = 1 << 0;
 constexpr uint64_t kFpCorrectlyRoundedDivideSqrt = 1 << 7;
-constexpr uint32_t kDeviceType = 0x1000;
 constexpr uint32_t kDeviceMaxWorkGroupSize = 0x1004;
 constexpr uint32_t kDeviceAddressBits = 0x100D;
 constexpr uint32_t kDeviceMaxParameterSize = 0x1017;
@@ -31,8 +30,9 @@ constexpr uint32_t kProgramBinarySizes = 0x1165;
 constexpr uint32_t kProgramBinaries = 0x1166;
 constexpr uint32_t kProgramBuildLog = 0x1183;
 
-/// CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_RESOURCES, CL_OUT_OF_HOST_MEMORY and CL_INVALID_BUFFER_SIZE.
-bool is_out_of_memory(int status) { return (status <= -4 && status >= -6) || status == -61; }
+/// CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_HOST_MEMORY and CL_INVALID_BUFFER_SIZE. Drivers give
+/// CL_OUT_OF_RESOURCES after a crash too.
+bool is_out_of_memory(int status) { return status == -4 || status == -6 || status == -61; }
 
 /// A function that returns a new object, and its status through a last parameter.
 template <typename... Parameters>
@@ -114,7 +114,10 @@ class ClQueue final : public Queue {
     clear_fault();
   }
 
-  void upload(void* buffer, const void* host, size_t bytes) override { transfer(api_.write, buffer, host, bytes); }
+  void upload(void* buffer, const void* host, size_t bytes) override {
+    transfer(api_.write, buffer, host, bytes);
+    finish();  // a blocking write has only taken the data
+  }
   void download(void* host, void* buffer, size_t bytes) override { transfer(api_.read, buffer, host, bytes); }
   void copy(void* to, void* from, size_t bytes) override {
     api_.copy(handle_, from, to, 0, 0, bytes, 0, nullptr, nullptr);
@@ -159,15 +162,21 @@ class ClDevice final : public Device {
   explicit ClDevice(int id)
       : Device(id), device_(choose_device(id)), context_(api_.create_context(nullptr, 1, &device_, nullptr, nullptr)) {
     const auto text = [&](uint32_t what) { return query_text(api_.device_info, device_, what); };
-    properties_ = {Placement::OpenCL,
-                   format("{} {} {}", text(kDeviceName), text(kDeviceVersion), text(kDriverVersion)),
-                   (query<uint64_t>(api_.device_info, device_, kDeviceType) & kDeviceTypeCpu) != 0,
-                   text(kDeviceExtensions).find("cl_khr_fp64") != std::string::npos,
-                   query<size_t>(api_.device_info, device_, kDeviceMaxParameterSize) / sizeof(int64_t),
-                   query<uint64_t>(api_.device_info, device_, kDeviceGlobalMemSize)};
-    if ((query<uint64_t>(api_.device_info, device_, kDeviceSingleFpConfig) & kFpCorrectlyRoundedDivideSqrt) != 0) {
+    const auto arithmetic = query<uint64_t>(api_.device_info, device_, kDeviceSingleFpConfig);
+    std::vector<std::string> inexact;
+    if ((arithmetic & kFpDenormals) == 0) inexact.emplace_back("takes denormals as zero");
+    if ((arithmetic & kFpCorrectlyRoundedDivideSqrt) == 0) {
+      inexact.emplace_back("does not round quotients and square roots correctly");
+    } else {
       options_ += " -cl-fp32-correctly-rounded-divide-sqrt";
     }
+    properties_ = {
+        .placement = Placement::OpenCL,
+        .identity = format("{} {} {} {}", text(kDeviceName), text(kDeviceVersion), text(kDriverVersion), options_),
+        .has_double = text(kDeviceExtensions).find("cl_khr_fp64") != std::string::npos,
+        .most_parameters = query<size_t>(api_.device_info, device_, kDeviceMaxParameterSize) / sizeof(int64_t),
+        .memory_bytes = query<uint64_t>(api_.device_info, device_, kDeviceGlobalMemSize),
+        .inexact = join(inexact, ", and ")};
     // PoCL compiles a kernel when it is first launched and caches that by itself. Asking for a binary would compile
     // all.
     keeps_binaries_ = properties_.identity.find("PoCL") == std::string::npos;
@@ -255,7 +264,12 @@ class ClDevice final : public Device {
   }
 
   void* create_buffer(size_t bytes) override {
-    return api_.create_buffer.attempt(context_, kMemReadWrite, bytes, nullptr);
+    try {
+      return api_.create_buffer(context_, kMemReadWrite, bytes, nullptr);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::OutOfMemory) throw;
+      return nullptr;
+    }
   }
   void destroy_buffer(void* buffer) override { api_.release_buffer.attempt(buffer); }
   std::unique_ptr<Queue> create_queue() override {

@@ -92,7 +92,7 @@ void DeviceRun::deliver(Datum& output, std::optional<Location> wanted, const Run
   if (wanted ? wanted->placement == Placement::Host : !fed_on_device_) {
     move_to_host(output, context);
   } else if (tensor != nullptr && tensor->placement() == Placement::Host && is_numeric(tensor->dtype())) {
-    *tensor = copy_to_device(*tensor, device_.location());
+    *tensor = copy_to(device_.location(), *tensor);
   }
   traffic_ = before;
 }
