@@ -30,13 +30,10 @@ def build(name: str) -> Any:
     return WORKLOADS[name].module().eval().requires_grad_(False)
 
 
-def export(name: str, folder: Path) -> None:
+def write_model(workload: Any, module: Any, example: tuple[Any, ...], path: Path) -> None:
+    """Its inputs are named x0, x1 and so on."""
     import torch
 
-    from benchmarks.workloads import WORKLOADS
-
-    workload, module = WORKLOADS[name], build(name)
-    example = workload.inputs(*workload.example)
     axes: list[Any] = list(workload.dynamic)
     kinds = [parameter.kind for parameter in inspect.signature(module.forward).parameters.values()]
     if inspect.Parameter.VAR_POSITIONAL in kinds:
@@ -45,8 +42,15 @@ def export(name: str, folder: Path) -> None:
     program = torch.onnx.export(
         module, example, dynamic_shapes=tuple(axes), opset_version=18, dynamo=True, verbose=False, input_names=names
     )
+    program.save(path)
+
+
+def export(name: str, folder: Path) -> None:
+    from benchmarks.workloads import WORKLOADS
+
+    workload, module = WORKLOADS[name], build(name)
     folder.mkdir(parents=True, exist_ok=True)
-    program.save(folder / "model.onnx")
+    write_model(workload, module, workload.inputs(*workload.example), folder / "model.onnx")
     runs = []
     for size in workload.sizes:
         inputs = workload.inputs(*size)

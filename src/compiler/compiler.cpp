@@ -78,6 +78,7 @@ struct Compiler::State {
   CompileSettings settings;
   codegen::cpu::KernelCache kernels;
   std::optional<codegen::gpu::KernelCache> device_kernels;
+  bool has_tensor_cores = false;
 };
 
 Compiler::Compiler(CompileSettings settings, int thread_count, Location location,
@@ -88,7 +89,9 @@ Compiler::Compiler(CompileSettings settings, int thread_count, Location location
   }
   if (location.placement == Placement::Host) return;
   state_->device_kernels.emplace(runtime::gpu::device_for(location),
-                                 codegen::DiskCache(state_->settings.cache_directory), thread_count);
+                                 codegen::DiskCache(state_->settings.cache_directory), thread_count,
+                                 state_->settings.cuda.cudnn);
+  state_->has_tensor_cores = location.placement == Placement::Cuda && state_->settings.cuda.tensor_cores;
 }
 
 Compiler::~Compiler() = default;
@@ -97,7 +100,8 @@ Compiled Compiler::compile(const prim::Graph& lowered, runtime::Guards guards, c
                            const sym::SymbolNames& names) {
   const CompileSettings& settings = state_->settings;
   const auto products = state_->device_kernels
-                            ? prim::ProductTypes{.bfloat16 = settings.bfloat16 == Bfloat16Use::Always}
+                            ? prim::ProductTypes{.bfloat16 = settings.bfloat16 == Bfloat16Use::Always,
+                                                 .declared = state_->has_tensor_cores}
                             : cpu_product_types(settings);
   const prim::Graph graph = prim::run_passes(lowered, products, dumper, names);
   dumper.write("primitives.txt", [&] { return prim::to_string(graph, names); });

@@ -8,6 +8,7 @@
 #include "base/algorithm.h"
 #include "base/passes.h"
 #include "primitives/bfloat16_products.h"
+#include "primitives/declared_products.h"
 #include "primitives/evaluator.h"
 #include "primitives/integer_products.h"
 #include "primitives/joined_products.h"
@@ -165,6 +166,8 @@ Graph run_passes(const Graph& graph, ProductTypes products, const Dumper& dumper
       {"move_codes", move_codes},
       {"multiply_in_integers", [&](const Graph& each) { return multiply_in_integers(each, products.bytes); }},
       {"fold_output_scales", fold_output_scales},
+      {"multiply_as_declared",
+       [&](const Graph& each) { return products.declared ? multiply_as_declared(each) : each; }},
       {"multiply_in_bfloat16",
        [&](const Graph& each) { return products.bfloat16 ? multiply_in_bfloat16(each) : each; }},
       {"drop_unused", [](const Graph& each) { return rewrite(each, add_node); }},

@@ -65,7 +65,7 @@ def test_grouped_attention_keeps_its_cache_in_place_on_the_device():
     for output, name in HOMES.items():
         binding.bind_ortvalue_input(name, symfuse.OrtValue(caches[name]))
         binding.bind_ortvalue_output(output, symfuse.OrtValue(caches[name]))
-    binding.bind_output("y")
+    binding.bind_output("y", DEVICE)
     for count in 20, 1, 1:
         feed = grouping_feed(count, starts, capacity)
         for name in feed.keys() - caches.keys():

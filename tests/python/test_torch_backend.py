@@ -1,6 +1,10 @@
+import contextlib
 import warnings
+from unittest import mock
 
 import pytest
+
+from mock_drivers import MockCuda, isolated
 
 pytestmark = pytest.mark.models
 
@@ -69,6 +73,30 @@ def test_numbers_and_narrow_types(torch, sessions):
     for arguments in (torch.randn(5), 2.0, 3), (torch.randn(9), 2.0, 3), (torch.randn(9), 0.5, 4):
         torch.testing.assert_close(fast(*arguments), function(*arguments))
     assert sessions
+
+
+@isolated
+def test_a_graph_on_a_card_runs_there():
+    """PyTorch cannot use the mock driver, so its tensors stay on the CPU, and only their device is made up."""
+    cuda = MockCuda(devices=2)
+    import torch
+
+    from symfuse import _torch
+
+    x = torch.randn(3, 5)
+    with (
+        mock.patch.object(_torch, "_gpus", lambda module: {torch.device("cuda", 1)}),
+        mock.patch.object(torch.cuda, "device", contextlib.nullcontext),
+    ):
+        graph = torch.fx.symbolic_trace(lambda x: (x.relu(), -x))
+        for node in graph.graph.nodes:
+            node.meta["example_value"] = x.clone()
+        call = _torch.compile_graph(graph, [x])
+        call._places = (None, "cuda:1"), (None, "cpu")
+        with mock.patch.object(torch, "from_dlpack", lambda array: array):
+            on_card, on_host = call(x)
+    assert (on_card.device_id, cuda.calls["context 0"]) == (1, 0)
+    torch.testing.assert_close([torch.from_numpy(on_card.numpy()), on_host], [x.relu(), -x])
 
 
 def test_what_would_change_its_meaning_runs_eagerly(torch):

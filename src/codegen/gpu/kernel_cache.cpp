@@ -18,7 +18,10 @@ class KernelCache::Batch {
   std::shared_ptr<BuiltKernel> request(const loop::Graph& graph, const Dumper& dumper) {
     constexpr size_t kFixedParameters = 3;
     const bool multiplies = loop::has_node<loop::Contraction>(graph);
-    const schedule::gpu::Capabilities capabilities{multiplies && cache_.device_.has_library(), device_.cluster_blocks};
+    const bool has_library = multiplies && cache_.device_.has_library();
+    const schedule::gpu::Capabilities capabilities{
+        has_library, device_.cluster_blocks,
+        has_library && cache_.may_use_convolutions_ && cache_.device_.has_convolutions()};
     const schedule::gpu::Schedule scheduled = schedule::gpu::make_schedule(graph, capabilities, dumper);
     auto kernel = std::make_shared<BuiltKernel>();
     kernel->model = schedule::gpu::make_launch_model(scheduled);

@@ -20,8 +20,11 @@ using BuiltKernels = std::vector<std::shared_ptr<const BuiltKernel>>;
 /// Builds each distinct kernel once. Binaries are kept on disk by a hash of their source and the device. Thread-safe.
 class KernelCache {
  public:
-  KernelCache(runtime::gpu::Device& device, DiskCache disk, int thread_count)
-      : device_(device), disk_(std::move(disk)), thread_count_(thread_count) {}
+  KernelCache(runtime::gpu::Device& device, DiskCache disk, int thread_count, bool may_use_convolutions)
+      : device_(device),
+        disk_(std::move(disk)),
+        thread_count_(thread_count),
+        may_use_convolutions_(may_use_convolutions) {}
 
   BuiltKernels get(std::span<const loop::Graph> graphs, std::span<const Dumper> dumpers);
   bool has_double() const { return device_.properties().has_double; }
@@ -34,6 +37,7 @@ class KernelCache {
   runtime::gpu::Device& device_;
   DiskCache disk_;
   int thread_count_;
+  bool may_use_convolutions_;  // of the device's library
   std::mutex mutex_;
   std::map<std::string, std::weak_ptr<const BuiltKernel>> kernels_;
   std::atomic<int> built_ = 0;

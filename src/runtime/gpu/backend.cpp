@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <optional>
 #include <utility>
 
@@ -97,6 +98,8 @@ class GpuFrame final : public Frame {
     for (const auto* buffers : {&slots_, &workspaces_, &device_constants_}) {
       for (const Buffer& buffer : *buffers) run_->retire(buffer);
     }
+    run_->retire(std::move(library_workspace_));
+    library_workspace_bytes_ = 0;
     slots_.clear();
     workspaces_.clear();
   }
@@ -220,11 +223,49 @@ class GpuFrame final : public Frame {
     return workspaces_[index].get();
   }
 
+  void* library_workspace(size_t bytes) {
+    if (bytes > library_workspace_bytes_) {
+      run_->retire(std::exchange(library_workspace_, device_.allocate(bytes)));
+      library_workspace_bytes_ = bytes;
+    }
+    return library_workspace_.get();
+  }
+
+  void* transposed_constant(ValueId id, const Matrices& shape) {
+    void*& buffer = transposed_constants_[{id, shape}];
+    if (buffer != nullptr) return buffer;
+    const size_t bytes = element_size(module_.values[id].dtype) * shape.count * shape.rows * shape.columns;
+    const Buffer copy = device_.constant(constants_.values.at(id).memory, bytes, queue(), shape);
+    return buffer = device_constants_.emplace_back(copy).get();
+  }
+
+  /// Whether the library takes it. Filters may be channels last only if the input is, which is then the faster way.
+  bool convolve(const Step& step, const GroupModel& group, const Convolution& shape, std::span<void* const> buffers) {
+    const auto& [input, filters, output] = group.gemm.value().accesses;
+    const ArrayRef source = group.inputs[filters.array];
+    const ValueId id = source.kind == ArrayRef::Kind::Data ? step.inputs[source.index] : kNoValue;
+    const Matrices matrices = shape.filter_matrices();
+    for (const bool channels_last : {shape.input_is_channels_last, false}) {
+      const bool reorders =
+          channels_last != shape.filters_are_channels_last && matrices.rows > 1 && matrices.columns > 1;
+      if (reorders && (id == kNoValue || !module_.values[id].is_constant())) continue;
+      ConvolutionCall call{shape, {buffers[input.array], buffers[filters.array], buffers.back()}, run_->allows_tf32()};
+      call.convolution.filters_are_channels_last = channels_last;
+      const auto bytes = queue().prepare(call);
+      if (!bytes) continue;
+      if (reorders) call.buffers[1] = transposed_constant(id, matrices);
+      call.workspace = library_workspace(*bytes);
+      queue().convolve(call);
+      return true;
+    }
+    return false;
+  }
+
   void launch(int at) {
     const Step& step = module_.steps[at];
     const KernelWork& work = *step.kernel();
     const Kernel& kernel = *module_.kernels[work.kernel].gpu;
-    const Plan& plan = plans_.on_device[work.instance];
+    Plan& plan = plans_.on_device[work.instance];
     const auto outputs = mapped(step.outputs, [&](ValueId value) { return place_on_device(value); });
     for (size_t k = 0; k < outputs.size(); ++k) {
       const ValueId initial = module_.values[step.outputs[k]].initial;
@@ -240,7 +281,7 @@ class GpuFrame final : public Frame {
     };
     for (size_t k = 0; k < plan.launches.size(); ++k) {
       const GroupModel& group = chosen.groups[k];
-      const Launch& launch = plan.launches[k];
+      Launch& launch = plan.launches[k];
       if (launch.blocks == 0) continue;
       auto buffers = mapped(group.inputs, buffer_of);
       append(buffers, mapped(group.outputs, buffer_of));
@@ -249,6 +290,8 @@ class GpuFrame final : public Frame {
             {*gemm, {buffers[gemm->a.array], buffers[gemm->b.array], buffers.back()}, run_->allows_tf32()});
         continue;
       }
+      if (launch.convolution && convolve(step, group, *launch.convolution, buffers)) continue;
+      launch.convolution.reset();
       buffers.push_back(queue().fault_buffer());
       auto numbers = launch.sizes;
       append(numbers, std::array{launch.lanes, work.first_check});
@@ -282,6 +325,7 @@ class GpuFrame final : public Frame {
   const Module& module_;
   const LoadedConstants& constants_;
   std::vector<Buffer> device_constants_;
+  std::map<std::pair<ValueId, Matrices>, void*> transposed_constants_;  // among those
 
   const Sizes* sizes_ = nullptr;
   Plans plans_;
@@ -291,6 +335,8 @@ class GpuFrame final : public Frame {
   std::vector<Place> places_;  // by value
   std::vector<Buffer> slots_;
   std::vector<Buffer> workspaces_;
+  Buffer library_workspace_;
+  size_t library_workspace_bytes_ = 0;
 };
 
 class GpuBackend final : public Backend {

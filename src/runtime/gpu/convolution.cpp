@@ -2,7 +2,6 @@
 #include "runtime/gpu/convolution.h"
 
 #include <cstring>
-#include <utility>
 
 #include "base/algorithm.h"
 
@@ -61,8 +60,11 @@ class ConvolutionFinder {
     for (const Roles& positions : assignments(walks(GemmAxis::Row), kOutput)) {
       for (const Roles& taps : assignments(walks(GemmAxis::Depth), kFilters)) {
         positions_ = positions;
-        taps_ = taps;
-        if (auto found = with_these_roles()) return found;
+        for (const bool channels_last : {false, true}) {
+          taps_ = channels_last ? Roles{taps[2], taps[0], taps[1]} : taps;
+          if (!is_dense({&group_, &filter_, taps.data(), &taps[1], &taps[2]}, kFilters)) continue;
+          if (auto found = with_these_roles(channels_last)) return found;
+        }
       }
     }
     return std::nullopt;
@@ -93,14 +95,11 @@ class ConvolutionFinder {
     return true;
   }
 
-  std::optional<Convolution> with_these_roles() const {
+  std::optional<Convolution> with_these_roles(bool filters_are_channels_last) const {
     const auto& [image, row, column] = positions_;
     const auto& [channel, tap_row, tap_column] = taps_;
     const bool stores_channels_last = is_dense({&image, &row, &column, &group_, &filter_}, kOutput);
-    if (!is_dense({&group_, &filter_, &channel, &tap_row, &tap_column}, kFilters) ||
-        (!stores_channels_last && !is_dense({&image, &group_, &filter_, &row, &column}, kOutput))) {
-      return std::nullopt;
-    }
+    if (!stores_channels_last && !is_dense({&image, &group_, &filter_, &row, &column}, kOutput)) return std::nullopt;
     const int64_t channels = group_.extent * channel.extent;
     for (const bool is_last : {true, false}) {
       const int64_t pixel = is_last ? channels : 1;
@@ -118,6 +117,7 @@ class ConvolutionFinder {
                                static_cast<int>(filter_.extent),
                                {down, across},
                                is_last,
+                               filters_are_channels_last,
                                stores_channels_last};
           }
         }
@@ -201,21 +201,22 @@ std::optional<Convolution> plan_convolution(const GemmModel& model, std::span<co
   const auto is_odd = [&](const GemmModel::Loop& loop) {
     return registers[loop.extent] <= 0 || registers[loop.extent] > INT32_MAX;
   };
-  return any_of(model.loops, is_odd) ? std::nullopt : ConvolutionFinder(model, registers).find();
+  return !model.is_convolution || any_of(model.loops, is_odd) ? std::nullopt
+                                                              : ConvolutionFinder(model, registers).find();
 }
 
-std::vector<std::byte> with_channels_last(const void* elements, size_t bytes, const Filters& filters) {
-  const size_t size = bytes / filters.count / filters.channels / filters.taps;
-  std::vector<std::byte> reordered(bytes);
+std::vector<std::byte> transposed(const void* elements, size_t bytes, const Matrices& shape) {
+  const size_t size = bytes / shape.count / shape.rows / shape.columns;
+  std::vector<std::byte> result(bytes);
   const auto* next = static_cast<const std::byte*>(elements);
-  for (size_t filter = 0; std::cmp_less(filter, filters.count); ++filter) {
-    for (int channel = 0; channel < filters.channels; ++channel) {
-      for (int tap = 0; tap < filters.taps; ++tap, next += size) {
-        std::memcpy(&reordered[((filter * filters.taps + tap) * filters.channels + channel) * size], next, size);
+  for (int64_t matrix = 0; matrix < shape.count; ++matrix) {
+    for (int row = 0; row < shape.rows; ++row) {
+      for (int column = 0; column < shape.columns; ++column, next += size) {
+        std::memcpy(&result[((matrix * shape.columns + column) * shape.rows + row) * size], next, size);
       }
     }
   }
-  return reordered;
+  return result;
 }
 
 }  // namespace symfuse::runtime::gpu

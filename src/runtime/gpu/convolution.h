@@ -7,12 +7,12 @@
 /// Products that a library of convolutions can compute.
 namespace symfuse::runtime::gpu {
 
-/// Dense filters of the shape [count, channels, taps].
-struct Filters {
+/// A dense array of the shape [count, rows, columns].
+struct Matrices {
   int count = 0;
-  int channels = 0;
-  int taps = 0;
-  auto operator<=>(const Filters&) const = default;
+  int rows = 0;
+  int columns = 0;
+  auto operator<=>(const Matrices&) const = default;
 };
 
 /// Over two axes of dense tensors, with as much padding at one end of an axis as at the other.
@@ -26,16 +26,20 @@ struct Convolution {
   int channels = 1, filters = 1;  // of one group
   std::array<Axis, 2> axes;
   bool input_is_channels_last = false;
+  bool filters_are_channels_last = false;
   bool output_is_channels_last = false;
   auto operator<=>(const Convolution&) const = default;
 
-  Filters filter_shape() const { return {groups * filters, channels, axes[0].taps * axes[1].taps}; }
+  /// To transpose these is to give the filters the other order.
+  Matrices filter_matrices() const {
+    const int taps = axes[0].taps * axes[1].taps;
+    return {groups * filters, filters_are_channels_last ? taps : channels, filters_are_channels_last ? channels : taps};
+  }
 };
 
 /// The operand with the rows is the input. Nothing if, at these sizes, the loops are no such convolution.
 std::optional<Convolution> plan_convolution(const GemmModel& model, std::span<const int64_t> registers);
 
-/// The filters as [count, taps, channels].
-std::vector<std::byte> with_channels_last(const void* elements, size_t bytes, const Filters& filters);
+std::vector<std::byte> transposed(const void* elements, size_t bytes, const Matrices& shape);
 
 }  // namespace symfuse::runtime::gpu

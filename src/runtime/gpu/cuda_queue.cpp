@@ -48,9 +48,11 @@ class CudaQueue final : public Queue {
     *static_cast<FaultRecord*>(fault_) = {};
   }
 
+  /// Goes ahead of the calls that are held back, so that they stay one list.
   void upload(void* buffer, const void* host, size_t bytes) override {
-    in_order([&] { api_.upload(buffer, host, bytes, stream_); });
-    finish();
+    const InContext current(api_);
+    api_.upload(buffer, host, bytes, stream_);
+    api_.synchronize(stream_);
   }
   void download(void* host, void* buffer, size_t bytes) override {
     in_order([&] { api_.download(host, buffer, bytes, stream_); });

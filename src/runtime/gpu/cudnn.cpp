@@ -75,7 +75,7 @@ void Cudnn::describe(const ConvolutionCall& call) {
   const int type = cudnn_type(shape.dtype);
   api_.set_tensor(input_, cudnn_layout(shape.input_is_channels_last), type, shape.batch, shape.groups * shape.channels,
                   down.input, across.input);
-  api_.set_filters(filters_, type, cudnn_layout(call.filters_are_channels_last), shape.groups * shape.filters,
+  api_.set_filters(filters_, type, cudnn_layout(shape.filters_are_channels_last), shape.groups * shape.filters,
                    shape.channels, down.taps, across.taps);
   api_.set_tensor(output_, cudnn_layout(shape.output_is_channels_last), type, shape.batch, shape.groups * shape.filters,
                   down.output, across.output);
@@ -89,7 +89,7 @@ void Cudnn::describe(const ConvolutionCall& call) {
 
 std::optional<Cudnn::Method> Cudnn::method_for(const ConvolutionCall& call) {
   constexpr size_t kMostMethods = 4096;
-  const std::tuple key(call.convolution, call.filters_are_channels_last, call.allows_tf32);
+  const std::pair key(call.convolution, call.allows_tf32);
   if (const auto known = methods_.find(key); known != methods_.end()) return known->second;
   if (methods_.size() == kMostMethods) methods_.clear();
   describe(call);

@@ -32,7 +32,7 @@ class Cudnn {
   void* filters_ = nullptr;
   void* output_ = nullptr;
   void* windows_ = nullptr;
-  std::map<std::tuple<Convolution, bool, bool>, std::optional<Method>> methods_;
+  std::map<std::pair<Convolution, bool>, std::optional<Method>> methods_;
 };
 
 }  // namespace symfuse::runtime::gpu

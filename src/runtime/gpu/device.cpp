@@ -93,7 +93,7 @@ void* Device::take_idle(size_t capacity) {
 void Device::keep_until_idle(std::shared_ptr<const void> memory) {
   if (is_inherited()) return;
   const std::lock_guard lock(mutex_);
-  lent_.push_back(std::move(memory));
+  if (!contains(lent_, memory)) lent_.push_back(std::move(memory));
 }
 
 /// An event would wait for less, but the other library may have destroyed its stream by the time it lets go.
@@ -131,15 +131,16 @@ Buffer Device::allocate(size_t bytes) {
           }};
 }
 
-Buffer Device::constant(const std::shared_ptr<const void>& host, size_t bytes, Queue& queue, const Filters& reordered) {
+Buffer Device::constant(const std::shared_ptr<const void>& host, size_t bytes, Queue& queue,
+                        const Matrices& to_transpose) {
   const std::lock_guard lock(constants_mutex_);
   std::erase_if(constants_, [](const auto& entry) { return entry.second.expired(); });
-  std::weak_ptr<void>& known = constants_[{host.get(), bytes, reordered}];
+  std::weak_ptr<void>& known = constants_[{host.get(), bytes, to_transpose}];
   if (Buffer buffer = known.lock()) return buffer;
   // The copy keeps the original alive, since that one's address is its key.
   const auto both = std::make_shared<std::pair<Buffer, std::shared_ptr<const void>>>(allocate(bytes), host);
-  if (reordered != Filters()) {
-    queue.upload(both->first.get(), with_channels_last(host.get(), bytes, reordered).data(), bytes);
+  if (to_transpose != Matrices()) {
+    queue.upload(both->first.get(), transposed(host.get(), bytes, to_transpose).data(), bytes);
   } else if (bytes > 0) {
     queue.upload(both->first.get(), host.get(), bytes);
   }

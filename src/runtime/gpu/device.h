@@ -45,7 +45,6 @@ struct GemmCall {
 struct ConvolutionCall {
   Convolution convolution;
   std::array<void*, 3> buffers{};  // of the input, the filters and the output
-  bool filters_are_channels_last = false;
   bool allows_tf32 = false;
   void* workspace = nullptr;
   bool operator==(const ConvolutionCall&) const = default;
@@ -61,7 +60,7 @@ struct RunSettings {
 class Queue {
  public:
   virtual ~Queue() = default;
-  /// These two return when they are done, so that any queue may use the buffer.
+  /// These two return when they are done. No unfinished work may use the buffer of an upload.
   virtual void upload(void* buffer, const void* host, size_t bytes) = 0;
   virtual void download(void* host, void* buffer, size_t bytes) = 0;
   virtual void copy(void* to, void* from, size_t bytes) = 0;
@@ -123,7 +122,8 @@ class Device {
   /// Keeps memory that another library's stream may still use out of the pool, until the device has been waited for.
   void keep_until_idle(std::shared_ptr<const void> memory);
   /// A copy of host memory that never changes. It is made once for all who ask while any of them holds it.
-  Buffer constant(const std::shared_ptr<const void>& host, size_t bytes, Queue& queue, const Filters& reordered = {});
+  Buffer constant(const std::shared_ptr<const void>& host, size_t bytes, Queue& queue,
+                  const Matrices& to_transpose = {});
   /// An idle queue, which goes back when it is let go.
   std::shared_ptr<Queue> lease_queue();
 
@@ -154,7 +154,7 @@ class Device {
   std::vector<std::shared_ptr<const void>> lent_;
   std::vector<std::unique_ptr<Queue>> idle_queues_;
   std::mutex constants_mutex_;
-  std::map<std::tuple<const void*, size_t, Filters>, std::weak_ptr<void>> constants_;
+  std::map<std::tuple<const void*, size_t, Matrices>, std::weak_ptr<void>> constants_;
 };
 
 /// Opens the device at the first call. If there is none of its kind, the UNSUPPORTED error says why.

@@ -49,6 +49,7 @@ std::optional<int64_t> leading_dimension(const Loop& down, const Loop& across, i
 
 std::optional<Gemm> plan_gemm(const GemmModel& model, std::span<const int64_t> registers) {
   const auto value = [&](int at) { return registers[at]; };
+  if (model.is_convolution) return std::nullopt;
   if (any_of(model.loops, [&](const GemmModel::Loop& each) { return value(each.extent) <= 0; })) return std::nullopt;
   const auto loops_of = [&](GemmAxis axis) {
     std::vector<Loop> loops;

@@ -32,6 +32,7 @@ struct GemmModel {
   };
   std::array<Access, 3> accesses;  // the operand with the rows, that with the columns, and the result
   std::vector<Loop> loops;
+  bool is_convolution = false;
   std::vector<Condition> conditions;  // of a convolution
 };
 

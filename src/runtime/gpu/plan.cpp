@@ -26,6 +26,9 @@ class LaunchPlanner {
   }
 
   int64_t longest_loop() const { return longest_; }
+  std::optional<Convolution> convolution() const {
+    return group_.gemm ? plan_convolution(*group_.gemm, registers_) : std::nullopt;
+  }
 
   Launch choose() const {
     if (positions_ == 0) return {group_.variants.front()};
@@ -234,6 +237,7 @@ Launch plan_launch(const GroupModel& group, std::vector<int64_t> sizes) {
   const LaunchPlanner planner(group, sizes);
   Launch launch = planner.choose();
   launch.longest_loop = planner.longest_loop();
+  launch.convolution = planner.convolution();
   if (launch.blocks > INT32_MAX) fail(ErrorCode::OutOfMemory, "a kernel has too many elements for the device");
   launch.sizes = std::move(sizes);
   return launch;
@@ -254,6 +258,7 @@ std::string describe(const Plan& plan) {
   return (plan.is_split ? "split: " : "") + join(plan.launches, ", ", [](const Launch& launch) {
            if (launch.variant.form == Form::Attention)
              return format("attention of {} rows in {} blocks", kTileThreads * launch.variant.steps, launch.blocks);
+           if (launch.convolution) return std::string("library convolution");
            if (const auto& gemm = launch.gemm)
              return format("library of {}x{}x{}x{}", gemm->batch, gemm->m, gemm->n, gemm->k);
            return format("{}{} in {} blocks", name_of(launch.variant),

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/gpu/convolution.h"
 #include "runtime/gpu/launch_model.h"
 
 /// What a run chooses from its sizes: the case, and each group's variant and grid.
@@ -16,7 +17,8 @@ struct Launch {
   int lanes = 1;               // of a team
   std::vector<int64_t> sizes;  // by the group's size variable
   std::optional<Gemm> gemm;
-  int64_t longest_loop = 0;  // inside a position
+  int64_t longest_loop = 0;                // inside a position
+  std::optional<Convolution> convolution;  // for the library, in place of the variant if it takes it
 };
 
 struct Plan {

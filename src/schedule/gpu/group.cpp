@@ -303,7 +303,8 @@ class GroupAnalysis {
     if (group_.staged.empty()) return;
     group_.variants.push_back({Form::Product});
     const auto stores = filtered(iota_range(0, graph_.size()), [&](NodeId id) { return graph_[id].is<loop::Store>(); });
-    if (device_.has_library && stores.size() == 1) group_.gemm = match_gemm(graph_, stores.front());
+    if (device_.has_library && stores.size() == 1)
+      group_.gemm = match_gemm(graph_, stores.front(), device_.has_convolutions);
     if (group_.gemm) group_.variants.push_back({Form::Library});
   }
 

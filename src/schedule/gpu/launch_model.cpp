@@ -19,6 +19,9 @@ GemmModel model_of(const GemmPattern& pattern, sym::ProgramWriter& sizes) {
     model.loops.push_back(
         {axis, sizes.add(extent), {sizes.add(strides[0]), sizes.add(strides[1]), sizes.add(strides[2])}});
   }
+  model.is_convolution = pattern.is_convolution;
+  for (const auto& [start, factors] : pattern.conditions)
+    model.conditions.push_back({sizes.add(start), sizes.add(factors)});
   return model;
 }
 

@@ -92,9 +92,9 @@ std::vector<Graph> split_by_stores(const Graph& part, const std::vector<Key>& ke
 }
 
 /// A call of the library makes one product, and nothing else.
-std::vector<Graph> split_off_gemms(const Graph& part) {
+std::vector<Graph> split_off_gemms(const Graph& part, const Capabilities& device) {
   return split_by_stores(part, mapped(iota_range(0, part.size()), [&](NodeId id) {
-                           return part[id].is<loop::Store>() && match_gemm(part, id) ? id : -1;
+                           return part[id].is<loop::Store>() && match_gemm(part, id, device.has_convolutions) ? id : -1;
                          }));
 }
 
@@ -143,7 +143,7 @@ Case make_case(const std::vector<Graph>& parts, std::vector<Chunking> chunkings,
   Case result{std::move(chunkings)};
   WorkspaceList workspaces;
   for (const Graph& whole : parts) {
-    for (Graph& part : device.has_library ? split_off_gemms(whole) : std::vector{whole}) {
+    for (Graph& part : device.has_library ? split_off_gemms(whole, device) : std::vector{whole}) {
       result.groups.push_back(
           make_group(extract_group(align_row_loops(std::move(part)), workspaces, workspaces), device));
     }
@@ -176,7 +176,8 @@ Schedule make_schedule(const Graph& hint, const Capabilities& device, const Dump
       {"lower_thin_products", lower_thin_products},
       {"cut_before_products", cut_before_products},
       {"cut_after_products", cut_after_products},
-      {"isolate_gemms", [&](const Graph& graph) { return device.has_library ? isolate_gemms(graph) : graph; }},
+      {"isolate_gemms",
+       [&](const Graph& graph) { return device.has_library ? isolate_gemms(graph, device.has_convolutions) : graph; }},
   };
   PassRunner<Graph> runner = make_pass_runner(dumper);
   const Graph prepared = runner.run(hint, common_passes());

@@ -25,8 +25,9 @@ constexpr int kWarp = 32;
 constexpr int kProductDepth = 16;
 
 struct Capabilities {
-  bool has_library = false;  // of matrix products
-  int cluster_blocks = 1;    // how many blocks can write to each other's shared memory
+  bool has_library = false;       // of matrix products
+  int cluster_blocks = 1;         // how many blocks can write to each other's shared memory
+  bool has_convolutions = false;  // in that library too
 };
 
 struct Group : GroupGraph {
