@@ -72,6 +72,20 @@ std::vector<Choice> choose_for_loops(const loop::Graph& graph, std::vector<AxisI
   return choices;
 }
 
+/// Whether a store can be large, and more than a sliver of what the group reads.
+bool may_write_much(const loop::Graph& graph, const Varying& varying) {
+  constexpr int64_t kFewestStreamed = 1 << 20;
+  constexpr double kLeastShare = 1.0 / 256;
+  double largest = 0;
+  for (const auto& axes : varying) largest = std::max(largest, loop::nominal_volume(graph, axes));
+  return any_of(graph.nodes, [&](const loop::Node& node) {
+    if (!loop::is_plain_store(node)) return false;
+    const auto& axes = node.as<loop::Store>()->axes;
+    const Expr count = sym::product(mapped(axes, [&](AxisId axis) { return loop::capacity_of(graph.axis(axis)); }));
+    return count.range().high >= kFewestStreamed && loop::nominal_volume(graph, axes) >= kLeastShare * largest;
+  });
+}
+
 }  // namespace
 
 void plan_grid(Group& group, const CpuOptions& options) {
@@ -87,15 +101,7 @@ void plan_grid(Group& group, const CpuOptions& options) {
   const bool multiplies = loop::has_node<loop::Contraction>(graph);
   // Windows write a vector here and one there, and fetch those lines ahead.
   const bool slides = any_of(graph.nodes, [&](const loop::Node& node) { return loop::reduces_windows(graph, node); });
-  constexpr int64_t kFewestStreamed = 1 << 20;
-  group.may_stream =
-      !multiplies && !slides && !group.style.keeps_code_short && any_of(graph.nodes, [&](const loop::Node& node) {
-        const auto* store = node.as<loop::Store>();
-        return loop::is_plain_store(node) &&
-               sym::product(mapped(store->axes, [&](AxisId axis) { return loop::capacity_of(graph.axis(axis)); }))
-                       .range()
-                       .high >= kFewestStreamed;
-      });
+  group.may_stream = !multiplies && !slides && !group.style.keeps_code_short && may_write_much(graph, varying);
   for (const Choice& choice :
        multiplies ? choose_for_products(graph, outer, varying, options) : choose_for_loops(graph, outer, group.style)) {
     GridAxis axis{

@@ -1,4 +1,6 @@
-"""Kernels that differ only in sizes, strides or offsets are compiled once."""
+"""Kernels that differ only in sizes, strides or offsets are compiled once, and common routines not at all."""
+
+import platform
 
 import numpy as np
 import pytest
@@ -54,3 +56,17 @@ def test_branches_of_many_widths_share_code_and_keep_their_results(branch, tmp_p
         (cached,), built_again = run_widths(WIDTHS[k : k + 1], str(tmp_path))
         assert built_again == 0
         np.testing.assert_array_equal(cached, together[k])
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="a cross build has no prebuilt routines")
+@pytest.mark.parametrize(
+    ("operator", "shape", "weights"), [("MatMul", (5, 96), (96, 200)), ("Conv", (1, 16, 9, 9), (64, 16, 3, 3))]
+)
+def test_the_routines_of_float_products_come_with_the_library(operator, shape, weights, tmp_path):
+    feed = {"x": random(*shape)}
+    model = make_model([make_node(operator, ["x", "w"], ["y"])], feed, ["y"], {"w": random(*weights)})
+    session = open_session(model, {"ge.graph_compiler_cache_dir": str(tmp_path)}, provider="CPUExecutionProvider")
+    assert_same(run(session, feed), open_onnxruntime(model).run(None, feed), atol=1e-4)
+    entries = [path.read_bytes() for path in tmp_path.rglob("*.entry")]
+    assert entries
+    assert not any(b"block_" in entry or b"transpose" in entry for entry in entries)

@@ -70,6 +70,19 @@ std::map<int64_t, const schedule::GemmShape*> distinct_products(const schedule::
   return used;
 }
 
+/// Packing a few floats takes less time than optimizing its code would.
+Effort effort_for(const Group& group, const schedule::Schedule& schedule) {
+  constexpr int64_t kMostBytes = 8 << 20;
+  const auto is_small_constant = [&](runtime::ArrayRef array) {
+    return array.kind == runtime::ArrayRef::Kind::Constant && schedule.constant_bytes[array.index] <= kMostBytes;
+  };
+  const auto stores_others = [](const loop::Node& node) {
+    return node.is<loop::Store>() && node.dtype != DType::Float32;
+  };
+  return all_of(group.outputs, is_small_constant) && !any_of(group.hint.nodes, stores_others) ? Effort::Least
+                                                                                              : Effort::Quick;
+}
+
 /// What the code of a group depends on besides its graph. Only the microkernels' own objects depend on a processor's
 /// features, so the rest of a cache serves every processor of the instruction set.
 std::string signature_of(const schedule::CpuOptions& options) {
@@ -117,12 +130,14 @@ class KernelCache::Batch {
                  group.style.vector_along_panels, group.style.keep_rows, group.style.skips_hidden_keys,
                  group.style.streams_operands, loop::serialize(group.hint));
       const auto emit = [this, &group](llvm::Module& module) { emit_kernel(module, group, target_); };
-      groups.push_back(want(contents, emit, Effort::Quick));
+      groups.push_back(want(contents, emit, effort_for(group, schedule)));
     });
     return [this, &schedule, blocks, transpose, streams, groups] {
       return link(schedule, blocks, transpose, streams, groups);
     };
   }
+
+  const std::vector<Object*>& missing() const { return missing_; }
 
   /// Without `load`, for code that is not to run here.
   void build(bool load) {
@@ -146,7 +161,11 @@ class KernelCache::Batch {
   };
 
   const Object* want(std::string_view contents, ModuleBuilder emit, Effort effort = Effort::Full) {
-    const std::string key = key_of(contents);
+    // The name of a routine says all but its instruction set, so a prebuilt one serves whatever the options are.
+    const std::string key =
+        effort == Effort::Full
+            ? content_hash(format("{} {} {}", compiler_build_id(), to_string(target_.instruction_set), contents))
+            : key_of(contents);
     const auto [entry, is_new] =
         objects_.try_emplace(key, Object{key, std::move(emit), effort, cache_.objects_[key].lock()});
     if (is_new && !entry->second.loaded) missing_.push_back(&entry->second);
@@ -248,6 +267,19 @@ void KernelCache::store_for(const schedule::CpuOptions& processor, std::span<con
   batch.build(false);
 }
 
+std::map<std::string, std::string> KernelCache::compile_routines(std::span<const schedule::Schedule> schedules,
+                                                                 const schedule::CpuOptions& options) {
+  KernelCache empty(options, DiskCache(""), 1);
+  Batch batch(empty, options);
+  for (const schedule::Schedule& schedule : schedules) batch.request(schedule);
+  std::map<std::string, std::string> routines;
+  for (const Object* object : batch.missing()) {
+    if (object->effort == Effort::Full)
+      routines[object->key] = compile_object(options.target, object->emit, object->effort);
+  }
+  return routines;
+}
+
 std::vector<schedule::CpuOptions> options_of_every_processor(CompileSettings settings, const Target& target) {
   std::vector<Features> subsets(1);
   for (auto feature = Feature(); !to_string(Features{feature}).empty(); feature = Feature(int(feature) + 1)) {
@@ -271,7 +303,9 @@ std::string assembly_of(const schedule::Schedule& schedule, const schedule::CpuO
   const auto add = [&](const std::vector<Group>& groups, std::string_view name) {
     for (size_t k = 0; k < groups.size(); ++k) {
       text += format("# {}, group {}\n", name, k) +
-              compile_assembly(target, [&](llvm::Module& module) { emit_kernel(module, groups[k], target); });
+              compile_assembly(
+                  target, [&](llvm::Module& module) { emit_kernel(module, groups[k], target); },
+                  effort_for(groups[k], schedule));
     }
   };
   add(schedule.packing, "packing");

@@ -26,6 +26,9 @@ class KernelCache {
                                                                std::span<const Dumper> dumpers = {});
   /// Makes `get` also fill the disk cache for these processors, which this machine need not be able to run.
   void also_store_for(const std::vector<schedule::CpuOptions>& processors);
+  /// The object files of the shared routines that these schedules call, by their keys.
+  static std::map<std::string, std::string> compile_routines(std::span<const schedule::Schedule> schedules,
+                                                             const schedule::CpuOptions& options);
   int built() const { return built_; }
   int from_disk() const { return from_disk_; }
 

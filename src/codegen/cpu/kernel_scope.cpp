@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <functional>
 
 #include "base/algorithm.h"
 #include "base/error.h"
@@ -95,28 +96,47 @@ int KernelScope::depth_of(const sym::Atom& atom) const {
   return depth;
 }
 
+Value* KernelScope::product_of(Value* first, std::span<const sym::AtomPtr> factors, llvm::ArrayRef<Value*> indirect) {
+  const auto order = [&](const sym::AtomPtr& factor) { return std::pair(depth_of(*factor), form_of(*factor)); };
+  for (const sym::AtomPtr* factor : sorted_by(factors, order)) {
+    Value* value = atom(**factor, indirect);
+    if (first != nullptr) match_shapes(first, value);
+    first = first != nullptr ? f.CreateMul(first, value) : value;
+  }
+  return first;
+}
+
+Value* KernelScope::fixed_product(const std::vector<sym::AtomPtr>& factors) {
+  if (factors.size() == 1 && factors[0]->kind == AtomKind::Symbol) return atom(*factors[0], {});
+  const sym::Expr key = sym::as_expr({1, factors});
+  if (const auto known = fixed_products_.find(key); known != fixed_products_.end()) return known->second;
+  const llvm::IRBuilderBase::InsertPointGuard go_back(f);
+  if (llvm::Instruction* end = f.GetInsertBlock()->getParent()->getEntryBlock().getTerminator()) f.SetInsertPoint(end);
+  Value* product = product_of(nullptr, factors, {});
+  return fixed_products_[key] = product;
+}
+
 Value* KernelScope::evaluate(const sym::Expr& expr, llvm::ArrayRef<Value*> indirect) {
   const auto terms = sorted_by(expr.terms(), [&](const sym::Term& term) {
     int depth = -1;
     for (const sym::AtomPtr& factor : term.factors) depth = std::max(depth, depth_of(*factor));
     return std::pair(depth, form_of(term));
   });
-  const auto factor_order = [&](const sym::AtomPtr& factor) { return std::pair(depth_of(*factor), form_of(*factor)); };
-  const auto combine = [&](llvm::Instruction::BinaryOps op, Value* so_far, Value* more) {
-    if (so_far == nullptr) return more;
-    match_shapes(so_far, more);
-    return f.CreateBinOp(op, so_far, more);
-  };
+  if (terms.empty()) return f.integer(expr.constant_term());
   Value* sum = nullptr;
   for (const sym::Term* term : terms) {
+    const auto moves = [](const sym::AtomPtr& factor) { return factor->uses_index(); };
     Value* product = term->coefficient != 1 ? f.integer(term->coefficient) : nullptr;
-    for (const sym::AtomPtr* factor : sorted_by(std::span(term->factors), factor_order))
-      product = combine(llvm::Instruction::Mul, product, atom(**factor, indirect));
-    sum = combine(llvm::Instruction::Add, sum, product);
+    // Even by 1, since layers at several resolutions differ in just this number.
+    if (!all_of(term->factors, moves))
+      product = f.CreateMul(f.integer(term->coefficient), fixed_product(filtered(term->factors, std::not_fn(moves))));
+    product = product_of(product, filtered(term->factors, moves), indirect);
+    if (sum != nullptr) match_shapes(sum, product);
+    sum = sum != nullptr ? f.CreateAdd(sum, product) : product;
   }
   // The constant comes last, so that neighbouring accesses have all else in common.
-  const bool has_constant = expr.constant_term() != 0 || terms.empty();
-  return has_constant ? combine(llvm::Instruction::Add, sum, f.integer(expr.constant_term())) : sum;
+  if (expr.constant_term() == 0) return sum;
+  return f.CreateAdd(sum, llvm::ConstantInt::getSigned(sum->getType(), expr.constant_term()));
 }
 
 Value* KernelScope::evaluate_lanes(const sym::Expr& expr, loop::AxisId axis, int lanes,

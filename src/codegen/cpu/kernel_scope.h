@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <unordered_map>
 #include <vector>
 
 #include "codegen/cpu/function_builder.h"
@@ -49,6 +50,10 @@ class KernelScope {
 
   /// That of the innermost loop that moves the atom; -1 if it uses no index.
   int depth_of(const sym::Atom& atom) const;
+  llvm::Value* product_of(llvm::Value* first, std::span<const sym::AtomPtr> factors,
+                          llvm::ArrayRef<llvm::Value*> indirect);
+  /// Of factors that use no index. It is computed once, where the function starts.
+  llvm::Value* fixed_product(const std::vector<sym::AtomPtr>& factors);
   llvm::Value* atom(const sym::Atom& atom, llvm::ArrayRef<llvm::Value*> indirect);
   llvm::Value* divide(const sym::Atom& atom, llvm::Value* a, llvm::Value* b);
   void match_shapes(llvm::Value*& a, llvm::Value*& b);
@@ -58,6 +63,7 @@ class KernelScope {
   std::vector<llvm::Value*> arrays_;
   std::vector<llvm::Value*> scratch_;
   std::map<loop::AxisId, Binding> axes_;
+  std::unordered_map<sym::Expr, llvm::Value*, sym::ExprHash> fixed_products_;
   llvm::Value* streams_ = nullptr;
 };
 

@@ -73,7 +73,7 @@ class SelectivePassManager final : public llvm::legacy::PassManager {
 
   void add(llvm::Pass* pass) override {
     const llvm::StringRef name = pass->getPassName();
-    if (contains(kIdlePasses, name) || (effort_ == Effort::Quick && contains(kPolishingPasses, name))) {
+    if (contains(kIdlePasses, name) || (effort_ != Effort::Full && contains(kPolishingPasses, name))) {
       delete pass;
     } else {
       PassManager::add(pass);
@@ -97,7 +97,7 @@ std::unique_ptr<llvm::legacy::PassManager> make_passes(llvm::TargetMachine& mach
   // Kernels arrive vectorized, unrolled and rotated, so they need only tidying and hoisting.
   passes->add(llvm::createSROAPass());
   passes->add(llvm::createEarlyCSEPass());
-  passes->add(llvm::createInstructionCombiningPass());
+  if (effort != Effort::Least) passes->add(llvm::createInstructionCombiningPass());
   passes->add(llvm::createCFGSimplificationPass());
   passes->add(llvm::createLICMPass());
   passes->add(llvm::createEarlyCSEPass());

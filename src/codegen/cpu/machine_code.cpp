@@ -117,6 +117,9 @@ class Pipeline {
   static constexpr int kMostModules = 1024;
 
   llvm::legacy::PassManager& passes_for(Effort effort) {
+    // The passes ask the machine for this both as they are made and as they run.
+    machine_->setOptLevel(effort == Effort::Least ? llvm::CodeGenOptLevel::None : llvm::CodeGenOptLevel::Default);
+    machine_->setFastISel(effort == Effort::Least);
     auto& passes = passes_.at(static_cast<size_t>(effort));
     if (!passes) passes = make_passes(*machine_, effort, stream_, file_type_);
     if (!passes) fail_in_llvm("the target cannot write this kind of file");
@@ -129,7 +132,7 @@ class Pipeline {
   llvm::LLVMContext context_;
   llvm::SmallString<0> output_;
   llvm::raw_svector_ostream stream_{output_};
-  std::array<std::unique_ptr<llvm::legacy::PassManager>, 2> passes_;  // by effort
+  std::array<std::unique_ptr<llvm::legacy::PassManager>, 3> passes_;  // by effort
   int modules_made_ = 0;
 };
 

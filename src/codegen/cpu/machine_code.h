@@ -18,6 +18,7 @@ namespace symfuse::codegen::cpu {
 using ModuleBuilder = std::function<void(llvm::Module&)>;
 
 enum class Effort : uint8_t {
+  Least,  // for code that runs once, and briefly
   Quick,  // for the groups of kernels, which are many, and whose loops are plain
   Full,   // for the shared routines, which use every register
 };

@@ -6,6 +6,7 @@
 
 #include "base/algorithm.h"
 #include "base/error.h"
+#include "codegen/cpu/prebuilt.h"
 #include "codegen/cpu/shared_code.h"
 #include "codegen/in_parallel.h"
 
@@ -58,6 +59,11 @@ ObjectCounts provide_objects(std::span<Object* const> objects, const Target& tar
   };
   std::vector<Outline> outlines(objects.size());  // of those that the disk lacks
   in_parallel(objects.size(), thread_count, [&](size_t k) {
+    const auto prebuilt = std::ranges::find(prebuilt_objects(), objects[k]->key, &PrebuiltObject::key);
+    if (prebuilt != prebuilt_objects().end()) {
+      if (load) objects[k]->loaded = std::make_shared<const LoadedObject>(prebuilt->code);
+      return;
+    }
     if (auto entry = disk.load(objects[k]->key)) {
       const auto parameters = take_parameters(*entry);
       return finish(k, *entry, parameters);
@@ -71,12 +77,12 @@ ObjectCounts provide_objects(std::span<Object* const> objects, const Target& tar
   in_parallel(families.size(), thread_count, [&](size_t at) {
     const std::vector<int>& family = families[at];
     std::vector<std::vector<int64_t>> tables;
-    const Object& first = *objects[family.front()];
     const auto emit = [&](llvm::Module& module) {
-      first.emit(module);
+      objects[family.front()]->emit(module);
       tables = share_among(module, mapped(family, [&](int k) { return &std::as_const(outlines[k]); }));
     };
-    const std::string code = compile_object(target, emit, first.effort);
+    const std::string code =
+        compile_object(target, emit, std::ranges::max(mapped(family, [&](int k) { return objects[k]->effort; })));
     for (size_t k = 0; k < family.size(); ++k) {
       finish(family[k], code, tables[k]);
       disk.store(objects[family[k]]->key, entry_of(code, tables[k]));
@@ -84,7 +90,9 @@ ObjectCounts provide_objects(std::span<Object* const> objects, const Target& tar
   });
   std::set<std::string_view> built;
   std::set<std::string_view> from_disk;
-  for (size_t k = 0; k < objects.size(); ++k) (outlines[k].instructions > 0 ? built : from_disk).insert(code_hashes[k]);
+  for (size_t k = 0; k < objects.size(); ++k) {
+    if (!code_hashes[k].empty()) (outlines[k].instructions > 0 ? built : from_disk).insert(code_hashes[k]);
+  }
   return {count_of(built), count_of(from_disk)};
 }
 

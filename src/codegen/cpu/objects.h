@@ -17,13 +17,14 @@ struct Object {
   std::shared_ptr<const LoadedObject> loaded;
 };
 
-/// Objects that share their code count once.
+/// Objects that share their code count once, and prebuilt ones not at all.
 struct ObjectCounts {
   int built = 0;
   int from_disk = 0;
 };
 
-/// Reads each object from the disk, or compiles it and leaves it there. With `load`, it is also made ready to run.
+/// Finds each object among the prebuilt ones or on the disk, or compiles it and leaves it there. With `load`, it is
+/// also made ready to run.
 ObjectCounts provide_objects(std::span<Object* const> objects, const Target& target, const DiskCache& disk,
                              int thread_count, bool load);
 

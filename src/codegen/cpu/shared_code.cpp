@@ -27,7 +27,7 @@ bool is_number(const llvm::Use& operand) {
   if (!isa<llvm::ConstantInt>(operand) || !operand->getType()->isIntegerTy(64)) return false;
   const auto* user = cast<Instruction>(operand.getUser());
   if (user->getFunction()->hasLocalLinkage()) return false;
-  if (user->isIntDivRem() || user->isShift()) return operand.getOperandNo() == 0;
+  if (user->isIntDivRem()) return operand.getOperandNo() == 0;
   if (isa<llvm::GetElementPtrInst>(user)) return operand.getOperandNo() == 1;
   if (const auto* call = dyn_cast<llvm::CallInst>(user)) return call->isIndirectCall();
   return isa<llvm::BinaryOperator, llvm::ICmpInst, llvm::SelectInst, llvm::PHINode, llvm::StoreInst, llvm::FreezeInst>(
