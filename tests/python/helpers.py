@@ -185,13 +185,13 @@ def minilm(file="onnx/model.onnx"):
     return hf_hub_download("Xenova/all-MiniLM-L6-v2", file)
 
 
-def build_smollm2(folder):
-    """Writes SmolLM2-135M in float32 with onnxruntime-genai's builder, whose transformers scripts/setup keeps apart."""
+def build_smollm2(folder, precision="fp32", *options):
+    """Writes SmolLM2-135M with onnxruntime-genai's builder, whose transformers scripts/setup keeps apart."""
     from huggingface_hub import snapshot_download
 
     files = ["*.json", "*.txt", "model.safetensors"]
     weights = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files)
-    builder = ["-m", "onnxruntime_genai.models.builder", "-e", "cpu", "-p", "fp32"]
+    builder = ["-m", "onnxruntime_genai.models.builder", "-e", "cpu", "-p", precision, *options]
     packages = {"PYTHONPATH": os.path.join(sys.prefix, "for-genai-builder")}
     run_python(*builder, "-i", weights, "-o", folder, "-c", folder / "cache", env=packages)
     return folder

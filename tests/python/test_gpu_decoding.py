@@ -124,7 +124,7 @@ def test_a_step_of_a_decoder_widens_no_weights_and_samples_on_the_device():
         constants,
     )
     feeds = [{"ids": np.arange(count) * 7 + 3} for count in (11, 1)]
-    session = check(model, (feeds[0], "product"), (feeds[1], "team"), atol=5e-3)
+    session = check(model, (feeds[0], "product"), (feeds[1], "vector_team of 4"), atol=5e-3)
     assert not host_steps(session, feeds[1])
     summary = session.summary()
     assert summary["const_memory_bytes"] < 1.1 * sum(np.asarray(x).nbytes for x in constants.values())

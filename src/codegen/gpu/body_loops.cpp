@@ -58,6 +58,8 @@ Scope BodyWriter::slot(const Axes& axes, const string& position, int width, cons
   for (const AxisId axis : axes) {
     bind(axis, let("long", format("{} ? {} : 0", inside.guard, inside.axes.at(axis))), inside);
   }
+  // What is computed from the axis of a lone vector is then known to the driver's compiler.
+  if (width > 1 && graph_.axis(axes.back()).size == width) bind(axes.back(), "0L", inside);
   if (width > 1) inside.along = axes.back();
   return inside;
 }

@@ -10,6 +10,7 @@
 #include "base/algorithm.h"
 #include "base/dtype.h"
 #include "base/error_context.h"
+#include "base/memory.h"
 #include "base/system.h"
 #include "runtime/destinations.h"
 #include "runtime/gpu/drivers.h"
@@ -111,7 +112,8 @@ bool Device::reclaim_lent_memory() {
 }
 
 Buffer Device::allocate(size_t bytes) {
-  const size_t capacity = size_class(bytes);
+  // Without spare room, a checker such as Oclgrind sees every stray access.
+  const size_t capacity = guard_pages_enabled() ? std::max<size_t>(bytes, 1) : size_class(bytes);
   void* buffer = take_idle(capacity);
   if (buffer == nullptr && reclaim_lent_memory()) buffer = take_idle(capacity);
   if (buffer == nullptr) buffer = create_buffer(capacity);

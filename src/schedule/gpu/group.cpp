@@ -19,6 +19,12 @@ constexpr int kMostRepeatedNodes = 96;
 constexpr int kFewElements = 16;
 constexpr int kManyElements = 32;
 
+/// Packed codes take less than an element for each step.
+bool is_dense_along(const Expr& offset, AxisId axis) {
+  if (const auto stride = sym::coefficient_of(offset, {sym::SymbolKind::Axis, axis})) return *stride == 1;
+  return loop::nominal(offset, axis) - loop::nominal(offset) == 0.5;
+}
+
 /// The order of the strides, but for a reduction with the axis last along which it reads most. A gather's own index has
 /// no stride in the table, and would seem as dense as the table's rows.
 std::vector<AxisId> order_for_threads(const loop::Graph& graph) {
@@ -36,9 +42,7 @@ std::vector<AxisId> order_for_threads(const loop::Graph& graph) {
     double total = 0;
     for (NodeId id = 0; id < graph.size() && graph.axis(axis).kind != loop::Axis::Kind::Outer; ++id) {
       const auto* load = graph[id].as<loop::Load>();
-      if (load != nullptr && sym::coefficient_of(load->offset, {sym::SymbolKind::Axis, axis}) == Expr(1)) {
-        total += loop::nominal_volume(graph, varying[id]);
-      }
+      if (load != nullptr && is_dense_along(load->offset, axis)) total += loop::nominal_volume(graph, varying[id]);
     }
     return total;
   };
@@ -271,10 +275,10 @@ class GroupAnalysis {
     for (NodeId id = 0; id < graph_.size() && count_of(group_.staged) < kMostStaged; ++id) {
       const auto* load = graph_[id].as<loop::Load>();
       if (load == nullptr || !contains(varying_[id], column)) continue;
-      const auto is_dense_along = [&](AxisId axis) {
+      const auto has_unit_stride = [&](AxisId axis) {
         return sym::coefficient_of(load->offset, {sym::SymbolKind::Axis, axis}) == Expr(1);
       };
-      const auto rows = filtered(varying_[id], is_dense_along);
+      const auto rows = filtered(varying_[id], has_unit_stride);
       if (rows.size() != 1 || rows.front() == column || (!group_.rows.empty() && rows != group_.rows)) continue;
       group_.rows = rows;
       group_.columns = {column};

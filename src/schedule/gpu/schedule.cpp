@@ -7,6 +7,7 @@
 #include "loop/nominal.h"
 #include "loop/queries.h"
 #include "loop/rewrite.h"
+#include "schedule/gpu/vectors.h"
 #include "schedule/groups.h"
 #include "schedule/online_softmax.h"
 #include "schedule/partition.h"
@@ -173,6 +174,7 @@ Expr key_count(const Graph& graph) {
 Schedule make_schedule(const Graph& hint, const Capabilities& device, const Dumper& dumper) {
   const Passes<Graph> gpu_passes = {
       {"unroll_short_windows", loop::unroll_short_windows},
+      {"pair_packed_bytes", pair_packed_bytes},
       {"lower_thin_products", lower_thin_products},
       {"cut_before_products", cut_before_products},
       {"cut_after_products", cut_after_products},

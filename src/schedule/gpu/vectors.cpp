@@ -5,6 +5,7 @@
 #include "base/algorithm.h"
 #include "loop/expression.h"
 #include "loop/queries.h"
+#include "loop/rewrite.h"
 
 namespace symfuse::schedule::gpu {
 namespace {
@@ -50,7 +51,37 @@ class Alignment {
   std::span<const Expr> multiples_;
 };
 
+/// Whether the load reads one byte for both steps along `code`, and the next one for the next step along `byte`.
+bool reads_packed_codes(const loop::Graph& graph, const loop::Node& node, AxisId byte, AxisId code) {
+  const auto* load = node.as<loop::Load>();
+  return load != nullptr && element_size(node.dtype) == 1 && graph.axis(code).size == 2 &&
+         graph.axis(byte).size.constant().value_or(1) % 2 == 0 && !load->offset.uses({SymbolKind::Axis, code}) &&
+         sym::coefficient_of(load->offset, {SymbolKind::Axis, byte}) == Expr(1);
+}
+
 }  // namespace
+
+loop::Graph pair_packed_bytes(const loop::Graph& graph) {
+  const auto product = std::ranges::find_if(graph.nodes, &loop::Node::is<loop::Contraction>);
+  if (product == graph.nodes.end() || product->reduced_axes().size() < 2) return graph;
+  const AxisId code = product->reduced_axes().back();
+  const AxisId byte = product->reduced_axes().end()[-2];
+  const auto walks_both_or_neither = [&](const loop::Node& node) {
+    const auto* store = node.as<loop::Store>();
+    return store != nullptr ? !contains(store->axes, byte) && !contains(store->axes, code)
+                            : contains(node.reduced_axes(), byte) == contains(node.reduced_axes(), code);
+  };
+  if (!any_of(graph.nodes, [&](const loop::Node& node) { return reads_packed_codes(graph, node, byte, code); }) ||
+      !all_of(graph.nodes, walks_both_or_neither)) {
+    return graph;
+  }
+  loop::Graph result = graph;
+  const loop::Axis pair = result.axis(result.create_axis("pair", sym::floor_div(graph.axis(byte).size, 2)));
+  const loop::Axis four = result.axis(result.create_axis("code", kVector));
+  loop::substitute_axis(result, byte, 2 * pair.index() + sym::floor_div(four.index(), 2), {pair.id});
+  loop::substitute_axis(result, code, sym::mod(four.index(), 2), {four.id});
+  return result;
+}
 
 void find_vectors(Group& group, AxisId along) {
   const loop::Graph& graph = group.hint;
