@@ -173,17 +173,17 @@ Value Builder::bitcast(Value value, DType to) {
 }
 
 std::optional<Value> Builder::simplified_power(Value base, Value exponent) {
-  if (!is_float(base.dtype()) || exponent.element_count() != 1 || exponent.rank() > base.rank()) return std::nullopt;
+  if (exponent.element_count() != 1 || exponent.rank() > base.rank()) return std::nullopt;
   const auto known = elements(exponent);
   if (!known || !known->front().is_constant()) return std::nullopt;
-  const double power = float_value(known->front().constant_term());
+  const double power = scalar_to_double(known->front().constant_term(), exponent.dtype());
   const auto times = [&](Value a, Value b) { return map(ScalarOp::Mul, {a, b}); };
   const auto inverse = [&](Value a) { return map(ScalarOp::Div, {scalar(1, a.dtype()), a}); };
   if (power == 1) return base;
   if (power == 2) return times(base, base);
   if (power == 3) return times(times(base, base), base);
   if (power == 4) return times(times(base, base), times(base, base));
-  if (power == -1) return inverse(base);
+  if (power == -1 && is_float(base.dtype())) return inverse(base);
   if (std::abs(power) != 0.5) return std::nullopt;
   // Unlike a square root, a power drops the sign of -0 and of -infinity.
   const Value is_lowest = map(ScalarOp::Equal, {base, scalar(-HUGE_VAL, base.dtype())});

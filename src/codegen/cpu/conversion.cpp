@@ -33,7 +33,11 @@ bool has_instruction_for(const LaneValue& x, DType small_float) {
 LaneValue decode_float(const LaneValue& x, DType from) {
   llvm::IRBuilder<>& builder = x.builder();
   llvm::Type* float32 = builder.getFloatTy();
-  if (has_instruction_for(x, from)) return x.reinterpreted(builder.getHalfTy()).converted(float32);
+  if (has_instruction_for(x, from)) {
+    // Without the fence, LLVM moves comparisons into float16, where it then takes them one lane at a time.
+    const LaneValue widened = x.reinterpreted(builder.getHalfTy()).converted(float32);
+    return x.with(builder.CreateArithmeticFence(widened.value(), widened.type()));
+  }
   const LaneValue stored = stored_bits(x, from).zero_extended(builder.getInt32Ty());
   if (from == DType::BFloat16) return (stored << 16).reinterpreted(float32);
   if (from == DType::Float8E8M0) {
@@ -89,6 +93,16 @@ LaneValue encode_float(const LaneValue& x, DType to) {
   return stored.converted(element_for(x, to));
 }
 
+/// A float64 as the float32 nearer to zero, with the last bit set if that is inexact. Rounding it to a narrower type
+/// then gives what rounding once would.
+LaneValue round_to_odd(const LaneValue& x) {
+  llvm::Type* float32 = x.builder().getFloatTy();
+  const LaneValue nearest = x.converted(float32);
+  const LaneValue size = nearest.converted(x.builder().getDoubleTy()).abs();
+  const LaneValue bits = nearest.bits();
+  return bits.unless(size < x.abs(), bits | 1).unless(size > x.abs(), (bits - 1) | 1).reinterpreted(float32);
+}
+
 /// The low 32 bits of a float32's integer part, or the low 8 if no more are needed. NaN gives 0.
 LaneValue truncate_to_32_bits(const LaneValue& x, int needed_bits) {
   // From 2^31 on floats are multiples of 2^8, and from 2^55 on of 2^32.
@@ -133,11 +147,11 @@ LaneValue cast(const LaneValue& x, DType from, DType to) {
   }
   if (to == DType::Bool) return !x.equals(0);
   if (is_float(to) && compute_type(to) != to) {
-    // Through float32, a float64 would be rounded twice.
-    if (from == DType::Float64) return evaluate_each({ScalarOp::Cast, from, to}, x, x);
-    const LaneValue single = cast(x, from, DType::Float32);
-    return to == DType::Float8E8M0 ? evaluate_each({ScalarOp::Cast, DType::Float32, to}, single, single)
-                                   : encode_float(single, to);
+    const bool is_wide = from == DType::Float64;
+    if (to != DType::Float8E8M0) return encode_float(is_wide ? round_to_odd(x) : cast(x, from, DType::Float32), to);
+    const DType through = is_wide ? from : DType::Float32;
+    const LaneValue real = cast(x, from, through);
+    return evaluate_each({ScalarOp::Cast, through, to}, real, real);
   }
   if (is_float(from) && is_integer(to)) return stored_bits(float_to_integer(x, to), to);
   llvm::Type* type = x.type()->getWithNewType(element_for(x, to));

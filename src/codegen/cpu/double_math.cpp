@@ -9,6 +9,8 @@
 namespace symfuse::codegen::cpu {
 namespace {
 
+constexpr TypedOp kPower{ScalarOp::Pow, DType::Float64, DType::Float64};
+
 class DoubleMath {
  public:
   explicit DoubleMath(DType precision) : is_full_(precision == DType::Float64) {}
@@ -89,6 +91,72 @@ class DoubleMath {
     return acute.unless(x < 0, -acute + std::numbers::pi);
   }
 
+  /// Sin, Cos or Tan.
+  LaneValue circular(ScalarOp op, const LaneValue& x) const {
+    // Up to the limit, all parts of pi / 2 but the last have exact products with the number of quarter turns.
+    constexpr double kLimit = 0x1p20;
+    constexpr double kQuarterTurn[] = {0x1.921fb544p0, 0x1.0b4611a6p-34, 0x1.3198a2ep-69, 0x1.b839a252049c1p-104};
+    const LaneValue shifted = multiply_add(x.abs(), 2 * std::numbers::inv_pi, kDoubleRounder);
+    LaneValue rest = x.abs();
+    for (const double part : kQuarterTurn) rest = multiply_add(shifted - kDoubleRounder, -part, rest);
+    const LaneValue square = rest * rest;
+    const auto odd = series(8, 8, [](int k) { return (k % 2 == 0 ? -1 : 1) / std::tgamma(2 * k + 4); });
+    const auto even = series(9, 9, [](int k) { return (k % 2 == 0 ? 1 : -1) / std::tgamma(2 * k + 1); });
+    const LaneValue sine = multiply_add(rest * square, polynomial(square, odd), rest);
+    const LaneValue cosine = polynomial(square, even);
+    const auto sine_after = [&](const LaneValue& quarters) {
+      return with_sign_flipped(cosine.unless((quarters & 1).equals(0), sine), quarters << 62);
+    };
+    const LaneValue quarters = shifted.bits();
+    LaneValue result =
+        op == ScalarOp::Cos ? sine_after(quarters + 1) : with_sign_flipped(sine_after(quarters), x.bits());
+    if (op == ScalarOp::Tan) result = result / sine_after(quarters + 1);
+    return evaluate_hard_lanes({op, DType::Float64, DType::Float64}, x, x, result, x.abs() > kLimit);
+  }
+
+  /// The series starts from the nearest whole number. Its terms follow from the recurrence of Hermite's polynomials.
+  static LaneValue erf(const LaneValue& x) {
+    constexpr int kLastCentre = 6;
+    constexpr int kTerms = 25;
+    const LaneValue size = x.abs().at_most(kLastCentre);
+    const LaneValue centre = size.rounded(ScalarOp::Round);
+    const LaneValue distance = size - centre;
+    LaneValue start = x.like(0);
+    LaneValue slope = x.like(2 * std::numbers::inv_sqrtpi);
+    for (int k = 1; k <= kLastCentre; ++k) {
+      start = start.unless(centre.equals(k), std::erf(k));
+      slope = slope.unless(centre.equals(k), 2 * std::numbers::inv_sqrtpi * std::exp(-k * k));
+    }
+    std::vector terms{x.like(1), centre * distance * -2};
+    for (int n = 2; n < kTerms; ++n)
+      terms.push_back(multiply_add(terms[n - 1], centre, terms[n - 2] * distance) * (distance * (-2.0 / n)));
+    LaneValue sum = x.like(0);
+    for (int n = kTerms; n-- > 0;) sum = multiply_add(terms[n], 1.0 / (n + 1), sum);
+    return multiply_add(slope * distance, sum, start).at_most(1).with_sign_of(x);
+  }
+
+  /// The exponent magnifies the logarithm's error, so that is carried in two parts. It needs a fused multiply-add.
+  LaneValue power(const LaneValue& x, const LaneValue& y) const {
+    const auto [mantissa, exponent] = factor(x);
+    const LaneValue above = mantissa + 1;
+    const LaneValue s = (mantissa - 1) / above;
+    const LaneValue s_lost = (multiply_add(-s, above, mantissa - 1) - s * (mantissa - (above - 1))) / above;
+    const LaneValue tail = s * s * s * polynomial(s * s, series(11, 11, [](int k) { return 2.0 / (2 * k + 3); }));
+    const LaneValue octaves = exponent * kLn2High;
+    const LaneValue rough = octaves + s * 2;
+    const LaneValue rest = (s * 2 - (rough - octaves)) + multiply_add(exponent, kLn2Low, multiply_add(s_lost, 2, tail));
+    const LaneValue logarithm = rough + rest;
+    const LaneValue product = y * logarithm;
+    const LaneValue lost = multiply_add(y, rest - (logarithm - rough), multiply_add(y, logarithm, -product));
+    const LaneValue estimate = exp(product);
+    constexpr double kLargestAccurate = 48;
+    const LaneValue is_zero = x.equals(0) & (y > 0);
+    const LaneValue is_usual =
+        (x >= std::numeric_limits<double>::min()) & (x < kInfinity) & (product.abs() < kLargestAccurate);
+    return evaluate_hard_lanes(kPower, x, y, multiply_add(estimate, lost, estimate).unless(is_zero, 0),
+                               !(is_usual | is_zero));
+  }
+
  private:
   static constexpr int kBias = 1023;
   /// ln 2 in two parts, of which the first has an exact product with any exponent.
@@ -98,6 +166,10 @@ class DoubleMath {
 
   static LaneValue with_exponent(const LaneValue& biased) {
     return (biased << 52).reinterpreted(biased.builder().getDoubleTy());
+  }
+  /// Where the highest of these bits is set.
+  static LaneValue with_sign_flipped(const LaneValue& x, const LaneValue& bits) {
+    return (x.bits() ^ (bits & INT64_MIN)).reinterpreted(x.builder().getDoubleTy());
   }
   static LaneValue root(const LaneValue& x) { return x.intrinsic(llvm::Intrinsic::sqrt); }
   static LaneValue other_leg(const LaneValue& x) { return root((-x + 1) * (x + 1)); }
@@ -158,6 +230,10 @@ std::optional<LaneValue> double_function(ScalarOp op, const LaneValue& x, DType 
     case ScalarOp::Log1p: return math.log1p(x);
     case ScalarOp::Tanh: return math.tanh(x);
     case ScalarOp::Sigmoid: return x.like(1) / (math.exp(-x) + 1);
+    case ScalarOp::Erf: return DoubleMath::erf(x);
+    case ScalarOp::Sin:
+    case ScalarOp::Cos:
+    case ScalarOp::Tan: return math.circular(op, x);
     case ScalarOp::Asin: return math.asin(x);
     case ScalarOp::Acos: return math.acos(x);
     case ScalarOp::Atan: return math.atan(x);
@@ -168,6 +244,10 @@ std::optional<LaneValue> double_function(ScalarOp op, const LaneValue& x, DType 
     case ScalarOp::Atanh: return math.atanh(x);
     default: return std::nullopt;
   }
+}
+
+LaneValue double_power(const LaneValue& x, const LaneValue& y) {
+  return x.target().has_fma ? DoubleMath(DType::Float64).power(x, y) : evaluate_each(kPower, x, y);
 }
 
 }  // namespace symfuse::codegen::cpu

@@ -10,4 +10,7 @@ namespace symfuse::codegen::cpu {
 /// of the type `precision`, which is float32 or float64.
 std::optional<LaneValue> double_function(ScalarOp op, const LaneValue& x, DType precision);
 
+/// x^y in float64, for an x without a sign.
+LaneValue double_power(const LaneValue& x, const LaneValue& y);
+
 }  // namespace symfuse::codegen::cpu

@@ -68,6 +68,16 @@ LaneValue divide(ScalarOp op, const LaneValue& a, LaneValue b, bool has_sign) {
   return remainder.unless((!remainder.equals(0)) & ((remainder ^ b) < 0), remainder + b);
 }
 
+/// Small exponents by repeated squaring.
+LaneValue integer_power(TypedOp function, const LaneValue& base, const LaneValue& exponent) {
+  constexpr int kBits = 4;
+  LaneValue result = base.like(1);
+  LaneValue factor = base;
+  for (int bit = 0; bit < kBits; ++bit, factor = factor * factor)
+    result = (result * factor).unless((exponent & (1 << bit)).equals(0), result);
+  return evaluate_hard_lanes(function, base, exponent, result, !(exponent >> kBits).equals(0));
+}
+
 LaneValue on_integers(TypedOp function, const LaneValue& a, const LaneValue& b) {
   llvm::IRBuilder<>& builder = a.builder();
   const bool has_sign = is_signed(function.operand);
@@ -83,6 +93,7 @@ LaneValue on_integers(TypedOp function, const LaneValue& a, const LaneValue& b) 
     case Div:
     case Rem:
     case Mod: return divide(function.op, a, b, has_sign);
+    case Pow: return integer_power(function, a, b);
     case Min: return b.unless(less(a, b), a);
     case Max: return b.unless(less(b, a), a);
     case And: return a & b;

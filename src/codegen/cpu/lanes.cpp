@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "base/format.h"
 #include "codegen/cpu/elementwise.h"
 #include "codegen/cpu/support.h"
 
@@ -132,6 +133,38 @@ LaneValue evaluate_each(TypedOp function, const LaneValue& a, const LaneValue& b
   call->setOnlyAccessesArgMemory();
   call->setDoesNotThrow();
   return a.with(builder.CreateAlignedLoad(results->getAllocatedType(), results, results->getAlign()));
+}
+
+LaneValue with_hard_lanes(std::string_view purpose, const LaneValue& x, const LaneValue& y, const LaneValue& quick,
+                          const LaneValue& hard,
+                          llvm::function_ref<LaneValue(const LaneValue&, const LaneValue&)> slow) {
+  llvm::Module& module = *x.builder().GetInsertBlock()->getModule();
+  const std::string name =
+      format("hard_{}_{}_{}", purpose, x.type()->getScalarSizeInBits(), x.type()->isVectorTy() ? x.count() : 0);
+  llvm::Function* function = module.getFunction(name);
+  if (function == nullptr) {
+    auto* type = llvm::FunctionType::get(x.type(), {x.type(), x.type(), x.type(), hard.type()}, false);
+    function = llvm::Function::Create(type, llvm::Function::InternalLinkage, name, module);
+    function->addFnAttr(llvm::Attribute::AlwaysInline);
+    const auto block = [&] { return llvm::BasicBlock::Create(module.getContext(), "", function); };
+    llvm::IRBuilder<> builder(block());
+    const auto argument = [&](unsigned index) { return LaneValue(builder, x.target(), function->getArg(index)); };
+    llvm::BasicBlock* common = block();
+    llvm::BasicBlock* rare = block();
+    llvm::Value* lanes = builder.CreateFreeze(function->getArg(3));
+    builder.CreateCondBr(x.type()->isVectorTy() ? builder.CreateOrReduce(lanes) : lanes, rare, common);
+    builder.SetInsertPoint(common);
+    builder.CreateRet(function->getArg(2));
+    builder.SetInsertPoint(rare);
+    builder.CreateRet(argument(2).unless(argument(3), slow(argument(0), argument(1))).value());
+  }
+  return x.with(x.builder().CreateCall(function, {x.value(), y.value(), quick.value(), hard.value()}));
+}
+
+LaneValue evaluate_hard_lanes(TypedOp function, const LaneValue& x, const LaneValue& y, const LaneValue& quick,
+                              const LaneValue& hard) {
+  return with_hard_lanes(std::to_string(function.code()), x, y, quick, hard,
+                         [&](const LaneValue& a, const LaneValue& b) { return evaluate_each(function, a, b); });
 }
 
 }  // namespace symfuse::codegen::cpu

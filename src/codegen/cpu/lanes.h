@@ -101,4 +101,13 @@ LaneValue multiply_add(const LaneValue& a, const LaneValue::Operand& b, const La
 /// Calls `evaluate` on each lane, through memory. Not for bool. A unary function ignores `b`.
 LaneValue evaluate_each(TypedOp function, const LaneValue& a, const LaneValue& b);
 
+/// `quick`, with `slow(x, y)` in the lanes that are `hard`. The branch is in a function of its own, named for its
+/// purpose and inlined later, so that the caller's basic block stays whole.
+LaneValue with_hard_lanes(std::string_view purpose, const LaneValue& x, const LaneValue& y, const LaneValue& quick,
+                          const LaneValue& hard,
+                          llvm::function_ref<LaneValue(const LaneValue&, const LaneValue&)> slow);
+/// The same, where the slow way is `evaluate_each`.
+LaneValue evaluate_hard_lanes(TypedOp function, const LaneValue& x, const LaneValue& y, const LaneValue& quick,
+                              const LaneValue& hard);
+
 }  // namespace symfuse::codegen::cpu

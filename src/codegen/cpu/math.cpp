@@ -2,12 +2,10 @@
 
 #include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/IntrinsicsX86.h>
-#include <llvm/IR/Module.h>
 
 #include <limits>
 #include <numbers>
 
-#include "base/format.h"
 #include "codegen/cpu/coefficients.h"
 #include "codegen/cpu/double_math.h"
 #include "codegen/cpu/math_parts.h"
@@ -24,6 +22,8 @@ constexpr double kFloatRounder = 0x1.8p23;
 /// ln 2 to so few bits that its product with an exponent is exact.
 constexpr double kShortLn2 = 355.0 / 512;
 
+bool is_double(const LaneValue& x) { return x.type()->getScalarType()->isDoubleTy(); }
+DType type_of(const LaneValue& x) { return is_double(x) ? DType::Float64 : DType::Float32; }
 LaneValue as_float(const LaneValue& bits) { return bits.reinterpreted(bits.builder().getFloatTy()); }
 LaneValue to_float(const LaneValue& x) { return x.converted(x.builder().getFloatTy()); }
 LaneValue to_double(const LaneValue& x) { return x.converted(x.builder().getDoubleTy()); }
@@ -155,33 +155,6 @@ LaneValue saturating(const LaneValue& x, const Piecewise& pieces, const Rational
   return (numerator / polynomial(square, rational.denominator)).at_least(-1).at_most(1);
 }
 
-/// `quick`, with `slow(x, y)` in the lanes that are `hard`. The branch is in a function of its own, inlined later, so
-/// that the caller's basic block stays whole.
-LaneValue with_hard_lanes(ScalarOp op, const LaneValue& x, const LaneValue& y, const LaneValue& quick,
-                          const LaneValue& hard,
-                          llvm::function_ref<LaneValue(const LaneValue&, const LaneValue&)> slow) {
-  llvm::Module& module = *x.builder().GetInsertBlock()->getModule();
-  const std::string name = format("hard_{}_{}", info(op).name, x.type()->isVectorTy() ? x.count() : 0);
-  llvm::Function* function = module.getFunction(name);
-  if (function == nullptr) {
-    auto* type = llvm::FunctionType::get(x.type(), {x.type(), x.type(), x.type(), hard.type()}, false);
-    function = llvm::Function::Create(type, llvm::Function::InternalLinkage, name, module);
-    function->addFnAttr(llvm::Attribute::AlwaysInline);
-    const auto block = [&] { return llvm::BasicBlock::Create(module.getContext(), "", function); };
-    llvm::IRBuilder<> builder(block());
-    const auto argument = [&](unsigned index) { return LaneValue(builder, x.target(), function->getArg(index)); };
-    llvm::BasicBlock* common = block();
-    llvm::BasicBlock* rare = block();
-    llvm::Value* lanes = builder.CreateFreeze(function->getArg(3));
-    builder.CreateCondBr(x.type()->isVectorTy() ? builder.CreateOrReduce(lanes) : lanes, rare, common);
-    builder.SetInsertPoint(common);
-    builder.CreateRet(function->getArg(2));
-    builder.SetInsertPoint(rare);
-    builder.CreateRet(argument(2).unless(argument(3), slow(argument(0), argument(1))).value());
-  }
-  return x.with(x.builder().CreateCall(function, {x.value(), y.value(), quick.value(), hard.value()}));
-}
-
 /// A float64 result, and the bit that negates it as a float32.
 struct Signed {
   LaneValue value;
@@ -210,10 +183,8 @@ LaneValue circular(ScalarOp op, const LaneValue& x) {
     const Signed cosine = sine_or_cosine(ScalarOp::Cos, x);
     result = {result.value / cosine.value, result.sign ^ cosine.sign};
   }
-  const auto exact = [&](const LaneValue& a, const LaneValue& b) {
-    return evaluate_each({op, DType::Float32, DType::Float32}, a, b);
-  };
-  return with_hard_lanes(op, x, x, as_float(to_float(result.value).bits() ^ result.sign), x.abs() > kLimit, exact);
+  return evaluate_hard_lanes({op, DType::Float32, DType::Float32}, x, x,
+                             as_float(to_float(result.value).bits() ^ result.sign), x.abs() > kLimit);
 }
 
 /// |x|^y by Taylor series in double precision, since the exponent magnifies the logarithm's error.
@@ -231,19 +202,39 @@ LaneValue power_of_magnitude(const LaneValue& x, const LaneValue& y) {
   return to_float(polynomial(multiply_add(shifted - kRounder, -ln2, product), kExpSeries) * power);
 }
 
-LaneValue pow(const LaneValue& x, const LaneValue& y) {
+LaneValue any_power(const LaneValue& x, const LaneValue& y) {
   const LaneValue is_whole = y.rounded(ScalarOp::Round).equals(y);
   const LaneValue is_odd = is_whole & !((y * 0.5).rounded(ScalarOp::Round) * 2).equals(y);
-  const LaneValue magnitude = power_of_magnitude(x, y).unless(x.abs().equals(1), 1);
+  const LaneValue magnitude =
+      (is_double(x) ? double_power(x.abs(), y) : power_of_magnitude(x, y)).unless(x.abs().equals(1), 1);
   return magnitude.unless(is_odd, magnitude.with_sign_of(x))
       .unless((x < 0) & (x > -kInfinity) & !is_whole, kNan)
       .unless(y.equals(0), 1);
 }
 
+LaneValue cube_or_power(const LaneValue& x, const LaneValue& y) {
+  const LaneValue wide = to_double(x);
+  const LaneValue cube = (wide * wide * wide).converted(x.type()->getScalarType());
+  return with_hard_lanes("power", x, y, cube, !y.equals(3), any_power);
+}
+
+/// Exact, since a fused multiply-add does not round a remainder. The quotient may have been rounded up by one.
+LaneValue float_remainder(ScalarOp op, const LaneValue& x, const LaneValue& y) {
+  const LaneValue quotient = (x.abs() / y.abs()).rounded(ScalarOp::Floor);
+  const LaneValue rest = multiply_add(-quotient, y.abs(), x.abs());
+  LaneValue result = rest.unless(rest < 0, rest + y.abs()).abs().with_sign_of(x);
+  if (op == ScalarOp::Mod)
+    result = result.unless((x < 0) ^ (y < 0), result + y).unless(result.equals(0), x.like(0).with_sign_of(y));
+  const LaneValue is_exact = (quotient < (is_double(x) ? 0x1p52 : 0x1p23)) & (y.abs() < kInfinity);
+  return evaluate_hard_lanes({op, type_of(x), type_of(x)}, x, y, result, !is_exact);
+}
+
 }  // namespace
 
 std::optional<LaneValue> inline_function(ScalarOp op, const LaneValue& a, const LaneValue& b) {
-  if (a.type()->getScalarType()->isDoubleTy()) return double_function(op, a, DType::Float64);
+  if (op == ScalarOp::Pow) return with_hard_lanes("cube_or_power", a, b, a * a, !b.equals(2), cube_or_power);
+  if ((op == ScalarOp::Rem || op == ScalarOp::Mod) && a.target().has_fma) return float_remainder(op, a, b);
+  if (is_double(a)) return double_function(op, a, DType::Float64);
   switch (op) {
     case ScalarOp::Exp: return exp(a);
     case ScalarOp::Expm1: return expm1(a);
@@ -255,7 +246,6 @@ std::optional<LaneValue> inline_function(ScalarOp op, const LaneValue& a, const 
     case ScalarOp::Sin:
     case ScalarOp::Cos:
     case ScalarOp::Tan: return circular(op, a);
-    case ScalarOp::Pow: return with_hard_lanes(op, a, b, a * a, !b.equals(2), pow);
     default: break;
   }
   const std::optional<LaneValue> wide = double_function(op, to_double(a), DType::Float32);

@@ -76,7 +76,7 @@ double error_in_ulps(ScalarOp op, float found, double exact) {
 
 double allowed_ulps(TypedOp function, const Target& target) {
   const auto* bound = std::ranges::find(kBounds, function.op, &Bound::op);
-  if (function.operand == DType::Float64 && bound != std::end(kBounds)) return kDoubleBound;
+  if (function.operand == DType::Float64 && (bound != std::end(kBounds) || function.op == Pow)) return kDoubleBound;
   if (function.operand != DType::Float32) return 0;
   // Half an ulp more, since `evaluate` has rounded too.
   if (bound != std::end(kBounds)) return bound->on(target) + 0.5;
@@ -302,7 +302,9 @@ TEST(InlineFunctions, StayWithinTheirBoundInFloat64) {
   for (int64_t index = 0; index < kCount; ++index) {
     const double fraction = std::uniform_real_distribution<double>(-1, 1)(random);
     const double small = std::ldexp(fraction, -static_cast<int>(random() % 55));
-    const double kinds[] = {fraction, 4 * fraction, 760 * fraction, small, 1 + small, 709 + 2 * fraction};
+    const double kinds[] = {fraction,     4 * fraction,   760 * fraction,
+                            small,        1 + small,      709 + 2 * fraction,
+                            7 * fraction, 2e6 * fraction, std::round(1e5 * fraction) * std::acos(0.0)};
     inputs[index] = kinds[index % std::size(kinds)];
   }
   std::vector<ElementwiseLoop> loops;
@@ -353,25 +355,31 @@ TEST(InlineFunctions, DoNotDependOnTheVectorLength) {
   for (const int lanes : {4, 24, 48, 64}) EXPECT_TRUE(results(lanes) == scalar) << lanes;
 }
 
-TEST(InlineFunctions, PowIsAccurateWhereTheExponentIsLarge) {
+template <typename Real>
+void expect_accurate_powers(DType type, double bound) {
   constexpr int64_t kCount = 1 << 18;
   std::mt19937_64 random(1);
-  std::vector<float> bases(kCount);
-  std::vector<float> exponents(kCount);
-  std::vector<float> results(kCount);
+  std::vector<Real> bases(kCount);
+  std::vector<Real> exponents(kCount);
+  std::vector<Real> results(kCount);
   for (int64_t index = 0; index < kCount; ++index) {
     const auto uniform = [&] { return std::uniform_real_distribution<double>(-1, 1)(random); };
-    bases[index] = static_cast<float>(std::exp(std::ldexp(uniform(), 6 - static_cast<int>(random() % 24))));
-    exponents[index] = static_cast<float>(uniform() * 100 / std::log(bases[index]));
+    bases[index] = static_cast<Real>(std::exp(std::ldexp(uniform(), 6 - static_cast<int>(random() % 24))));
+    exponents[index] = static_cast<Real>(uniform() * 100 / std::log(bases[index]));
   }
   for (const Target& target : runnable_targets()) {
-    const ElementwiseKernels kernels(target, {{{Pow, DType::Float32, DType::Float32}, 16}});
+    const ElementwiseKernels kernels(target, {{{Pow, type, type}, 16}});
     kernels.run(0, kCount, results.data(), bases.data(), exponents.data());
     for (int64_t index = 0; index < kCount; ++index) {
-      ASSERT_LE(error_in_ulps(results[index], std::pow<double, double>(bases[index], exponents[index])), kPowBound)
+      ASSERT_LE(error_in_ulps(results[index], std::pow<double, double>(bases[index], exponents[index])), bound)
           << bases[index] << " to the " << exponents[index];
     }
   }
+}
+
+TEST(InlineFunctions, PowIsAccurateWhereTheExponentIsLarge) {
+  expect_accurate_powers<float>(DType::Float32, kPowBound);
+  expect_accurate_powers<double>(DType::Float64, kDoubleBound);
 }
 
 }  // namespace
