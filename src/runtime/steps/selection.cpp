@@ -179,6 +179,7 @@ struct Unique {
 struct TopK {
   /// A key and its position. The least pair wins, so equal elements keep their order.
   using Entry = std::pair<int64_t, int64_t>;
+  static constexpr int kRun = 32;
 
   int64_t axis;
   bool largest;
@@ -197,11 +198,34 @@ struct TopK {
     return losers == Count;
   }
 
+  /// Leaves the best k in order in `best`, which has room for one more, for a k so small that each newcomer may move
+  /// all the others.
+  template <typename T>
+  void insert_each(const T* elements, int64_t count, int64_t stride, int64_t k, Entry* best) const {
+    const int64_t flip = largest ? -1 : 0;
+    const auto insert = [&](int64_t at, int64_t place) {
+      const int64_t key = order_key(elements[at * stride]) ^ flip;
+      for (; place > 0 && key < best[place - 1].first; --place) best[place] = best[place - 1];
+      best[place] = {key, at};
+    };
+    for (int64_t at = 0; at < k; ++at) insert(at, at);
+    T worst = elements[best[k - 1].second * stride];
+    for (int64_t first = k; first < count; first += kRun) {
+      if (stride == 1 && first + kRun <= count && all_lose<kRun>(elements + first, worst)) continue;
+      for (int64_t at = first; at < std::min(first + kRun, count); ++at) {
+        if (all_lose<1>(elements + at * stride, worst)) continue;
+        insert(at, k);
+        worst = elements[best[k - 1].second * stride];
+      }
+    }
+  }
+
   /// Leaves the best k in order at the front of `best`. Whenever that fills up, all but the best k are dropped, and
   /// the worst of those turns most later elements away, a run at a time.
   template <typename T>
   void select(const T* elements, int64_t count, int64_t stride, int64_t k, std::span<Entry> best) const {
-    constexpr int kRun = 32;
+    constexpr int64_t kMostInserted = 32;
+    if (k <= kMostInserted) return insert_each(elements, count, stride, k, best.data());
     const int64_t flip = largest ? -1 : 0;
     auto end = best.begin();
     const auto keep_best = [&] {
@@ -214,6 +238,7 @@ struct TopK {
       const bool is_whole_run = stride == 1 && first + kRun <= count;
       if (is_whole_run && worst.second >= 0 && all_lose<kRun>(elements + first, elements[worst.second])) continue;
       for (int64_t at = first; at < std::min(first + kRun, count); ++at) {
+        if (worst.second >= 0 && all_lose<1>(elements + at * stride, elements[worst.second * stride])) continue;
         const int64_t key = order_key(elements[at * stride]) ^ flip;
         if (key > worst.first) continue;
         *end++ = {key, at};
