@@ -17,8 +17,8 @@ def main() -> int:
     parser.add_argument(
         "only",
         nargs="*",
-        help="workloads, suites (fusion, models, overhead, deployed, quantized, operators, serving, generation) or one of "
-        + ", ".join([*operators.FAMILIES, *serving.MEASURES, *generation.MODELS]),
+        help="workloads, suites (fusion, models, overhead, deployed, quantized, operators, serving, generation) "
+        "or one of " + ", ".join([*operators.FAMILIES, *serving.MEASURES, *generation.MODELS]),
     )
     parser.add_argument("--engines", default="ort,openvino,inductor,eager", help="the peers (default: %(default)s)")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))

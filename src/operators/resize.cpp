@@ -38,14 +38,17 @@ class Resizer {
 
   Value result() const {
     const bool interpolates = mode_ != "nearest";
-    Value y = interpolates ? convert(x_, interpolation_type(x_.dtype())) : x_;
+    const auto axes = plan();
+    const bool is_sparse = skips_most_columns(axes);
+    Value y = is_sparse ? sampled(axes, {}) : x_;
     Value inside;
-    for (const AxisResize& axis : plan()) {
-      y = interpolates ? interpolated(y, axis) : nearest(y, axis);
+    for (const AxisResize& axis : axes) {
+      if (!is_sparse) y = interpolates ? interpolated(y, axis) : nearest(y, axis);
       if (!crops()) continue;
       const Value here = with_trailing_ones(lies_inside(coordinates(axis), axis.input), y.rank() - axis.axis);
       inside = inside ? inside & here : here;
     }
+    if (interpolates) y = widened(y);
     if (inside) y = select(inside, y, c_.float_or("extrapolation_value", 0));
     if (interpolates && is_integer(x_.dtype())) {
       const auto limit = [&](Scalar value) { return scalar_to_double(value, x_.dtype()); };
@@ -235,27 +238,64 @@ class Resizer {
     return tap;
   }
 
-  /// The axes of the tap replace the one that is resized.
-  static Value weighted(Value x, const AxisResize& axis, const Tap& tap) {
-    const Value picked = take(x, clamped_index(tap.coordinate, axis.input), axis.axis);
-    const Value weight = with_trailing_ones(convert(tap.weight, x.dtype()), picked.rank() - axis.axis);
+  static Value widened(Value x) { return convert(x, interpolation_type(x.dtype())); }
+
+  /// In `picked`, the axes of the tap stand for the one that is resized.
+  static Value weighted(Value picked, const AxisResize& axis, const Tap& tap) {
+    const Value weight = with_trailing_ones(convert(tap.weight, picked.dtype()), picked.rank() - axis.axis);
     // Adding -0 changes nothing, not even the sign of a zero.
     return select(has_weight(weight), picked * weight, -0.0);
   }
 
-  Value interpolated(Value x, const AxisResize& axis) const {
-    if (c_.flag("antialias")) return filtered_down(x, axis);
+  static Value picked_by(const Tap& tap, Value x, const AxisResize& axis) {
+    return widened(take(x, clamped_index(tap.coordinate, axis.input), axis.axis));
+  }
+
+  std::vector<Tap> taps_of(const AxisResize& axis) const {
     auto taps =
         mode_ == "cubic" ? cubic_taps(split_coordinates(axis), cubic_a()) : linear_taps(split_coordinates(axis));
+    if (!c_.flag("exclude_outside")) return taps;
     Value total_weight;
     for (Tap& tap : taps) {
       tap = without_outside(tap, axis);
       total_weight = plus_optional(tap.weight, total_weight);
     }
+    for (Tap& tap : taps) tap.weight = tap.weight / total_weight;
+    return taps;
+  }
+
+  Value interpolated(Value x, const AxisResize& axis) const {
+    if (c_.flag("antialias")) return filtered_down(x, axis);
     Value total;
-    for (Tap& tap : taps) {
-      if (c_.flag("exclude_outside")) tap.weight = tap.weight / total_weight;
-      total = plus_optional(weighted(x, axis, tap), total);
+    for (const Tap& tap : taps_of(axis)) total = plus_optional(weighted(picked_by(tap, x, axis), axis, tap), total);
+    return total;
+  }
+
+  /// Whether a picture shrinks to a fixed size, and so much that interpolating its whole rows first would mostly be
+  /// wasted.
+  bool skips_most_columns(const std::vector<AxisResize>& axes) const {
+    constexpr int64_t kLeastRatio = 4;
+    return mode_.ends_with("linear") && !c_.flag("antialias") && axes.size() == 2 && axes[1].output.is_constant() &&
+           c_.env().decide(sym::less(kLeastRatio * axes[1].output, axes[1].input));
+  }
+
+  /// The same sums as axis by axis, with each tap read from the input itself. `indices` are those of the last axes.
+  Value sampled(const std::vector<AxisResize>& axes, const Values& indices) const {
+    if (indices.size() == axes.size()) {
+      Shape shape = x_.shape();
+      for (const AxisResize& axis : axes) shape[axis.axis] = axis.output;
+      const Shape bounds = mapped(axes, [](const AxisResize& axis) { return axis.input; });
+      return widened(c_.builder.gather(x_, shape, indices, bounds, [&](Index at, const Index& picked) {
+        for (size_t k = 0; k < axes.size(); ++k) at[axes[k].axis] = picked[k];
+        return at;
+      }));
+    }
+    const AxisResize& axis = axes[axes.size() - 1 - indices.size()];
+    Value total;
+    for (const Tap& tap : taps_of(axis)) {
+      Values more{with_trailing_ones(clamped_index(tap.coordinate, axis.input), x_.rank() - axis.axis)};
+      append(more, indices);
+      total = plus_optional(weighted(sampled(axes, more), axis, tap), total);
     }
     return total;
   }
@@ -274,7 +314,7 @@ class Resizer {
                                           : maximum(1.0 - distance, 0.0);
     Tap tap = without_outside({coordinate, weight}, axis);
     tap.weight = tap.weight / sum(tap.weight, {1});
-    return sum(weighted(x, axis, tap), {axis.axis + 1}, false);
+    return sum(weighted(picked_by(tap, x, axis), axis, tap), {axis.axis + 1}, false);
   }
 
   const Context& c_;
