@@ -118,7 +118,8 @@ Value extend_axis(Value x, int axis, const Expr& pad_before, const Expr& pad_aft
   Shape shape = x.shape();
   const Expr size = shape[axis];
   shape[axis] += before + after;
-  if (mode == "wrap" && env.decide(sym::less_equal(sym::max(before, after), size)))
+  // Along the last axis, remainders would have to be gathered.
+  if (mode == "wrap" && axis == x.rank() - 1 && env.decide(sym::less_equal(sym::max(before, after), size)))
     return x.builder().concat({slice(x, axis, size - before, before), x, slice(x, axis, 0, after)}, axis);
   const auto source = [&](const Expr& at) {
     if (mode == "edge") return sym::clamp(at, 0, size - 1);

@@ -73,14 +73,14 @@ struct GemmRoutines {
 
 /// What generated kernels call.
 struct SharedRoutines {
-  /// target[row * target_stride + column] = source[column * source_stride + row], in words.
+  /// target[row * target_stride + column] = source[column * source_stride + row], in elements.
   using Transpose = void (*)(const void* source, int64_t source_stride, void* target, int64_t target_stride,
                              int64_t rows, int64_t columns);
 
   using Driver = void (*)(const SharedRoutines* self, const GemmTile* tile);
 
   Driver multiply = nullptr;
-  Transpose transpose = nullptr;
+  std::array<Transpose, 4> transposes{};  // for elements of 1, 2, 4 and 8 bytes
   /// For few rows of floats, in one pass over B: column by column where it is dense along the depth, and the reverse.
   Driver multiply_along_columns = nullptr;
   Driver multiply_along_depth = nullptr;

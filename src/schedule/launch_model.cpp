@@ -23,7 +23,8 @@ StageModel model_of(const Stage& stage, const Group& group) {
                    .cycles_per_row = stage.cycles_per_row,
                    .bytes_read = stage.bytes_read,
                    .bytes_written = stage.bytes_written,
-                   .scratch_bytes = stage.scratch_bytes};
+                   .scratch_bytes = stage.scratch_bytes,
+                   .reread_bytes = stage.reread_bytes};
   if (count_of(stage.stores) >= kManyStores) model.cycles_per_vector /= 2;
   const auto stored = [&](NodeId store) -> const loop::Node& { return group.impl[group.impl[store].inputs[0]]; };
   if (stage.kind == Stage::Kind::Gemm) {

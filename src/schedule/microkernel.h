@@ -38,6 +38,8 @@ struct Microkernel {
 
   bool multiplies_bytes_and_codes() const { return operands == std::array{DType::Int8, kRecords}; }
   int depth_granule() const { return kWordBytes / static_cast<int>(element_size(operands[0])); }
+  /// An element of float64 takes two words, and so a vector of them two registers.
+  int words_per_sum() const { return static_cast<int>(element_size(accumulator)) / kWordBytes; }
   int panel_columns(const Target& target) const { return block.vectors * target.float_lanes(); }
 };
 

@@ -96,7 +96,7 @@ class WeightPacker {
       return graph_[id].is<loop::Load>() &&
              kMostGrowth * element_size(graph_[id].dtype) < element_size(microkernel.operands[1]);
     };
-    if (!any_of(cone, would_grow))
+    if (microkernel.words_per_sum() > 1 || !any_of(cone, would_grow))
       return pack(weights, graph_[weights].dtype, product.reduced_axes(), column, widest, result,
                   room_for_order(product));
 

@@ -6,6 +6,7 @@
 
 #include "base/algorithm.h"
 #include "base/error.h"
+#include "loop/nominal.h"
 #include "loop/queries.h"
 #include "schedule/packed_arrays.h"
 #include "schedule/workspace.h"
@@ -97,6 +98,19 @@ std::vector<Cluster> cluster_stores(const Graph& graph) {
   return clusters;
 }
 
+/// Whether one of two loops adds only a few elements to each row of the other, and the rows are enough to share among
+/// threads. One pass then writes both while the row is in the cache.
+bool flank_each_other(const Graph& graph, const std::vector<AxisId>& a, const std::vector<AxisId>& b) {
+  constexpr int64_t kMostElements = 64;
+  const auto rows = shared_axes(a, b);
+  const auto own_count = [&](const std::vector<AxisId>& axes) {
+    return sym::product(mapped(axes, [&](AxisId axis) { return contains(rows, axis) ? 1 : graph.axis(axis).size; }));
+  };
+  const double longest = std::max(loop::nominal(own_count(a)), loop::nominal(own_count(b)));
+  return std::min(own_count(a).range().high, own_count(b).range().high) <= kMostElements &&
+         loop::nominal_volume(graph, rows) > std::max<double>(longest, kMostElements);
+}
+
 struct Component {
   int phase = 0;
   Graph graph;
@@ -176,7 +190,7 @@ Graph merge_graphs(const std::vector<Graph>& graphs) {
   return result;
 }
 
-std::vector<Graph> partition(const Graph& graph) {
+std::vector<Graph> partition(const Graph& graph, bool joins_flanks) {
   constexpr int kMostMergedNodes = 2048;
   struct Bundle {
     int phase;
@@ -195,10 +209,12 @@ std::vector<Graph> partition(const Graph& graph) {
                  0,
                  {}};
     auto bundle = std::find_if(bundles.begin(), bundles.end(), [&, size = component.size()](const Bundle& other) {
-      return other.phase == alone.phase && other.outer == alone.outer && other.multiplies == alone.multiplies &&
+      return other.phase == alone.phase && other.multiplies == alone.multiplies &&
+             (other.outer == alone.outer || (joins_flanks && flank_each_other(graph, other.outer, alone.outer))) &&
              !other.is_ordered && !alone.is_ordered && other.nodes + size <= kMostMergedNodes;
     });
-    if (bundle == bundles.end()) bundle = bundles.insert(bundle, std::move(alone));
+    if (bundle == bundles.end()) bundle = bundles.insert(bundle, alone);
+    bundle->outer = shared_axes(bundle->outer, alone.outer);
     bundle->nodes += component.size();
     bundle->graphs.push_back(std::move(component));
   }

@@ -17,7 +17,8 @@ std::vector<loop::Graph> connected_components(const loop::Graph& graph);
 /// Joins graphs that have the same sizes and axes.
 loop::Graph merge_graphs(const std::vector<loop::Graph>& graphs);
 
-/// The graphs of the groups, in an order in which they can run: components, with small compatible ones merged.
-std::vector<loop::Graph> partition(const loop::Graph& graph);
+/// The graphs of the groups, in an order in which they can run: components, with small compatible ones merged. With
+/// `joins_flanks`, those that write a few elements beside each row of another are merged too.
+std::vector<loop::Graph> partition(const loop::Graph& graph, bool joins_flanks = false);
 
 }  // namespace symfuse::schedule

@@ -21,6 +21,8 @@
 #include "schedule/quantized_products.h"
 #include "schedule/staged_products.h"
 #include "schedule/stages.h"
+#include "schedule/store_parts.h"
+#include "schedule/thin_products.h"
 #include "schedule/visible_keys.h"
 #include "schedule/winograd.h"
 #include "schedule/workspace.h"
@@ -138,6 +140,7 @@ class Scheduler {
       const Graph sums = runner_.run(graph, {pack, {"sum_over_panels", sum_over_panels}});
       if (has_linear_packed_loads(sums)) add_case({.name = "few_rows"}, sums, {.vector_along_panels = true});
     }
+    add_thin_cases(prepared);
     const bool has_short_products = options_.find_microkernel({DType::Int16, DType::Int16}, DType::Int32) >= 0;
     const DType sums = has_short_products && suits_winograd(prepared, DType::Int32) ? DType::Int32 : DType::Float32;
     if (options_.winograd && (sums == DType::Int32 || suits_winograd(graph, sums))) {
@@ -151,10 +154,21 @@ class Scheduler {
     }
   }
 
+  void add_thin_cases(const Graph& prepared) {
+    const ThinForms forms = find_thin_forms(prepared);
+    if (!forms.scaled_rows && !forms.dots) return;
+    const Graph sums = runner_.run(prepared, {{"sum_over_panels", sum_over_panels}});
+    if (forms.scaled_rows) add_case({.name = "scaled_rows"}, sums, {.sums_products = true});
+    if (forms.dots) add_case({.name = "dots"}, sums, {.sums_products = true, .vector_along_depth = true});
+    if (forms.across_rows) add_case({.name = "across_rows"}, sums, {.vector_across_rows = true, .sums_products = true});
+  }
+
   void add_loop_cases(const Graph& graph) {
     const Pass<Graph> reorder{"reorder_constants", [&](const Graph& each) { return reorder_constants(each, arrays_); }};
     const auto reductions = std::ranges::count_if(graph.nodes, &Node::is<loop::Reduce>);
-    add_case({.name = reductions == 0 ? "pointwise" : "resident"}, runner_.run(graph, {reorder}));
+    const Passes<Graph> passes{
+        {"split_at_borders", split_at_borders}, {"split_into_columns", split_into_columns}, reorder};
+    add_case({.name = reductions == 0 ? "pointwise" : "resident"}, runner_.run(graph, passes));
     const auto axes = long_reduced_axes(graph);
     const bool only_slides = axes.empty() && all_of(graph.nodes, [&](const Node& node) {
                                return !node.is<loop::Reduce>() || loop::reduces_windows(graph, node);
@@ -174,7 +188,8 @@ class Scheduler {
                 const std::optional<ChunkLoop>& chunk_loop = {}) {
     WorkspaceList workspaces;
     // Packing has no parallel axis in common with the product, and each packed array is kept by itself.
-    for (const Graph& part : partition(graph)) {
+    const bool only_maps = all_of(graph.nodes, [](const Node& node) { return node.reduced_axes().empty(); });
+    for (const Graph& part : partition(graph, only_maps)) {
       const bool packs = writes_packed_weights(part);
       Group group{extract_group(packs ? loop::simplify_loops(part) : part, workspaces, constants_)};
       group.style = style;

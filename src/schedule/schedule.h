@@ -96,6 +96,7 @@ struct Stage {
   double bytes_read = 0;  // for each element, scratch and broadcasts aside
   double bytes_written = 0;
   double scratch_bytes = 0;  // read and written
+  double reread_bytes = 0;   // see StageModel
 };
 
 struct GridAxis {
@@ -119,6 +120,8 @@ struct GroupStyle {
   bool skips_hidden_keys = false;    // of an online softmax
   bool keeps_code_short = false;     // as a part of a band, or packing: no streaming stores, and no unrolled sums
   bool streams_operands = false;     // its products have few rows, and read their second operand once, in place
+  bool sums_products = false;        // its product is a plain sum, in the hope that it is thin
+  bool vector_along_depth = false;   // of that sum
 };
 
 /// The part of an axis that a tile walks, which it finds before its stages.

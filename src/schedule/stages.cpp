@@ -100,6 +100,7 @@ class StageBuilder {
     if (a.stage.window || b.stage.window) return false;  // its sums take the registers
     const bool same_loops = a.stage.kind == Stage::Kind::Loops && b.stage.kind == Stage::Kind::Loops &&
                             a.level == b.level && a.axes == b.axes && a.stage.vector_axis == b.stage.vector_axis;
+    if (same_loops && plan_.interleaves(a.sinks.front(), b.sinks.front(), a.stage.vector_axis)) return true;
     return same_loops && (a.reduced.empty() || b.reduced.empty() || a.reduced == b.reduced) &&
            a.sinks.size() < (a.reduced.empty() && b.reduced.empty() ? kMostSinks : kMostSinksWithSums) &&
            any_of(
@@ -221,7 +222,10 @@ class StageBuilder {
       const bool in_full = plan_.varying(node) == bundle.axes;
       if (in_full && scratch_.contains(node)) stage.scratch_bytes += static_cast<double>(element_size(dtype));
       if (is_read(node)) {
-        copier.replace(node, result_.add(loop::Load{scratch_.at(node).offset, {}}, dtype, {scratch_array(node, {})}));
+        const Edge kept = result_.add(loop::Load{scratch_.at(node).offset, {}}, dtype, {scratch_array(node, {})});
+        // Only an Index may index. This one has been checked, and gets no code.
+        copier.replace(node,
+                       graph_[node].is<loop::Index>() ? result_.add(graph_[node].operation, dtype, {kept}) : kept);
         continue;
       }
       if (graph_[node].is<loop::Broadcast>()) {
@@ -234,6 +238,8 @@ class StageBuilder {
     }
     copier.finish();
     if (stage.window) count_bytes_of_window(bundle);
+    if (group_.style.sums_products && !bundle.reduced.empty())
+      stage.reread_bytes = static_cast<double>(element_size(graph_[bundle.sinks.front()].dtype));
 
     for (const NodeId node : written) {
       Edge store = copier[{node, 0}];
@@ -280,6 +286,8 @@ class StageBuilder {
     } else if (2 * stage.cycles_per_vector <= target_.cycles.unrolled_body) {
       stage.unroll = 2;
     }
+    // An interleaving writes several vectors as it is.
+    if (plan_.interleaves(bundle.sinks.front(), bundle.sinks.front(), stage.vector_axis)) stage.unroll = 1;
     // Packed weights are dense only within a panel.
     const auto reads_panels = [&](NodeId node) {
       const auto* load = graph_[node].as<loop::Load>();
@@ -287,7 +295,8 @@ class StageBuilder {
     };
     if (any_of(bundle.nodes, reads_panels)) {
       for (const Microkernel& each : options_.microkernels) {
-        if (!each.multiplies_bytes_and_codes()) stage.unroll = std::gcd(stage.unroll, each.block.vectors);
+        if (!each.multiplies_bytes_and_codes() && each.words_per_sum() == 1)
+          stage.unroll = std::gcd(stage.unroll, each.block.vectors);
       }
     }
 

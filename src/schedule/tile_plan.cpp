@@ -17,6 +17,8 @@ namespace {
 using loop::kNoAxis;
 
 constexpr double kShortestTransposed = 6;
+constexpr double kShortestCopied = 4;
+constexpr double kIndexCheckCycles = 7;
 
 }  // namespace
 
@@ -28,6 +30,7 @@ TilePlan::TilePlan(Group& group, const CpuOptions& options)
       varying_(loop::varying_axes(graph_)) {
   multiplies_ = loop::has_node<loop::Contraction>(graph_);
   if (multiplies_) copy_operands();
+  interleavings_ = find_interleavings(graph_);
   for (NodeId id = 0; id < graph_.size(); ++id) {
     volume_.push_back(loop::nominal_volume(graph_, loops_of(id)));
     largest_volume_ = std::max(largest_volume_, volume_.back());
@@ -61,6 +64,12 @@ ScratchLayout TilePlan::lay_out(std::vector<AxisId> axes, AxisId innermost) cons
   return {joined(axes, {innermost}), offset * row + graph_.axis(innermost).index(), row_count * row};
 }
 
+bool TilePlan::interleaves(NodeId a, NodeId b, AxisId axis) const {
+  return any_of(interleavings_, [&](const Interleaving& each) {
+    return each.axis == axis && contains(each.stores, a) && contains(each.stores, b);
+  });
+}
+
 void TilePlan::prefer_tile(AxisId inner, int64_t size, int64_t granule) {
   for (GridAxis& axis : group_.grid) {
     if (axis.inner != inner || inner == kNoAxis || axis.kind != GridAxis::Kind::Plain) continue;
@@ -92,15 +101,17 @@ bool TilePlan::is_dense(NodeId node, NodeId sink, AxisId axis) const {
 std::optional<AxisId> TilePlan::transposable_along(NodeId node, NodeId sink, AxisId vector_axis) const {
   const auto offset = offset_of(node, sink);
   const auto* load = scratch_.contains(node) ? nullptr : graph_[node].as<loop::Load>();
-  if (!offset || element_size(graph_[node].dtype) != 4 || !contains(varying_[node], vector_axis)) return std::nullopt;
+  if (!offset || !contains(varying_[node], vector_axis)) return std::nullopt;
   if (load != nullptr && (!load->conditions.empty() || graph_[node].inputs.size() > 1)) return std::nullopt;
   if (graph_[node].is<loop::Store>() && !loop::is_plain_store(graph_[node])) return std::nullopt;
   const auto stride = stride_along(*offset, vector_axis);
   if (!stride || stride->uses(sym::SymbolKind::Axis) || *stride == 1) return std::nullopt;
-  if (target_.has_cheap_masks && stride->range().within({2, kMostShuffledStride})) return std::nullopt;
+  // A transpose that is all of its stage pays sooner than one that goes through scratch.
+  const double shortest = sink < 0 && !multiplies_ ? kShortestCopied : kShortestTransposed;
+  if (target_.has_cheap_masks && stride->range().within({2, shortest == kShortestCopied ? 3 : kMostShuffledStride}))
+    return std::nullopt;
   for (const AxisId axis : loops_of(node)) {
-    const bool worthwhile =
-        group_.style.vector_across_rows || loop::nominal_extent(graph_, axis) >= kShortestTransposed;
+    const bool worthwhile = group_.style.vector_across_rows || loop::nominal_extent(graph_, axis) >= shortest;
     if (worthwhile && stride_along(*offset, axis) == Expr(1) &&
         !graph_.axis(vector_axis).size.uses({sym::SymbolKind::Axis, axis}) &&
         !any_of(loops_of(node),
@@ -115,8 +126,10 @@ double TilePlan::node_cycles(NodeId node, NodeId sink, AxisId vector_axis) const
   const bool computed = node == sink || !scratch_.contains(node);
   const auto* compute = graph_[node].as<loop::Compute>();
   const double arithmetic = compute != nullptr && computed ? info(compute->op).cost : 0;
+  if (computed && graph_[node].is<loop::Index>()) return kIndexCheckCycles;
   if (!offset_of(node, sink)) return arithmetic;
   if (is_dense(node, sink, vector_axis)) return arithmetic + 1;
+  if (interleaves(node, node, vector_axis)) return arithmetic + 3;
   const auto stride = stride_along(offset_of(node, sink).value_or(0), vector_axis).value_or(0).constant().value_or(0);
   const bool is_direct = scratch_.contains(node) || loop::index_inputs(graph_[node]).empty();
   const bool shuffles = target_.has_cheap_masks || (node != sink && target_.vector_bytes >= 32);
@@ -140,8 +153,13 @@ double TilePlan::cycles(const std::vector<NodeId>& nodes, NodeId sink, AxisId ve
 }
 
 AxisId TilePlan::choose_vector_axis(NodeId sink, const std::vector<AxisId>& loops) const {
-  if (group_.style.vector_across_rows && !group_.grid.empty() && contains(loops, group_.grid.back().inner)) {
-    return group_.grid.back().inner;
+  // The rows of a product lie outside its columns.
+  const int rows = count_of(group_.grid) - (group_.style.sums_products ? 2 : 1);
+  if (group_.style.vector_across_rows && rows >= 0 && contains(loops, group_.grid[rows].inner))
+    return group_.grid[rows].inner;
+  if (group_.style.sums_products && graph_[sink].is<loop::Reduce>()) {
+    const auto kept = without(loops, graph_[sink].reduced_axes());
+    return group_.style.vector_along_depth || kept.empty() ? graph_[sink].reduced_axes().back() : kept.back();
   }
   if (group_.style.vector_along_panels && contains(loops, graph_.sched.axis.back())) return graph_.sched.axis.back();
   const auto nodes = cone(sink);
@@ -173,7 +191,11 @@ AxisId TilePlan::choose_vector_axis(NodeId sink, const std::vector<AxisId>& loop
       least = cost;
     }
   }
-  return best;
+  // A copy that could only gather and scatter, such as that of a column of a pad, is quicker in scalars.
+  const bool only_copies = loop::is_plain_store(graph_[sink]) && !multiplies_ &&
+                           !loop::has_node<loop::Reduce>(graph_) &&
+                           graph_[graph_[sink].inputs[0]].is<loop::Load, loop::ScalarValue>();
+  return only_copies && least > 2 * target_.cycles.gathered_lane ? kNoAxis : best;
 }
 
 /// Plans the sink as a transpose, if it only copies between two places that are dense along different axes.
@@ -211,7 +233,7 @@ void TilePlan::set_apart(NodeId sink, const std::vector<AxisId>& loops, AxisId v
     for (auto node = nodes.rbegin(); node != nodes.rend() && !changed; ++node) {
       if (*node == sink || scratch_.contains(*node) || !contains(varying_[*node], vector_axis)) continue;
       const auto repeats = without(outside, varying_[*node]);
-      const bool hoists = loop::nominal_volume(graph_, repeats) >= 4 && !graph_[*node].is<loop::Index>() &&
+      const bool hoists = loop::nominal_volume(graph_, repeats) >= 4 &&
                           cycles(cone(*node), -1, vector_axis) >= target_.cycles.worth_hoisting;
       changed = hoists || transposable_along(*node, sink, vector_axis);
       if (!changed) continue;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "schedule/schedule.h"
+#include "schedule/store_parts.h"
 
 namespace symfuse::schedule {
 
@@ -41,6 +42,8 @@ class TilePlan {
   /// Cycles that computing one vector of these nodes takes.
   double cycles(const std::vector<NodeId>& nodes, NodeId sink, AxisId vector_axis) const;
   ScratchLayout lay_out(std::vector<AxisId> axes, AxisId innermost) const;
+  /// Whether both are stores of one interleaving along this axis.
+  bool interleaves(NodeId a, NodeId b, AxisId axis) const;
 
  private:
   struct ProductAxes {
@@ -87,6 +90,7 @@ class TilePlan {
   std::map<NodeId, ScratchLayout> scratch_;
   std::vector<Sink> sinks_;
   std::optional<InlinedWindow> inlined_;
+  std::vector<Interleaving> interleavings_;
   bool multiplies_ = false;
   std::vector<double> volume_;  // by node: its nominal number of elements in a tile
   double largest_volume_ = 1;

@@ -41,8 +41,9 @@ void emit_block(llvm::Module& module, const Target& target, const MicrokernelRow
   if (entry.features != Features())
     f.GetInsertBlock()->getParent()->addFnAttr("target-features", to_string(entry.features));
   const bool sums_floats = is_float(entry.microkernel.accumulator);
-  llvm::Type* word = entry.microkernel.operands[0] == DType::Float32 ? f.getFloatTy() : f.getInt32Ty();
-  llvm::Type* sum_vector = llvm::FixedVectorType::get(sums_floats ? f.getFloatTy() : f.getInt32Ty(), lanes);
+  llvm::Type* sum_type = register_type(module.getContext(), entry.microkernel.accumulator);
+  llvm::Type* word = entry.microkernel.operands[0] == entry.microkernel.accumulator ? sum_type : f.getInt32Ty();
+  llvm::Type* sum_vector = llvm::FixedVectorType::get(sum_type, lanes);
   const auto unpacked = [&](Value* words, int operand, int round) {
     return multiplier.unpack == nullptr ? words
                                         : multiplier.unpack(f, words, entry.microkernel.operands[operand], round);
@@ -51,7 +52,7 @@ void emit_block(llvm::Module& module, const Target& target, const MicrokernelRow
   const DType second = entry.microkernel.operands[1];
   const bool widens = element_size(second) < element_size(first);
   llvm::Type* vector = llvm::FixedVectorType::get(widens ? register_type(module.getContext(), second) : word, lanes);
-  const auto at = [&](Value* base, Value* offset) { return f.CreateGEP(word, base, offset); };
+  const auto at = [&](Value* base, Value* offset) { return f.CreateGEP(f.getInt32Ty(), base, offset); };
   const auto row_of = [&](Value* base, Value* stride, int row) {
     return at(base, f.CreateMul(stride, f.integer(row)));
   };
@@ -61,7 +62,7 @@ void emit_block(llvm::Module& module, const Target& target, const MicrokernelRow
     for (int k = 0; k < rows * vectors; ++k) {
       Value* panel =
           row_of(row_of(c, c_row_stride, k / vectors), f.argument(kCPanelStride), k % vectors / panel_vectors);
-      visit(sums[k], at(panel, f.integer(int64_t{k % vectors % panel_vectors} * lanes)));
+      visit(sums[k], f.CreateConstGEP1_64(sum_vector, panel, k % vectors % panel_vectors));
     }
   };
 
@@ -147,7 +148,7 @@ std::vector<llvm::Type*> block_parameters(llvm::Module& module) {
 
 int panels_of_wide_block(const schedule::Microkernel& microkernel, int rows, int vectors) {
   // Sums of bytes and codes wait for nothing, so only a lone row, which waits for memory, gains.
-  if (vectors != microkernel.block.vectors || microkernel.is_ordered ||
+  if (vectors != microkernel.block.vectors || microkernel.is_ordered || microkernel.words_per_sum() > 1 ||
       (microkernel.multiplies_bytes_and_codes() && rows > 1))
     return 1;
   return static_cast<int>(runtime::GemmRoutines::panels_at_once(rows, vectors));

@@ -1,5 +1,6 @@
 #include "codegen/cpu/kernel_cache.h"
 
+#include <bit>
 #include <functional>
 #include <utility>
 
@@ -29,12 +30,16 @@ void for_each_group(const schedule::Schedule& schedule, const std::function<void
   for (const schedule::Case& each : schedule.cases) std::for_each(each.groups.begin(), each.groups.end(), visit);
 }
 
-bool transposes(const schedule::Schedule& schedule) {
-  bool found = false;
+/// The sizes of the elements that the kernel transposes, as positions in runtime::SharedRoutines::transposes.
+std::vector<int> transposes_used(const schedule::Schedule& schedule) {
+  std::vector<int> used;
   for_each_group(schedule, [&](const Group& group) {
-    found = found || any_of(group.stages, [](const Stage& stage) { return stage.kind == Stage::Kind::Transpose; });
+    for (const Stage& stage : group.stages) {
+      if (stage.kind == Stage::Kind::Transpose)
+        add_unique(used, std::countr_zero(element_size(group.impl[stage.stores.front()].dtype)));
+    }
   });
-  return found;
+  return used;
 }
 
 struct StreamRoutine {
@@ -116,9 +121,11 @@ class KernelCache::Batch {
         blocks.push_back({product, width, want(format("{} {} {}", row.microkernel.name, layout, width), emit)});
       }
     }
-    const Object* transpose = transposes(schedule)
-                                  ? want("transpose", [this](llvm::Module& module) { emit_transpose(module, target_); })
-                                  : nullptr;
+    std::map<int, const Object*> transposes;
+    for (const int k : transposes_used(schedule)) {
+      transposes[k] =
+          want(format("transpose {}", k), [this, k](llvm::Module& module) { emit_transpose(module, target_, 1 << k); });
+    }
     const auto streams = mapped(stream_routines_used(schedule), [&](const StreamRoutine& routine) {
       return StreamObject{routine,
                           want(routine.name, [this, routine](llvm::Module& module) { routine.emit(module, target_); })};
@@ -126,14 +133,15 @@ class KernelCache::Batch {
     std::vector<const Object*> groups;
     for_each_group(schedule, [&](const Group& group) {
       const std::string contents =
-          format("{} {} {} {} {} {} {}", group.style.keeps_code_short, group.style.vector_across_rows,
+          format("{} {} {} {} {} {} {} {} {}", group.style.keeps_code_short, group.style.vector_across_rows,
                  group.style.vector_along_panels, group.style.keep_rows, group.style.skips_hidden_keys,
-                 group.style.streams_operands, loop::serialize(group.hint));
+                 group.style.streams_operands, group.style.sums_products, group.style.vector_along_depth,
+                 loop::serialize(group.hint));
       const auto emit = [this, &group](llvm::Module& module) { emit_kernel(module, group, target_); };
       groups.push_back(want(contents, emit, effort_for(group, schedule)));
     });
-    return [this, &schedule, blocks, transpose, streams, groups] {
-      return link(schedule, blocks, transpose, streams, groups);
+    return [this, &schedule, blocks, transposes, streams, groups] {
+      return link(schedule, blocks, transposes, streams, groups);
     };
   }
 
@@ -173,7 +181,8 @@ class KernelCache::Batch {
   }
 
   runtime::cpu::Kernel::Code link(const schedule::Schedule& schedule, const std::vector<BlockObject>& blocks,
-                                  const Object* transpose, const std::vector<StreamObject>& streams,
+                                  const std::map<int, const Object*>& transposes,
+                                  const std::vector<StreamObject>& streams,
                                   const std::vector<const Object*>& groups) const {
     runtime::cpu::Kernel::Code code;
     const auto find = [&]<typename Function>(const Object* object, std::string_view name, Function& function) {
@@ -185,7 +194,7 @@ class KernelCache::Batch {
       const schedule::Microkernel& row = options_.microkernels[product->microkernel];
       if (width == row.block.vectors) code.routines.gemms.push_back({.key = product->routines_key()});
       runtime::GemmRoutines& gemm = code.routines.gemms.back();
-      gemm.lanes = target_.float_lanes();
+      gemm.lanes = int64_t{target_.float_lanes()} * row.words_per_sum();
       gemm.rows = row.block.rows;
       gemm.vectors = row.block.vectors;
       // A block of weights and the one being fetched share the second cache with the rows.
@@ -200,7 +209,7 @@ class KernelCache::Batch {
           find(object, block_function(rows, panels * width), gemm.wide_blocks.at(rows - 1));
       }
     }
-    if (transpose != nullptr) find(transpose, kTransposeFunction, code.routines.transpose);
+    for (const auto& [k, object] : transposes) find(object, kTransposeFunction, code.routines.transposes.at(k));
     for (const auto& [routine, object] : streams) find(object, kStreamFunction, code.routines.*routine.slot);
     auto next = groups.begin();
     code.packing.resize(schedule.packing.size());
@@ -320,7 +329,8 @@ std::string assembly_of(const schedule::Schedule& schedule, const schedule::CpuO
       emit_gemm_blocks(module, target, row, product, row.microkernel.block.vectors);
     });
   }
-  if (transposes(schedule)) add_routine("transpose", [&](llvm::Module& module) { emit_transpose(module, target); });
+  for (const int k : transposes_used(schedule))
+    add_routine("transpose", [&](llvm::Module& module) { emit_transpose(module, target, 1 << k); });
   for (const StreamRoutine& routine : stream_routines_used(schedule))
     add_routine(routine.name, [&](llvm::Module& module) { routine.emit(module, target); });
   return text;

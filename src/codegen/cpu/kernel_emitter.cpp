@@ -4,6 +4,7 @@
 #include <llvm/IR/Module.h>
 
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <functional>
 
@@ -124,7 +125,8 @@ void emit_transposed_copy(KernelScope& scope, const Stage& stage) {
     return scope.evaluate(
         sym::coefficient_of(offset_of(scope.graph[access]), {sym::SymbolKind::Axis, axis}).value_or(0));
   };
-  call_routine(scope, offsetof(runtime::SharedRoutines, transpose),
+  const size_t routine = std::countr_zero(element_size(scope.graph[load].dtype));
+  call_routine(scope, offsetof(runtime::SharedRoutines, transposes) + routine * sizeof(void*),
                {address_of(scope, load), stride(load, column), address_of(scope, store), stride(store, row),
                 scope.extent(row), scope.extent(column)},
                false);

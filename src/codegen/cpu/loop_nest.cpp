@@ -9,6 +9,7 @@
 #include "codegen/cpu/node_emitter.h"
 #include "codegen/cpu/reduction.h"
 #include "loop/queries.h"
+#include "schedule/store_parts.h"
 
 namespace symfuse::codegen::cpu {
 namespace {
@@ -54,6 +55,11 @@ class LoopNest {
       has_lane_conditions_ = has_lane_conditions_ || tests_axis(node, stage.vector_axis);
     }
     if (stage.vector_axis != loop::kNoAxis) fixed_length_ = graph_.axis(stage.vector_axis).size.constant();
+    interleavings_ = filtered(schedule::find_interleavings(graph_), [&](const schedule::Interleaving& each) {
+      return each.axis == stage.vector_axis && all_of(each.stores, [&](NodeId id) { return contains(stores_, id); });
+    });
+    for (const auto& each : interleavings_)
+      std::erase_if(stores_, [&](NodeId id) { return contains(each.stores, id); });
     unroll_ = stage.unroll;
     if (fixed_length_) {
       unroll_ =
@@ -71,6 +77,7 @@ class LoopNest {
       for (const schedule::Prefetch& input : stage_.prefetches) prefetch(input);
       for (const NodeId total : totals_) accumulate(total);
       for (const NodeId store : stores_) nodes_.store(store, nodes_[graph_[store].inputs[0]]);
+      for (const auto& each : interleavings_) nodes_.store_interleaved(each.stores);
     } else if (loops_[level] == stage_.vector_axis) {
       stage_.reduction_block > 0 ? emit_blocks(level) : emit_vector_loop(level);
     } else {
@@ -279,6 +286,7 @@ class LoopNest {
   std::vector<std::vector<NodeId>> at_level_;
   std::vector<NodeId> stores_;  // of elements
   std::vector<NodeId> totals_;  // stores of reductions
+  std::vector<schedule::Interleaving> interleavings_;
   int first_reduced_ = INT32_MAX;
   Value* block_start_ = nullptr;
   std::map<NodeId, std::map<int, llvm::AllocaInst*>> sums_;  // by store and number of lanes

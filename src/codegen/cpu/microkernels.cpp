@@ -118,6 +118,12 @@ constexpr auto kMicrokernels = std::to_array<MicrokernelRow>({
     {{"f32_sse2",        {Float32, Float32}, Float32, {6, 2}, 0.5}, X86Baseline, {}, {multiply_floats}},
     {{"f32_neon",        {Float32, Float32}, Float32, {6, 4}, 0.5}, Neon,        {}, {multiply_floats}},
 
+    {{"f64_avx512",      {Float64, Float64}, Float64, {6, 2}, 2},   Avx512,      {}, {multiply_floats}},
+    {{"f64_avx2",        {Float64, Float64}, Float64, {6, 1}, 1},   Avx2,        {}, {multiply_floats}},
+    {{"f64_sse2",        {Float64, Float64}, Float64, {6, 1}, 1},   X86Baseline, {}, {multiply_floats}},
+    {{"f64_neon",        {Float64, Float64}, Float64, {6, 2}, 1},   Neon,        {}, {multiply_floats},
+     Permission::Untested},
+
     {{"f32f16_avx512",   {Float32, Float16},  Float32, {6, 4}, 1.2},  Avx512,     {}, {multiply_floats}},
     {{"f32f16_avx2",     {Float32, Float16},  Float32, {6, 2}, 0.5}, Avx2,       {}, {multiply_floats}},
     {{"f32f16_neon",     {Float32, Float16},  Float32, {6, 4}, 0.6},  Neon,       {}, {multiply_floats}},

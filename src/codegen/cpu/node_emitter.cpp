@@ -1,5 +1,7 @@
 #include "codegen/cpu/node_emitter.h"
 
+#include <llvm/Analysis/VectorUtils.h>
+
 #include <bit>
 #include <cstddef>
 
@@ -21,6 +23,25 @@ using sym::Expr;
 constexpr int64_t kMostNarrowStride = 1 << 20;
 
 bool is_vector_value(const Value* value) { return value->getType()->isVectorTy(); }
+
+/// Whether the node reads from scratch an index that an earlier stage has given this check.
+bool has_passed(const loop::Graph& graph, const Node& node, const loop::Index& check) {
+  const auto* scratch = node.is<loop::Load>() ? graph[node.inputs[0]].as<loop::Workspace>() : nullptr;
+  return scratch != nullptr && any_of(graph.nodes, [&](const Node& array) {
+           return array.is<loop::Workspace>() && array.as<loop::Workspace>()->buffer == scratch->buffer &&
+                  !array.inputs.empty() && graph[graph[array.inputs[0]].inputs[0]].operation == loop::Operation(check);
+         });
+}
+
+/// With plain loads. They keep up with a gather instruction in the first cache, and unlike AMD's they let the
+/// hardware's prefetcher follow them.
+Value* load_each(FunctionBuilder& f, llvm::Type* element, Value* array, Value* offsets) {
+  Value* lanes = llvm::PoisonValue::get(offsets->getType()->getWithNewType(element));
+  for (unsigned lane = 0; lane < llvm::cast<llvm::FixedVectorType>(lanes->getType())->getNumElements(); ++lane)
+    lanes = f.CreateInsertElement(
+        lanes, f.load_lanes(element, f.CreateGEP(element, array, f.CreateExtractElement(offsets, lane))), lane);
+  return lanes;
+}
 
 /// How much the expression can grow when the axis moves on by one, as far as sums, extremes and remainders tell.
 sym::Range step_range(const Expr& expr, sym::Symbol axis) {
@@ -174,6 +195,10 @@ Value* NodeEmitter::load_vector(const Node& array, const Expr& offset, llvm::Arr
   const int64_t stride = in_panel ? 1 : lane_stride(offset, indirect).value_or(INT64_MAX);
   if (std::abs(stride) < kMostNarrowStride)
     return load_spaced(element, scope_.address(array, scope_.evaluate(offset, indirect)), stride, mask);
+  if (mask == nullptr && any_of(indirect, is_vector_value)) {
+    return load_each(f_, element, scope_.address(array, f_.integer(0)),
+                     scope_.evaluate_lanes(offset, vector_axis_, lanes, indirect));
+  }
   const auto gather = [&] {
     return f_.CreateMaskedGather(vector, lane_addresses(array, offset, indirect), llvm::Align(1), mask,
                                  llvm::Constant::getNullValue(vector));
@@ -206,8 +231,8 @@ Value* NodeEmitter::memory_holding(Value* scalar, int count) {
 Value* NodeEmitter::load_or_fill(NodeId id, Value* fill) {
   const Node& node = graph_[id];
   const auto& load = *node.as<loop::Load>();
-  if (load.conditions.empty() || node.inputs.size() > 1 || !is_integer(node.dtype) || !is_vector(id) ||
-      lanes_.mask != nullptr || scope_.target.has_cheap_masks || lane_stride(load.offset, {}) != 1 ||
+  if (load.conditions.empty() || node.inputs.size() > 1 || node.dtype == DType::Bool || !is_vector(id) ||
+      lanes_.mask != nullptr || lane_stride(load.offset, {}) != 1 ||
       !all_of(load.conditions, [&](const Expr& condition) { return lane_stride(condition, {}) == 0; })) {
     return nullptr;
   }
@@ -279,6 +304,7 @@ Value* NodeEmitter::scalar_value(NodeId id) {
 Value* NodeEmitter::checked_index(NodeId id) {
   const Node& node = graph_[id];
   const auto& check = *node.as<loop::Index>();
+  if (has_passed(graph_, graph_[node.inputs[0]], check) && node.inputs.size() == 1) return (*this)[node.inputs[0]];
   const bool by_lane = is_vector(id);
   const auto shaped = [&](Value* value) { return by_lane ? f_.spread(value, lanes_.count) : value; };
   Value* given = shaped((*this)[node.inputs[0]]);
@@ -387,6 +413,24 @@ void NodeEmitter::store(NodeId id, Value* value) {
     store_vector(id, f_.spread(value, lanes_.count), indirect, by_lane ? both(wanted, lanes_.mask) : lanes_.mask);
   };
   wanted == nullptr || by_lane ? write() : f_.when(wanted, write);
+}
+
+void NodeEmitter::store_interleaved(const std::vector<NodeId>& stores) {
+  const Node& array = scope_.target_of(stores.front());
+  const auto columns = mapped(stores, [&](NodeId id) {
+    return f_.spread(to_memory((*this)[graph_[id].inputs[0]], array.dtype), lanes_.count);
+  });
+  Value* rows = f_.CreateShuffleVector(llvm::concatenateVectors(f_, columns),
+                                       llvm::createInterleaveMask(lanes_.count, stores.size()));
+  Value* address = scope_.address(array, scope_.evaluate(graph_[stores.front()].as<loop::Store>()->offset));
+  if (lanes_.mask == nullptr) return f_.store_lanes(rows, address);
+  // The active lanes of a tail are its first.
+  Value* bits = f_.CreateZExt(f_.CreateBitCast(lanes_.mask, f_.getIntNTy(lanes_.count)), f_.getInt64Ty());
+  Value* count = f_.CreateMul(f_.CreateUnaryIntrinsic(llvm::Intrinsic::ctpop, bits), f_.integer(count_of(stores)));
+  if (scope_.target.has_cheap_masks && element_size(array.dtype) >= 4)
+    return f_.store_lanes(rows, address, f_.first_lanes(count, lanes_.count * count_of(stores)));
+  f_.CreateMemCpy(address, {}, f_.variable(rows), {},
+                  f_.CreateMul(count, f_.integer(static_cast<int64_t>(element_size(array.dtype)))));
 }
 
 void NodeEmitter::store_vector(NodeId id, Value* value, llvm::ArrayRef<Value*> indirect, Value* mask) {

@@ -27,6 +27,8 @@ class NodeEmitter {
   /// Any node but an array, a reduction or a Store.
   void emit(loop::NodeId id);
   void store(loop::NodeId id, llvm::Value* value);
+  /// All the stores of a schedule::Interleaving along the vector axis.
+  void store_interleaved(const std::vector<loop::NodeId>& stores);
   /// What the Store's array holds now at its place.
   llvm::Value* stored_value(loop::NodeId id);
   /// The address of the first lane, if the Store writes whole lines of an output that may be streamed; else null.
@@ -51,8 +53,8 @@ class NodeEmitter {
   std::vector<llvm::Value*> indirect_values(const loop::Node& node, size_t first) const;
   llvm::Value* spaced(llvm::Value* vector, int64_t stride);
   llvm::Value* load(loop::NodeId id);
-  /// A padded load of integers as one plain load, from the array or from a vector of the fill. Null unless all lanes
-  /// lie on one side of the border.
+  /// A padded load as one plain load, from the array or from a vector of the fill. A masked one takes hundreds of
+  /// cycles where no memory is mapped. Null unless all lanes lie on one side of the border.
   llvm::Value* load_or_fill(loop::NodeId id, llvm::Value* fill);
   /// What does a Compute and the nodes before it in fewer instructions than they would take one by one; or null.
   llvm::Value* shortcut(loop::NodeId id);

@@ -10,7 +10,7 @@ namespace symfuse::codegen::cpu {
 
 constexpr const char* kTransposeFunction = "transpose";
 
-/// The function of the type runtime::SharedRoutines::Transpose.
-void emit_transpose(llvm::Module& module, const Target& target);
+/// The function of the type runtime::SharedRoutines::Transpose for elements of this size.
+void emit_transpose(llvm::Module& module, const Target& target, int element_bytes);
 
 }  // namespace symfuse::codegen::cpu

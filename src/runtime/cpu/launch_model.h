@@ -54,6 +54,7 @@ struct StageModel {
   double bytes_read = 0;  // for each element, scratch and broadcasts aside
   double bytes_written = 0;
   double scratch_bytes = 0;  // read and written
+  double reread_bytes = 0;   // of a thin product: the operand that its two inner loops walk again for each row
   double row_words = 1;      // of a product: what each step of its depth reads of one row,
   double column_words = 1;   // and of one column
 };

@@ -117,9 +117,12 @@ class TileSearch {
   }
 
   double compute_cycles(const Stage& stage) const {
-    if (stage.vector_axis < 0) return stage.cycles_per_row;
+    if (stage.vector_axis < 0) return volume(stage) * stage.cycles_per_row;
     const double lanes = target_.float_lanes();
     const double row = length(stage.vector_axis);
+    constexpr double kSmallestSquare = 4;  // a narrower transpose moves an element a cycle
+    if (stage.kind == Stage::Kind::Transpose && std::min(row, length(stage.inner_axes[0])) < kSmallestSquare)
+      return volume(stage);
     double rows = 1;
     for (const int axis : stage.loops) rows *= axis == stage.vector_axis ? 1 : length(axis);
     for (const int axis : stage.inner_axes) {
@@ -144,6 +147,14 @@ class TileSearch {
     return volume(stage) > 16 * run ? 1.1 + target_.tiles.scattered_run / run : 1;
   }
 
+  /// For each element. Its rows are far apart, which the hardware's prefetcher likes less than one stream.
+  double rereading_cycles(const Stage& stage) const {
+    if (stage.reread_bytes == 0 || stage.loops.back() == stage.vector_axis) return 0;
+    const auto extent = [&](int axis) { return static_cast<double>(registers_[group_.axes[axis].extent]); };
+    const double bytes = stage.reread_bytes * extent(stage.vector_axis) * extent(stage.loops.back());
+    return 1.4 * stage.reread_bytes / bytes_per_cycle(bytes);
+  }
+
   double serial_cycles() const {
     const double first_touch = bytes_per_cycle(footprint());
     double tile_bytes = 0;
@@ -155,7 +166,8 @@ class TileSearch {
     double cycles = target_.cycles.task * static_cast<double>(task_count());
     bool has_read = false;
     for (const Stage& stage : stages_) {
-      const double arrays = stage.bytes_read / (has_read ? again : first_touch) + stage.bytes_written / first_touch;
+      const double arrays = stage.bytes_read / (has_read ? again : first_touch) + stage.bytes_written / first_touch +
+                            rereading_cycles(stage);
       const double memory = stage.kind == Stage::Kind::Gemm
                                 ? weight_cycles(stage)
                                 : volume(stage) * (arrays * scatter_factor(stage) + stage.scratch_bytes / again);
