@@ -59,7 +59,15 @@ ScratchLayout TilePlan::lay_out(std::vector<AxisId> axes, AxisId innermost) cons
   axes = without(axes, {innermost});
   Expr row = loop::capacity_of(graph_.axis(innermost));
   // An odd number of cache lines keeps the rows of a matrix from sharing a few cache sets.
-  if (multiplies_) row = sym::floor_div(row + 15, 32) * 32 + 16;
+  const Expr padded = sym::floor_div(row + 15, 32) * 32 + 16;
+  const auto walks_down = [&](const loop::Node& node) {
+    return !contains(node.reduced_axes(), innermost) && !loop::in_order(node.reduced_axes(), axes).empty();
+  };
+  if (multiplies_) {
+    row = padded;
+  } else if (any_of(graph_.nodes, walks_down)) {
+    row = sym::min(padded, row + sym::floor_div(row, 4));
+  }
   const auto [offset, row_count] = dense_layout(graph_, axes);
   return {joined(axes, {innermost}), offset * row + graph_.axis(innermost).index(), row_count * row};
 }

@@ -163,6 +163,9 @@ class TileSearch {
     }
     // A later stage finds what an earlier one read, and the scratch in between, wherever a tile fits.
     const double again = bytes_per_cycle(tile_bytes);
+    // Scratch beyond the second cache is fetched even to be written, and written back, and no stage prefetches it.
+    const bool spills = tile_bytes > static_cast<double>(target_.l2_bytes) &&
+                        all_of(stages_, [](const Stage& stage) { return stage.kind != Stage::Kind::Gemm; });
     double cycles = target_.cycles.task * static_cast<double>(task_count());
     bool has_read = false;
     for (const Stage& stage : stages_) {
@@ -174,6 +177,7 @@ class TileSearch {
       has_read = has_read || stage.bytes_read > 0;
       const double compute = compute_cycles(stage);
       cycles += runs(stage) * (std::max(compute, memory) + 0.3 * std::min(compute, memory));
+      if (spills) cycles += runs(stage) * volume(stage) * 2 * stage.scratch_bytes / again;
     }
     return cycles;
   }
