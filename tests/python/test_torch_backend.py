@@ -78,11 +78,11 @@ def test_numbers_and_narrow_types(torch, sessions):
 @isolated
 def test_a_graph_on_a_card_runs_there():
     """PyTorch cannot use the mock driver, so its tensors stay on the CPU, and only their device is made up."""
-    cuda = MockCuda(devices=2)
     import torch
 
     from symfuse import _torch
 
+    cuda = MockCuda(devices=2, version=12040)  # PyTorch may have loaded the real libraries of version 13.
     x = torch.randn(3, 5)
     with (
         mock.patch.object(_torch, "_gpus", lambda module: {torch.device("cuda", 1)}),
