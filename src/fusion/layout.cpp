@@ -75,7 +75,7 @@ Preference follow_inputs(const Node& node, const std::vector<Preference>& known)
   if (node.is<prim::Map, prim::Concat>()) {
     const auto lighter = [&](Id a, Id b) { return known[a].weight < known[b].weight; };
     Preference heaviest = known[*std::max_element(node.inputs.begin(), node.inputs.end(), lighter)];
-    if (heaviest.weight < count && node.is<prim::Map>()) heaviest.layout = row_major(node);
+    if (heaviest.weight < count && node.is<prim::Map>() && node.inputs.size() > 1) heaviest.layout = row_major(node);
     return heaviest;
   }
   return {row_major(node), node.is<prim::Iota>() ? 0 : count};

@@ -36,6 +36,17 @@ bool has_weights(const Graph& graph, const std::vector<Spread>& operands, int ra
          });
 }
 
+/// Whether one of its axes runs over several of its source, which a reshape has joined.
+bool joins_axes(const Spread& operand) {
+  bool divides = false;
+  for (const Expr& place : operand.index) {
+    sym::for_each_atom(place, [&](const sym::Atom& atom) {
+      divides = divides || (atom.kind != sym::AtomKind::Symbol && atom.uses_index());
+    });
+  }
+  return divides;
+}
+
 Tensor narrowed(const Tensor& wide, DType type) {
   Tensor narrow(type, wide.shape());
   for (int64_t at = 0; at < wide.element_count(); ++at) {
@@ -69,7 +80,14 @@ Graph multiply_as_declared(const Graph& graph) {
       if (constant == nullptr) return entry->second = writer.map(ScalarOp::Cast, *declared, {id});
       return entry->second = writer.add(Constant{narrowed(constant->tensor, *declared)}, *declared, result[id].shape());
     };
-    node.inputs = mapped(operands, [&](Spread operand) {
+    const bool is_matrix_product = result[node.inputs[0]].shape().size() == node.shape().size() + 1;
+    node.inputs = mapped(iota_range(0, 2), [&](int k) {
+      Spread operand = operands[k];
+      // The heads of attention, say, are first stored side by side, so that the rows are dense.
+      if (is_matrix_product && joins_axes(operand) && !result[operand.source].is<Constant>()) {
+        const Spread wide = trace(result, node.inputs[k]);
+        operand = writer.apply(ScalarOp::Cast, *declared, {wide});
+      }
       operand.source = round(operand.source);
       for (Id& fill : operand.fills) {
         if (result[fill].type.dtype != *declared)

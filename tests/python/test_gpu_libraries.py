@@ -51,6 +51,21 @@ def test_narrow_products_read_their_weights_as_they_are(name):
 
 
 @isolated
+def test_joined_heads_and_norms_reach_the_tensor_cores():
+    cuda, shapes = MockCuda(), {"w": (32, 40), "gain": (40,), "up": (40, 48)}
+    model = parse(
+        """(float16[b, 4, n, n] x, float16[b, 4, n, 8] v) => (float16[b, n, 48] y) {
+        p = MatMul(x, v) t = Transpose<perm=[0, 2, 1, 3]>(p) r = Reshape(t, shape) o = MatMul(r, w)
+        l = LayerNormalization(o, gain) y = MatMul(l, up) }""",
+        {"shape": [0, 0, 32]} | {name: random(*shape, dtype=np.float16) for name, shape in shapes.items()},
+    )
+    feed = {"x": random(2, 4, 9, 9, dtype=np.float16), "v": random(2, 4, 9, 8, dtype=np.float16)}
+    check(model, feed, noise=NOISE["float16"])
+    operands = [product[0] for product in cuda.cublas[13].products]
+    assert operands == ["float16"] * 3, operands
+
+
+@isolated
 def test_float32_products_are_not_rounded_for_their_weights():
     cuda = MockCuda()
     model = parse(
@@ -67,7 +82,8 @@ def residual_block(name):
     shapes = {"stem": (8, 3, 7, 7), "first": (16, 8, 3, 3), "second": (16, 4, 3, 3), "skip": (16, 8, 1, 1), "b": (8,)}
     return parse(
         f"""({name}[n, 3, h, w] x) => ({name}[n, 16, 1, 1] y) {{
-        c = Conv<pads=[3, 3, 3, 3], strides=[2, 2]>(x, stem, b) r = Relu(c)
+        c = Conv<pads=[3, 3, 3, 3], strides=[2, 2]>(x, stem, b) a = Relu(c)
+        r = MaxPool<kernel_shape=[3, 3], pads=[1, 1, 1, 1]>(a)
         d = Conv<pads=[1, 1, 1, 1], strides=[2, 2]>(r, first) s = Relu(d)
         e = Conv<pads=[2, 2, 2, 2], dilations=[2, 2], group=4>(s, second)
         f = Conv<strides=[2, 2]>(r, skip) sum = Add(e, f) t = Relu(sum) y = GlobalAveragePool(t) }}""",
