@@ -77,7 +77,7 @@ def test_smollm2_in_int4_decodes_with_its_cache_on_the_device(tmp_path):
     session, oracle = on_device(path), open_session(path, provider=_providers.CPU)
     pasts = {each.name: np.zeros((1, 3, 32, 64), np.float32) for each in session.get_inputs() if "past" in each.name}
     binding = session.io_binding()
-    binding.bind_output("logits")
+    binding.bind_output("logits", DEVICE)
     for name, past in pasts.items():
         cache = symfuse.OrtValue(symfuse.DeviceArray(past, DEVICE))
         binding.bind_ortvalue_input(name, cache)
