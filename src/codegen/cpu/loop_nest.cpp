@@ -173,8 +173,9 @@ class LoopNest {
 
   /// Whether the length is fixed, and each row has enough work to hide a few tests of it.
   bool suits_halves() const {
-    return fixed_length_ && index_of(loops_, stage_.vector_axis) < first_reduced_ &&
-           (unroll_ == stage_.unroll || loop::has_node<loop::Reduce>(graph_));
+    if (!fixed_length_ || index_of(loops_, stage_.vector_axis) >= first_reduced_) return false;
+    if (!scope_.target.has_cheap_masks && *fixed_length_ % width_ != 0) return false;
+    return unroll_ == stage_.unroll || loop::has_node<loop::Reduce>(graph_);
   }
 
   /// The same code for all fixed lengths, so that kernels can share it. What none of them needs is dropped later.
@@ -185,6 +186,7 @@ class LoopNest {
       f_.when(f_.CreateIsNotNull(f_.CreateAnd(length, count)),
               [&] { emit_body(level, f_.CreateAnd(length, -2LL * count), {count}); });
     }
+    if (!scope_.target.has_cheap_masks) return;
     Value* rest = f_.CreateAnd(length, width_ - 1);
     f_.when(f_.CreateIsNotNull(rest),
             [&] { emit_body(level, f_.CreateSub(length, rest), {width_, f_.first_lanes(rest, width_)}); });

@@ -5,6 +5,7 @@
 
 #include <map>
 #include <set>
+#include <utility>
 
 #include "base/algorithm.h"
 #include "codegen/cpu/node_emitter.h"
@@ -164,11 +165,12 @@ class WindowNest {
   struct Access {
     Value* places;             // a bit for each that is wanted and inside
     Value* lanes;              // those that are inside, or null for all
-    Value* address = nullptr;  // of the first place
+    Value* address = nullptr;  // of the place that was loaded last
+    int64_t place = 0;
     Value* step = nullptr;
   };
 
-  const Access& access_of(NodeId id) {
+  Access& access_of(NodeId id) {
     if (const auto known = accesses_.find(id); known != accesses_.end()) return known->second;
     bind(position_, first_);
     if (tap_ != loop::kNoAxis) bind(tap_, f_.integer(0));
@@ -202,9 +204,11 @@ class WindowNest {
 
   /// `fill` is a scalar in the form that the elements have in memory.
   Value* load_place(NodeId id, int64_t place, Value* fill) {
-    const Access& access = access_of(id);
+    Access& access = access_of(id);
     const int64_t lane_stride = nodes_.lane_stride(graph_[id].as<loop::Load>()->offset, {}).value_or(1);
-    Value* inside = f_.CreateGEP(fill->getType(), access.address, f_.CreateMul(access.step, f_.integer(place)));
+    // From place to place, so that a step which is no constant takes one register.
+    Value* distance = f_.CreateMul(access.step, f_.integer(place - std::exchange(access.place, place)));
+    Value* inside = access.address = f_.CreateGEP(fill->getType(), access.address, distance);
     Value* padding = nodes_.memory_holding(fill, width_ * static_cast<int>(lane_stride));
     Value* loaded = nodes_.load_spaced(fill->getType(), f_.CreateSelect(has_place(access, place), inside, padding),
                                        lane_stride, nodes_.both(access.lanes, nodes_.lanes().mask));
