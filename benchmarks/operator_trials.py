@@ -178,6 +178,8 @@ def reductions() -> Trials:
     yield "ReduceLogSumExp", op("ReduceLogSumExp", fed("500? 700?"), [1])
     yield "LayerNormalization of 12", op("LayerNormalization", fed("30000? 12"), weights("12"))
     yield "CumSum along rows of 8", op("CumSum", fed("40000? 8"), 1)
+    yield "CumSum down columns", op("CumSum", fed("4? 100? 700?"), 1)
+    yield "TopK 5 down columns", op("TopK", fed("1000? 256"), [5], results=2, axis=0)
     yield "TopK 2 of 8", op("TopK", fed("8192? 8"), [2], results=2)
     yield "TopK 8 of 64", op("TopK", fed("2048? 64"), [8], results=2)
 
@@ -195,6 +197,8 @@ def resampling() -> Trials:
         for channels in 3, 32:
             grid = op("Tanh", fed("1? 128? 128? 2"))
             yield f"GridSample {mode}, {channels} channels", op("GridSample", image(channels, 128), grid, mode=mode)
+    yield "Resize linear by a half", op("Resize", image(16, 256), None, [1, 1, 0.5, 0.5], mode="linear")
+    yield "Resize nearest by 1.5", op("Resize", image(32, 60), None, [1, 1, 1.5, 1.5])
     yield "Resize linear, 1-D", op("Resize", fed("1? 64 1000?"), None, [1, 1, 4.0], mode="linear")
 
 

@@ -74,6 +74,11 @@ class StageBuilder {
                    plan_.varying(sink.node),
                    graph_[sink.node].reduced_axes()};
       alone.in_place = sink.in_place;
+      if (group_.style.sums_products) {
+        for (const NodeId node : alone.nodes) {
+          if (graph_[node].is<loop::Reduce>() && !scratch_.contains(node)) alone.reduced = graph_[node].reduced_axes();
+        }
+      }
       append(alone.axes, alone.reduced);
       std::sort(alone.axes.begin(), alone.axes.end());
       const auto other = std::find_if(bundles_.begin(), bundles_.end(),

@@ -256,6 +256,15 @@ void TilePlan::plan_loops(NodeId id, AxisId forced_vector_axis) {
   const auto kept = loop::in_store_order(loops_of(id), graph_[id]);
   const auto reduced = loop::in_order(graph_[id].reduced_axes(), graph_.sched.axis);
   if (plan_transpose(id, kept)) return;
+  // The sums of a thin product that are only stored go straight to their place.
+  if (group_.style.sums_products && loop::is_plain_store(graph_[id]) && !sinks_.empty()) {
+    Sink& sums = sinks_.back();
+    if (graph_[sums.node].is<loop::Reduce>() && loop::consumers_of(graph_)[sums.node] == std::vector{id} &&
+        varying_[sums.node] == varying_[id] && is_dense(id, id, sums.stage.vector_axis)) {
+      scratch_.erase(std::exchange(sums.node, id));
+      return;
+    }
+  }
   const auto inlined = window_inside(id);
   if (inlined) forced_vector_axis = inlined->vector_axis;
   const AxisId vector_axis =

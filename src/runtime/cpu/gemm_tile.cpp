@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "base/algorithm.h"
@@ -8,6 +9,13 @@
 namespace symfuse::runtime {
 
 namespace {
+
+/// Rounds up. Divisions would take much of the time of a tiny product, and most divisors here are powers of two.
+int64_t parts_of(int64_t count, int64_t size) {
+  const auto divisor = static_cast<uint64_t>(size);
+  if (std::has_single_bit(divisor)) return (count + size - 1) >> std::countr_zero(divisor);
+  return count > 0 && count <= size ? 1 : ceil_div(count, size);
+}
 
 /// Deals the ranges of `GemmTile::upcoming` out to the steps of a tile's blocks.
 class UpcomingMemory {
@@ -45,24 +53,24 @@ void multiply_tile(const SharedRoutines* routines, const GemmTile* tile) {
   const GemmRoutines& gemm = *std::ranges::find(routines->gemms, microkernel, &GemmRoutines::key);
   const int64_t panel_columns = gemm.lanes * gemm.vectors;
   // Blocks of nearly equal size keep the last one from being too thin to fill the pipelines.
-  const int64_t row_blocks = ceil_div(rows, gemm.rows);
-  const int64_t block_rows = rows / row_blocks;
-  const int64_t taller_blocks = rows % row_blocks;
+  const int64_t row_blocks = parts_of(rows, gemm.rows);
+  const int64_t block_rows = row_blocks == 1 ? rows : rows / row_blocks;
+  const int64_t taller_blocks = rows - block_rows * row_blocks;
   const int64_t depth_block = depth <= gemm.depth_block ? depth : ceil_div(depth, ceil_div(depth, gemm.depth_block));
   // Packed panels follow each other in memory. The row blocks share the work of fetching what comes next.
   const int64_t step_bytes = b_depth_stride * static_cast<int64_t>(sizeof(Word));
   const bool packed = b_panel_stride >= depth * b_depth_stride;
   constexpr int64_t kBytesAhead = 2048;  // of a block that is alone, and fetches for itself
   const int64_t shared_step =
-      std::min(ceil_div(step_bytes, row_blocks), std::max(step_bytes / 2, Target::kCacheLineBytes));
+      std::min(parts_of(step_bytes, row_blocks), std::max(step_bytes / 2, Target::kCacheLineBytes));
   const int64_t ahead_step = !packed ? 0 : row_blocks > 1 ? shared_step : step_bytes;
 
-  UpcomingMemory others(upcoming, row_blocks * ceil_div(columns, panel_columns) * depth);
+  UpcomingMemory others(upcoming, row_blocks * parts_of(columns, panel_columns) * depth);
   const auto from = [](const int64_t* table, int64_t first) { return table == nullptr ? nullptr : table + first; };
   // `apart` is the number of panels from each that the block takes to the next.
   const auto multiply_panels = [&](int64_t panel, int64_t apart) {
     const int64_t column = panel * panel_columns;
-    const int64_t vectors = std::min(ceil_div(columns - column, gemm.lanes), gemm.vectors);
+    const int64_t vectors = std::min(parts_of(columns - column, gemm.lanes), gemm.vectors);
     int64_t done = 0;
     do {
       const int64_t steps = std::min(depth_block, depth - done);
@@ -85,7 +93,7 @@ void multiply_tile(const SharedRoutines* routines, const GemmTile* tile) {
   // A wide block takes one panel from each of several stretches of the tile: memory serves a few long streams faster
   // than one, or than many short ones.
   int64_t panel = 0;
-  if (rows <= gemm.rows && gemm.wide_blocks[rows - 1] != nullptr) {
+  if (rows <= gemm.rows && columns > panel_columns && gemm.wide_blocks[rows - 1] != nullptr) {
     const int64_t streams = GemmRoutines::panels_at_once(rows, gemm.vectors);
     const int64_t stretch = columns / (streams * panel_columns);
     if (stretch * depth * step_bytes >= gemm.shortest_stream) {

@@ -149,9 +149,9 @@ class TileSearch {
 
   /// For each element. Its rows are far apart, which the hardware's prefetcher likes less than one stream.
   double rereading_cycles(const Stage& stage) const {
-    if (stage.reread_bytes == 0 || stage.loops.back() == stage.vector_axis) return 0;
+    if (stage.reread_bytes == 0 || stage.loops.size() < 2) return 0;
     const auto extent = [&](int axis) { return static_cast<double>(registers_[group_.axes[axis].extent]); };
-    const double bytes = stage.reread_bytes * extent(stage.vector_axis) * extent(stage.loops.back());
+    const double bytes = stage.reread_bytes * extent(stage.loops.end()[-2]) * extent(stage.loops.back());
     return 1.4 * stage.reread_bytes / bytes_per_cycle(bytes);
   }
 

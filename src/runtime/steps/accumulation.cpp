@@ -34,11 +34,13 @@ struct LogSumExp {
 template <typename Fold>
 struct Running {
   static constexpr int kColumns = 1024;  // in a strip, so that memory is read in long runs
+  static constexpr int kRows = 2;        // that a total passes before it goes back to memory
 
   int64_t axis;
   bool exclusive;
   bool reverse;
   bool has_avx2 = host_can_run(InstructionSet::Avx2);
+  bool has_avx512 = host_can_run(InstructionSet::Avx512);
   explicit Running(const Attributes& attributes)
       : axis(attributes.get<int64_t>("axis")),
         exclusive(attributes.get_or<int64_t>("exclusive", 0) != 0),
@@ -50,14 +52,28 @@ struct Running {
     Wide<T> totals[Columns];
     columns = std::clamp<int64_t>(columns, 1, Columns);
     std::fill_n(totals, columns, static_cast<Wide<T>>(Fold::kIdentity));
-    const bool gives_earlier = exclusive;
-    for (int64_t step = 0; step < split.size; ++step) {
-      const int64_t row = (reverse ? split.size - 1 - step : step) * split.inner;
-      for (int64_t k = 0; k < columns; ++k) {
-        const Wide<T> before = totals[k];
-        totals[k] = Fold()(before, static_cast<Wide<T>>(from[row + k]));
-        to[row + k] = static_cast<T>(gives_earlier ? before : totals[k]);
+    const int64_t stride = reverse ? -split.inner : split.inner;
+    const int64_t first = reverse ? (split.size - 1) * split.inner : 0;
+    // An exclusive total is the inclusive one of the row before.
+    const int64_t delay = exclusive ? 1 : 0;
+    if (exclusive) std::fill_n(to + first, columns, static_cast<T>(Fold::kIdentity));
+    int64_t step = 0;
+    for (; step + kRows + delay <= split.size; step += kRows)
+      add_rows<kRows>(from + first + step * stride, to + first + (step + delay) * stride, stride, columns, totals);
+    for (; step + delay < split.size; ++step)
+      add_rows<1>(from + first + step * stride, to + first + (step + delay) * stride, stride, columns, totals);
+  }
+
+  template <int Rows, typename T>
+  [[gnu::always_inline]] static void add_rows(const T* __restrict from, T* __restrict to, int64_t stride,
+                                              int64_t columns, Wide<T>* __restrict totals) {
+    for (int64_t k = 0; k < columns; ++k) {
+      Wide<T> total = totals[k];
+      for (int row = 0; row < Rows; ++row) {
+        total = Fold()(total, static_cast<Wide<T>>(from[row * stride + k]));
+        to[row * stride + k] = static_cast<T>(total);
       }
+      totals[k] = total;
     }
   }
 
@@ -65,6 +81,7 @@ struct Running {
   void run_strip(const T* from, T* to, const AxisSplit& split, int64_t columns) const {
     if (split.inner == 1) return run_along<1>(from, to, split, 1);
 #ifdef __x86_64__
+    if (has_avx512) return run_strip_with_avx512(from, to, split, columns);
     if (has_avx2) return run_strip_with_avx2(from, to, split, columns);
 #endif
     run_along<kColumns>(from, to, split, columns);
@@ -75,6 +92,12 @@ struct Running {
   template <typename T>
   [[gnu::target("avx2")]] void run_strip_with_avx2(const T* from, T* to, const AxisSplit& split,
                                                    int64_t columns) const {
+    run_along<kColumns>(from, to, split, columns);
+  }
+
+  template <typename T>
+  [[gnu::target("avx512f")]] void run_strip_with_avx512(const T* from, T* to, const AxisSplit& split,
+                                                        int64_t columns) const {
     run_along<kColumns>(from, to, split, columns);
   }
 #endif
