@@ -46,6 +46,7 @@ def moves() -> Trials:
         yield f"Concat of {count} parts of {width} columns", op("Concat", *parts, axis=1)
     yield "Concat of 3 columns of bytes", op("Concat", *[typed("300000? 1", "uint8") for _ in range(3)], axis=1)
     yield "Concat of 4, 1 and 80 columns", op("Concat", *[fed(f"8000? {width}") for width in (4, 1, 80)], axis=1)
+    yield "Concat of lists of boxes", op("Concat", *[fed(f"1? {count}? 4") for count in (64000, 16000, 4000)], axis=1)
     yield "Slice of 2 columns in 4", op("Slice", fed("200000? 4"), [0], [2], [1])
     yield "Slice of 4 columns in 85", op("Slice", fed("25000? 85"), [0], [4], [1])
     for dtype in "float32", "uint8":
@@ -103,6 +104,8 @@ def products() -> Trials:
     yield "Covariance of 32 features", op("Gemm", samples, samples, transA=1)
     for columns in 1, 2, 5:
         yield f"Linear 256 to {columns}", op("MatMul", fed("4000? 256"), weights(f"256 {columns}"))
+    for depth, columns in (1, 128), (4, 4):
+        yield f"Linear {depth} to {columns}", op("MatMul", fed(f"10000? {depth}"), weights(f"{depth} {columns}"))
     for left, right in ("300? 400?", "400? 500?"), ("1? 1000?", "1000? 1000?"), ("1000? 1000?", "1000? 1?"):
         a, b = fed(left, "float64"), fed(right, "float64")
         yield f"MatMul {label(a, b)}", op("MatMul", a, b)
@@ -180,6 +183,7 @@ def reductions() -> Trials:
     yield "CumSum along rows of 8", op("CumSum", fed("40000? 8"), 1)
     yield "CumSum down columns", op("CumSum", fed("4? 100? 700?"), 1)
     yield "TopK 5 down columns", op("TopK", fed("1000? 256"), [5], results=2, axis=0)
+    yield "TopK 10 of float16", op("TopK", fed("4? 50000", "float16"), [10], results=2)
     yield "TopK 2 of 8", op("TopK", fed("8192? 8"), [2], results=2)
     yield "TopK 8 of 64", op("TopK", fed("2048? 64"), [8], results=2)
 

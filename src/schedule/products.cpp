@@ -49,6 +49,15 @@ bool has_planes_for_columns(const Graph& graph, const Node& product, const Varyi
          filters <= (stores_planes ? 4 * lanes : lanes / 2);
 }
 
+/// Whether the graph's only sum has so few terms that writing them out takes less than a pass through scratch.
+bool is_shallow(const Graph& graph, const Node& product, const Varying& varying) {
+  const auto most = [&](const std::vector<AxisId>& axes) {
+    return sym::product(mapped(axes, [&](AxisId axis) { return graph.axis(axis).size; })).range().high;
+  };
+  const auto sums = std::ranges::count_if(graph.nodes, &Node::is<loop::Reduce, loop::Contraction>);
+  return sums == 1 && most(product.reduced_axes()) <= (most(loop::own_axes(product, 1, varying)) <= 4 ? 4 : 2);
+}
+
 }  // namespace
 
 AxisId column_axis(const Node& product, const Varying& varying, const std::vector<AxisId>& order) {
@@ -88,7 +97,8 @@ Graph orient_products(const Graph& graph, const CpuOptions& options) {
     }
     const bool suits = suits_microkernels(graph, source, varying, constant, order) ||
                        gains_from_joined_columns(graph, source, options.target);
-    if (options.find_microkernel(source) < 0 || !suits || is_narrow_convolution(graph, source, varying, options.target))
+    if (options.find_microkernel(source) < 0 || !suits || is_shallow(graph, source, varying) ||
+        is_narrow_convolution(graph, source, varying, options.target))
       write_as_sum(at.node, at.graph);
   });
   return loop::unroll_short_reductions(loop::deduplicate(result));

@@ -166,8 +166,10 @@ class Scheduler {
   void add_loop_cases(const Graph& graph) {
     const Pass<Graph> reorder{"reorder_constants", [&](const Graph& each) { return reorder_constants(each, arrays_); }};
     const auto reductions = std::ranges::count_if(graph.nodes, &Node::is<loop::Reduce>);
-    const Passes<Graph> passes{
-        {"split_at_borders", split_at_borders}, {"split_into_columns", split_into_columns}, reorder};
+    const Passes<Graph> passes{{"separate_parts", separate_parts},
+                               {"split_at_borders", split_at_borders},
+                               {"split_into_columns", split_into_columns},
+                               reorder};
     add_case({.name = reductions == 0 ? "pointwise" : "resident"}, runner_.run(graph, passes));
     const auto axes = long_reduced_axes(graph);
     const bool only_slides = axes.empty() && all_of(graph.nodes, [&](const Node& node) {

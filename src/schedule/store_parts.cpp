@@ -150,6 +150,31 @@ bool reads_vectors_along(const Graph& graph, NodeId store, AxisId axis) {
 
 }  // namespace
 
+Graph separate_parts(const Graph& graph) {
+  const auto stores = filtered(graph.nodes, [](const Node& node) { return node.is<loop::Store>(); });
+  if (stores.size() < 2 || !only_maps(graph)) return graph;
+  const auto order = loop::order_axes(graph);
+  const auto inside_own_axis = [&](const Node& store) {
+    const auto is_own = [&](AxisId axis) {
+      return std::ranges::count_if(stores,
+                                   [&](const Node& each) { return contains(each.as<loop::Store>()->axes, axis); }) == 1;
+    };
+    const auto axes = loop::in_order(store.as<loop::Store>()->axes, order);
+    const auto own = std::find_if(axes.rbegin(), axes.rend(), is_own);
+    return own == axes.rend() ? std::vector<AxisId>() : std::vector(own.base(), axes.end());
+  };
+  if (any_of(stores, [&](const Node& store) { return inside_own_axis(store).empty(); })) return graph;
+  return replace_stores(graph, [&](NodeId store, Graph& result) {
+    loop::Instance at;
+    std::vector<AxisId> loops;
+    for (const AxisId axis : inside_own_axis(graph[store])) {
+      loops.push_back(result.create_axis(graph.axis(axis).name + "_part", graph.axis(axis).size));
+      at.axes.emplace_back(axis, result.axis(loops.back()).index());
+    }
+    return std::vector{add_store_part(graph, store, at, loops, result)};
+  });
+}
+
 Graph split_at_borders(const Graph& graph) {
   constexpr int kMostNodes = 24;
   constexpr int64_t kMostChannels = 15;

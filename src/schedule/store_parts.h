@@ -7,6 +7,9 @@
 /// Passes over small graphs without reductions, which divide the positions of a store among several stores.
 namespace symfuse::schedule {
 
+/// Gives each part of a concatenation its own copies of the axes inside the joined one, so that they can merge with it.
+loop::Graph separate_parts(const loop::Graph& graph);
+
 /// Gives the two borders of a pad stores of their own. The interior then tests no bounds, and is a plain copy.
 loop::Graph split_at_borders(const loop::Graph& graph);
 

@@ -132,6 +132,29 @@ def test_top_k_keeps_ties_in_order_on_both_sides_of_its_threshold(largest):
     check_runs("TopK", runs, compilations=2, outputs=2, axis=0, largest=largest)
 
 
+@pytest.mark.parametrize("largest", [0, 1])
+def test_top_k_orders_float16_as_float32(largest):
+    x = np.array([1, -0.0, np.nan, -np.inf, 0, 6e-8, -2, np.inf, -np.nan, -6e-8, 1], np.float16)
+    narrow, wide = (
+        run(*node_model("TopK", data, np.array([9]), outputs=2, largest=largest)) for data in (x, x.astype(np.float32))
+    )
+    assert narrow[1].tolist() == wide[1].tolist()
+
+
+@pytest.mark.parametrize(("depth", "columns"), [(1, 40), (2, 17), (4, 4)])
+def test_shallow_products_are_written_out(depth, columns):
+    x = random(37, depth)
+    session = check_node("MatMul", x, random(depth, columns), constant=[1])
+    assert session.profile({"x0": x})[0].schedule.startswith("pointwise")
+
+
+def test_the_parts_of_a_concat_are_copied_in_long_runs():
+    model = parse("(float[b, n, c] x, float[b, m, c] z) => (y) { t = Neg(z) y = Concat<axis=1>(x, t) }")
+    feeds = [{"x": random(2, n, c), "z": random(2, 9, c)} for n, c in ((50, 3), (0, 2), (4, 37))]
+    (step,) = check(model, *feeds).profile(feeds[0])
+    assert "150]" in step.schedule
+
+
 def test_constant_powers_of_integers():
     for exponent in -1, 0, 2, 3, 17:
         x = np.array([1, -1, 2, 3, -3])

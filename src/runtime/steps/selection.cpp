@@ -100,6 +100,18 @@ void read_keys(const Tensor& tensor, std::span<int64_t> keys) {
   }
 }
 
+/// The same order for float16 or bfloat16, in as few bits.
+std::vector<int16_t> half_keys(const Tensor& tensor) {
+  const auto infinity = static_cast<int16_t>(encode_scalar(float_bits(INFINITY), tensor.dtype()));
+  const auto* bits = static_cast<const int16_t*>(tensor.data());
+  std::vector<int16_t> keys(tensor.element_count());
+  std::transform(bits, bits + keys.size(), keys.begin(), [infinity](int16_t number) {
+    const auto size = static_cast<int16_t>(number & INT16_MAX);
+    return static_cast<int16_t>(size > infinity ? INT16_MAX : number < 0 ? -size : size);
+  });
+  return keys;
+}
+
 void require_ordered(DType dtype) {
   if (!is_numeric(dtype)) fail(ErrorCode::Unsupported, "{} elements cannot be ordered here", to_string(dtype));
 }
@@ -262,7 +274,9 @@ struct TopK {
     const int threads = threads_for(rows, 4 * split.size, context);
     const int64_t room = std::min(2 * k + 16, split.size + 1);
     const bool is_narrow = compute_type(x.dtype()) != x.dtype();
-    const std::vector<int64_t> keys = is_narrow ? all_keys(x) : std::vector<int64_t>();
+    const bool is_half = is_narrow && element_size(x.dtype()) == 2;
+    const std::vector<int16_t> halves = is_half ? half_keys(x) : std::vector<int16_t>();
+    const std::vector<int64_t> keys = is_narrow && !is_half ? all_keys(x) : std::vector<int64_t>();
     std::vector<Entry> all_best(threads * room);
     context.threads.for_each(rows, threads, [&](int64_t begin, int64_t end, int worker) {
       const auto best = std::span(all_best).subspan(worker * room, room);
@@ -270,7 +284,11 @@ struct TopK {
         const int64_t from = row / split.inner * split.size * split.inner + row % split.inner;
         const int64_t to = row / split.inner * k * split.inner + row % split.inner;
         const auto among = [&](const auto* elements) { select(elements + from, split.size, split.inner, k, best); };
-        is_narrow ? among(keys.data()) : visit_number(x.dtype(), [&]<typename T>(T) { among(x.elements<T>().data()); });
+        if (is_narrow) {
+          is_half ? among(halves.data()) : among(keys.data());
+        } else {
+          visit_number(x.dtype(), [&]<typename T>(T) { among(x.elements<T>().data()); });
+        }
         for (int64_t rank = 0; rank < k; ++rank) {
           indices.elements<int64_t>()[to + rank * split.inner] = best[rank].second;
           copy_elements(values, to + rank * split.inner, x, from + best[rank].second * split.inner, 1);
