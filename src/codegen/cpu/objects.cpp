@@ -1,8 +1,9 @@
 #include "codegen/cpu/objects.h"
 
-#include <cstring>
+#include <algorithm>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "base/algorithm.h"
 #include "base/error.h"

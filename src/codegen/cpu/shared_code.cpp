@@ -9,6 +9,7 @@
 #include <llvm/Transforms/Utils/Local.h>
 
 #include <map>
+#include <optional>
 
 #include "base/algorithm.h"
 #include "base/error.h"

@@ -1,6 +1,8 @@
 // A step of the build: writes the source of `prebuilt_objects` to the file that its argument names.
+#include <array>
 #include <fstream>
 #include <iostream>
+#include <stdexcept>
 
 #include "base/algorithm.h"
 #include "base/format.h"
