@@ -75,7 +75,7 @@ Bands one_band(const BandModel& model, std::span<const int64_t> sizes) {
 
 Bands choose_bands(const BandModel& model, std::span<const int64_t> sizes, const Target& target, int threads,
                    int64_t weight_bytes, const std::function<double(const Bands&)>& workspace_bytes) {
-  const Bands whole = one_band(model, sizes);
+  Bands whole = one_band(model, sizes);
   const auto rows = static_cast<double>(model.sizes.evaluate(sizes)[model.rows]);
   if (rows <= 0 || any_of(whole.extents, [](int64_t extent) { return extent <= 0; })) return whole;
   const auto divided = [&](double granules) { return with_granules(whole, model, granules); };
