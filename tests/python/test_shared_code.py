@@ -38,6 +38,7 @@ def side_by_side(branch, widths):
     return model, feed
 
 
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="code is shared on x86-64 only")
 @pytest.mark.parametrize("branch", [scaled_rows, column_sums, layer])
 def test_branches_of_many_widths_share_code_and_keep_their_results(branch, tmp_path):
     def run_widths(widths, cache=""):

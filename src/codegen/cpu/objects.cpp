@@ -72,6 +72,8 @@ ObjectCounts provide_objects(std::span<Object* const> objects, const Target& tar
     with_module(target, [&](llvm::Module& module) {
       objects[k]->emit(module);
       outlines[k] = outline_of(module);
+      // No Arm processor, real or emulated, has run code with a parameter table yet.
+      if (target.instruction_set == InstructionSet::Neon) outlines[k].form.clear();
     });
   });
   const auto families = find_families(outlines);
