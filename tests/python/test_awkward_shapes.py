@@ -155,6 +155,15 @@ def test_the_parts_of_a_concat_are_copied_in_long_runs():
     assert "150]" in step.schedule
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_powers_that_the_type_holds_are_exact(dtype):
+    limit = 2 ** (np.finfo(dtype).nmant + 1)
+    whole = [(base, power, base**power) for base in range(2, 40) for power in range(1, 53) if base**power < limit]
+    roots = [(result, 1 / power, base) for base, power, result in whole if power in (2, 4)]
+    x, y, want = np.array([*whole, *roots, (2, -10, 2**-10), (1.5, 5, 1.5**5), (0.25, -1.5, 8)], dtype).T
+    np.testing.assert_array_equal(run(*node_model("Pow", x.copy(), y.copy()))[0], want)
+
+
 def test_constant_powers_of_integers():
     for exponent in -1, 0, 2, 3, 17:
         x = np.array([1, -1, 2, 3, -3])

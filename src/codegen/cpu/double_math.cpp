@@ -153,8 +153,12 @@ class DoubleMath {
     const LaneValue is_zero = x.equals(0) & (y > 0);
     const LaneValue is_usual =
         (x >= std::numeric_limits<double>::min()) & (x < kInfinity) & (product.abs() < kLargestAccurate);
-    return evaluate_hard_lanes(kPower, x, y, multiply_add(estimate, lost, estimate).unless(is_zero, 0),
-                               !(is_usual | is_zero));
+    const LaneValue result = multiply_add(estimate, lost, estimate);
+    // A power that is a whole number or a short fraction must come out exactly, as the C library gives it.
+    const auto is_near = [&](const LaneValue& other) { return (result - other).abs() <= result * 0x1p-49; };
+    const LaneValue shortened = result.converted(x.builder().getFloatTy()).converted(x.builder().getDoubleTy());
+    const LaneValue may_be_exact = is_near(result.rounded(ScalarOp::Round)) | is_near(shortened);
+    return evaluate_hard_lanes(kPower, x, y, result.unless(is_zero, 0), !((is_usual & !may_be_exact) | is_zero));
   }
 
  private:
