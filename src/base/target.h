@@ -46,9 +46,10 @@ struct Cycles {
   double partial_vector = 8;     // at the end of a row, without cheap masks
   double transposed_vector = 6;
   double gathered_lane = 2;
-  double worth_keeping = 5;    // a vector that costs this much is kept in scratch rather than computed again,
-  double worth_hoisting = 8;   // or gets a stage outside the loops that repeat it
-  double unrolled_body = 192;  // the most that one iteration of an unrolled loop may take
+  double worth_keeping = 5;      // a vector that costs this much is kept in scratch rather than computed again,
+  double worth_hoisting = 8;     // or gets a stage outside the loops that repeat it
+  double unrolled_body = 192;    // the most that one iteration of an unrolled loop may take
+  double overlapping_body = 32;  // and up to which a core overlaps enough iterations by itself
 };
 
 /// How tiles are shaped, where no cache's size says.

@@ -73,9 +73,11 @@ std::shared_ptr<runtime::cpu::Tuner> make_tuner(const CompileSettings& settings)
 struct Compiler::State {
   State(CompileSettings given, int thread_count)
       : settings(std::move(given)),
+        thread_count(thread_count),
         kernels(codegen::cpu::cpu_options(settings), codegen::DiskCache(settings.cache_directory), thread_count) {}
 
   CompileSettings settings;
+  int thread_count;
   codegen::cpu::KernelCache kernels;
   std::optional<codegen::gpu::KernelCache> device_kernels;
   bool has_tensor_cores = false;
@@ -106,7 +108,9 @@ Compiled Compiler::compile(const prim::Graph& lowered, runtime::Guards guards, c
   const prim::Graph graph = prim::run_passes(lowered, products, dumper, names);
   dumper.write("primitives.txt", [&] { return prim::to_string(graph, names); });
   Draft draft = timed("fusion and memory planning", [&] {
-    auto fused = fusion::fuse(graph, settings.fusion);
+    FusionSettings fusing = settings.fusion;
+    fusing.has_bands = !state_->device_kernels;
+    auto fused = fusion::fuse(graph, fusing, state_->thread_count);
     if (const auto& kernels = state_->device_kernels) fusion::lower_calls(fused, graph, kernels->has_double());
     return draft_module(graph, std::move(fused), dumper, names);
   });

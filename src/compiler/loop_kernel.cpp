@@ -21,7 +21,9 @@ struct LoopKernel::State {
       : graph(hint),
         options(codegen::cpu::cpu_options(settings.compile)),
         denormals_as_zero(settings.denormals_as_zero),
-        threads(settings.thread_count, settings.thread_affinities) {}
+        threads(settings.thread_count, settings.thread_affinities) {
+    options.has_every_case = true;
+  }
 
   loop::Graph graph;
   loop::Graph labelled = graph;

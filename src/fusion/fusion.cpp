@@ -8,6 +8,7 @@
 #include "base/algorithm.h"
 #include "base/error_context.h"
 #include "base/format.h"
+#include "base/in_parallel.h"
 #include "fusion/merit.h"
 #include "fusion/region_dag.h"
 #include "fusion/repeated_regions.h"
@@ -38,19 +39,28 @@ struct Region {
 
 class Fuser {
  public:
-  Fuser(const prim::Graph& graph, const FusionSettings& settings)
+  Fuser(const prim::Graph& graph, const FusionSettings& settings, const Roles& roles, RepeatedRegions& repeated)
       : graph_(graph),
         settings_(settings),
-        roles_(assign_roles(graph, settings)),
+        roles_(roles),
+        repeated_(repeated),
         dag_(graph.size()),
         readers_(graph.size()),
         regions_(graph.size()) {}
 
-  std::vector<KernelOrCall> run() {
+  std::vector<KernelOrCall> run(int thread_count) {
     for (Id id = 0; id < graph_.size(); ++id) connect(id);
     find_stand_ins();
     find_early_checks();
     find_candidates();
+    rehearse(thread_count);
+    merge_candidates();
+    put_updates_after_readers();
+    return collect_in_order();
+  }
+
+ private:
+  void merge_candidates() {
     // A merge can clear the way for one that would have made a cycle.
     for (const bool with_siblings : {false, true}) {
       for (bool changed = true; changed;) {
@@ -60,11 +70,26 @@ class Fuser {
         }
       }
     }
-    put_updates_after_readers();
-    return collect_in_order();
   }
 
- private:
+  /// Each merge depends on those before it, but most of its time goes to lowering regions. So threads first fuse
+  /// pieces of the model on copies, which leaves nearly all the regions lowered.
+  void rehearse(int thread_count) const {
+    constexpr int kPieces = 6;
+    constexpr int kFewestCandidates = 64;
+    if (thread_count < 2 || count_of(candidates_) < kFewestCandidates || repeated_.is_mostly_repeats()) return;
+    in_parallel(kPieces, thread_count, [&](size_t piece) {
+      Fuser copy = *this;
+      std::erase_if(copy.candidates_, [&](const Candidate& each) {
+        return static_cast<size_t>(each.second) * kPieces / graph_.size() != piece;
+      });
+      try {
+        copy.merge_candidates();
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): if the real merges meet it too, they report it
+      }
+    });
+  }
+
   bool is_anchor(Id id) const { return roles_.role[id] == Role::Anchor; }
 
   /// Finds the anchors and sources that an anchor or a call reads, through all that is inlined.
@@ -243,8 +268,8 @@ class Fuser {
 
   const prim::Graph& graph_;
   const FusionSettings& settings_;
-  Roles roles_;
-  RepeatedRegions repeated_{graph_, roles_};
+  const Roles& roles_;
+  RepeatedRegions& repeated_;
   RegionDag dag_;
   std::vector<std::vector<Id>> readers_;
   std::vector<Region> regions_;  // by the vertex that stands for each
@@ -257,8 +282,10 @@ class Fuser {
 
 }  // namespace
 
-std::vector<KernelOrCall> fuse(const prim::Graph& graph, const FusionSettings& settings) {
-  std::vector<KernelOrCall> steps = Fuser(graph, settings).run();
+std::vector<KernelOrCall> fuse(const prim::Graph& graph, const FusionSettings& settings, int thread_count) {
+  const Roles roles = assign_roles(graph, settings);
+  RepeatedRegions repeated(graph, roles, settings);
+  std::vector<KernelOrCall> steps = Fuser(graph, settings, roles, repeated).run(thread_count);
   share_across_starts(steps);
   return steps;
 }

@@ -25,7 +25,7 @@ using KernelOrCall = std::variant<FusedKernel, prim::Id>;
 /// Each anchor (see roles.h) starts as a region of its own, and each region that is left at the end becomes a kernel.
 /// Candidates for a merge are producers with their consumers, such as a GEMM and its epilogue, and siblings that read
 /// one input. They are tried in the order of the memory traffic that they would save, by lowering the merged region and
-/// comparing it with its parts.
-std::vector<KernelOrCall> fuse(const prim::Graph& graph, const FusionSettings& settings);
+/// comparing it with its parts. The result does not depend on the number of threads.
+std::vector<KernelOrCall> fuse(const prim::Graph& graph, const FusionSettings& settings, int thread_count = 1);
 
 }  // namespace symfuse::fusion

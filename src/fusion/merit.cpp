@@ -3,6 +3,7 @@
 #include "base/algorithm.h"
 #include "loop/nominal.h"
 #include "loop/queries.h"
+#include "loop/separable.h"
 
 namespace symfuse::fusion {
 namespace {
@@ -96,9 +97,17 @@ const char* find_flaw(const loop::Graph& graph, const Varying& varying, bool has
   return nullptr;
 }
 
+/// Then its two parts each keep their own loops.
+bool runs_in_bands(const loop::Graph& graph, const Varying& varying) {
+  const auto separable = loop::find_separable_product(graph);
+  return separable && !loop::updates_an_array(graph) && all_of(iota_range(0, graph.size()), [&](NodeId id) {
+           return !graph[id].is<loop::Store>() || varying[id] == varying[separable->product];
+         });
+}
+
 }  // namespace
 
-Merit assess(const LoweredRegion& region) {
+Merit assess(const LoweredRegion& region, const FusionSettings& settings) {
   const loop::Graph& graph = region.graph;
   const Varying varying = loop::varying_axes(graph);
   const auto constant = loop::find_constant_nodes(graph);
@@ -124,7 +133,9 @@ Merit assess(const LoweredRegion& region) {
     }
   }
   merit.store_shapes = count_of(store_shapes);
-  merit.flaw = region.objection != nullptr ? region.objection : find_flaw(graph, varying, has_weights);
+  merit.flaw = region.objection;
+  if (merit.flaw == nullptr && !(settings.has_bands && runs_in_bands(graph, varying)))
+    merit.flaw = find_flaw(graph, varying, has_weights);
   if (merit.flaw == nullptr) merit.flaw = find_flaw_in_updates(region, merit.reduces);
   if (merit.flaw == nullptr && computes_narrow)
     merit.flaw = "a product reads narrow operands from memory, several at a time";

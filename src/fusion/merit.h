@@ -18,7 +18,7 @@ struct Merit {
   const char* flaw = nullptr;
 };
 
-Merit assess(const LoweredRegion& region);
+Merit assess(const LoweredRegion& region, const FusionSettings& settings);
 
 /// Why the two should stay apart, or null. Siblings only share an input; otherwise one reads the other.
 const char* reason_against(const Merit& merged, const Merit& first, const Merit& second, bool siblings);

@@ -55,8 +55,8 @@ void translate(std::vector<int>& items, const std::vector<int>& from, const std:
 
 }  // namespace
 
-RepeatedRegions::RepeatedRegions(const prim::Graph& graph, const Roles& roles)
-    : graph_(graph), roles_(roles), kinds_(classify_nodes(graph, roles)) {}
+RepeatedRegions::RepeatedRegions(const prim::Graph& graph, const Roles& roles, const FusionSettings& settings)
+    : graph_(graph), roles_(roles), settings_(settings), kinds_(classify_nodes(graph, roles)) {}
 
 RepeatedRegions::Form& RepeatedRegions::form_of(const std::vector<Id>& members, const std::vector<Id>& stored,
                                                 Instance& instance) {
@@ -78,10 +78,20 @@ RepeatedRegions::Form& RepeatedRegions::form_of(const std::vector<Id>& members, 
     key.push_back(count_of(node.inputs));
     for (const Id input : node.inputs) key.push_back(place_of(input));
   }
+  std::unique_lock lock(mutex_);
   if (const auto known = forms_.find(key); known != forms_.end()) return known->second;
+  lock.unlock();
   LoweredRegion lowered = lower_region(graph_, roles_, members, stored);
-  const Merit merit = assess(lowered);
+  const Merit merit = assess(lowered, settings_);
+  lock.lock();
   return forms_.emplace(std::move(key), Form{instance, std::move(lowered), merit}).first->second;
+}
+
+bool RepeatedRegions::is_mostly_repeats() const {
+  constexpr int kRepeats = 10;
+  // A kind is the id of its first node.
+  const auto kinds = std::ranges::count_if(iota_range(0, graph_.size()), [&](Id id) { return kinds_[id] == id; });
+  return kinds * kRepeats < graph_.size();
 }
 
 const Merit& RepeatedRegions::merit_of(const std::vector<Id>& members, const std::vector<Id>& stored) {

@@ -120,6 +120,7 @@ std::vector<std::vector<AxisId>> varying_axes(const Graph& graph) {
     const Node& node = graph[id];
     if (node.is_array()) continue;
     std::vector<AxisId>& axes = varying[id];
+    axes.reserve(std::min<size_t>(2 * graph.axes.size(), 16));
     const auto* concat = node.as<Concat>();
     for (size_t k = 0; k < node.inputs.size(); ++k) {
       for (const AxisId axis : varying[node.inputs[k].node]) {

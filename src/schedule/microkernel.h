@@ -48,6 +48,7 @@ struct CpuOptions {
   Target target;
   std::vector<Microkernel> microkernels;  // one for each pair of operand types
   bool winograd = true;
+  bool has_every_case = false;  // also one that hardly ever wins, since a user of the loop IR may force it
 
   /// The position of the microkernel for these operand and accumulator types, or -1.
   int find_microkernel(std::array<DType, 2> operands, DType accumulator, bool ordered = false) const;

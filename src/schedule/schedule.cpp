@@ -7,6 +7,7 @@
 #include "loop/nominal.h"
 #include "loop/queries.h"
 #include "loop/rewrite.h"
+#include "loop/separable.h"
 #include "schedule/bands.h"
 #include "schedule/few_queries.h"
 #include "schedule/few_rows.h"
@@ -72,6 +73,29 @@ bool has_many_rows(const Graph& graph) {
   return loop::nominal_volume(graph, fixed) >= kManyRows;
 }
 
+/// Whether nothing goes over the reduced elements a second time.
+bool only_reduces(const Graph& graph) {
+  const auto varying = loop::varying_axes(graph);
+  return all_of(iota_range(0, graph.size()), [&](NodeId reduction) {
+    if (!graph[reduction].is<loop::Reduce>()) return true;
+    return all_of(iota_range(reduction + 1, graph.size()), [&](NodeId later) {
+      return !graph[later].is<loop::Store, loop::Reduce>() ||
+             (graph[later].is<loop::Store>() && varying[later] == varying[reduction]);
+    });
+  });
+}
+
+/// Whether it only puts together what the chunks have left.
+bool combines_chunks(const Graph& part) {
+  const auto varying = loop::varying_axes(part);
+  const auto is = [&](loop::Axis::Kind kind) {
+    return [&, kind](AxisId axis) { return part.axis(axis).kind == kind; };
+  };
+  return any_of(part.nodes,
+                [&](const Node& node) { return any_of(node.reduced_axes(), is(loop::Axis::Kind::Outer)); }) &&
+         !any_of(varying, [&](const auto& axes) { return any_of(axes, is(loop::Axis::Kind::Inner)); });
+}
+
 std::vector<int> find_tables(const Graph& graph) {
   const auto varying = loop::varying_axes(graph);
   std::vector<int> tables;
@@ -96,7 +120,9 @@ class Scheduler {
   Schedule run(const Graph& hint) {
     const Graph prepared = runner_.run(hint, common_passes());
     const auto decoding = split_for_few_queries(prepared, options_);
-    if (!decoding || !decoding->is_always_few) {
+    if (const auto separable = may_add_workspaces(prepared) ? loop::find_separable_product(prepared) : std::nullopt) {
+      add_separable_case(prepared, *separable);
+    } else if (!decoding || !decoding->is_always_few) {
       const Graph graph = runner_.run(prepared, cpu_passes_);
       loop::has_node<loop::Contraction>(graph) ? add_product_cases(graph, prepared) : add_loop_cases(graph);
       schedule_.tables = find_tables(graph);
@@ -154,6 +180,22 @@ class Scheduler {
     }
   }
 
+  /// The windows and the product are each scheduled as they would be alone.
+  void add_separable_case(Graph graph, const loop::SeparableProduct& separable) {
+    Case banded{.name = "matmul"};
+    banded.bands = divide_into_bands(graph, mapped(separable.rows, [](AxisId axis) { return RowAxis{axis}; }),
+                                     separable.image_rows);
+    if (banded.bands) banded.bands->only_spares_memory = true;
+    const Cut cut{graph[separable.product].inputs[separable.operand], separable.product};
+    std::vector<Graph> parts;
+    for (const Graph& layer : partition(cut_edges(graph, {cut}))) {
+      const Graph oriented = runner_.run(loop::simplify_loops(layer), cpu_passes_);
+      const bool multiplies = loop::has_node<loop::Contraction>(oriented);
+      append(parts, partition(runner_.run(oriented, {multiplies ? packing(Decoding::InScratch) : reorder_})));
+    }
+    add_groups(std::move(banded), parts);
+  }
+
   void add_thin_cases(const Graph& prepared) {
     const ThinForms forms = find_thin_forms(prepared);
     if (!forms.scaled_rows && !forms.dots) return;
@@ -164,12 +206,11 @@ class Scheduler {
   }
 
   void add_loop_cases(const Graph& graph) {
-    const Pass<Graph> reorder{"reorder_constants", [&](const Graph& each) { return reorder_constants(each, arrays_); }};
     const auto reductions = std::ranges::count_if(graph.nodes, &Node::is<loop::Reduce>);
     const Passes<Graph> passes{{"separate_parts", separate_parts},
                                {"split_at_borders", split_at_borders},
                                {"split_into_columns", split_into_columns},
-                               reorder};
+                               reorder_};
     add_case({.name = reductions == 0 ? "pointwise" : "resident"}, runner_.run(graph, passes));
     const auto axes = long_reduced_axes(graph);
     const bool only_slides = axes.empty() && all_of(graph.nodes, [&](const Node& node) {
@@ -181,21 +222,28 @@ class Scheduler {
     std::vector<Chunking> chunkings;
     const Graph chunked = runner_.run(
         graph, {{"reduce_by_chunks", [&](const Graph& each) { return reduce_by_chunks(each, axes, chunkings); }}});
-    add_case({"tiled", chunkings}, chunked, {.keep_rows = false});
-    if (!has_many_rows(graph))
-      add_case({"split", chunkings}, runner_.run(chunked, {{"cut_at_reductions", cut_at_reductions}}));
+    const bool splits = !has_many_rows(graph);
+    // With nothing to do after the reduction, `tiled` would save `split` no more than a launch.
+    if (!splits || !only_reduces(graph) || options_.has_every_case)
+      add_case({"tiled", chunkings}, chunked, {.keep_rows = false});
+    if (splits) add_case({"split", chunkings}, runner_.run(chunked, {{"cut_at_reductions", cut_at_reductions}}));
   }
 
   void add_case(Case result, const Graph& graph, GroupStyle style = {},
                 const std::optional<ChunkLoop>& chunk_loop = {}) {
-    WorkspaceList workspaces;
     // Packing has no parallel axis in common with the product, and each packed array is kept by itself.
     const bool only_maps = all_of(graph.nodes, [](const Node& node) { return node.reduced_axes().empty(); });
-    for (const Graph& part : partition(graph, only_maps)) {
+    add_groups(std::move(result), partition(graph, only_maps), style, chunk_loop);
+  }
+
+  void add_groups(Case result, const std::vector<Graph>& parts, GroupStyle style = {},
+                  const std::optional<ChunkLoop>& chunk_loop = {}) {
+    WorkspaceList workspaces;
+    for (const Graph& part : parts) {
       const bool packs = writes_packed_weights(part);
       Group group{extract_group(packs ? loop::simplify_loops(part) : part, workspaces, constants_)};
       group.style = style;
-      group.style.keeps_code_short = result.bands || packs;
+      group.style.keeps_code_short = result.bands || packs || (result.name == "split" && combines_chunks(part));
       plan_grid(group, options_);
       style.skips_hidden_keys ? plan_stages_over_visible_keys(group, options_) : plan_stages(group, options_);
       runner_.dump(packs ? "impl_packing" : "impl_" + result.name, group.impl);
@@ -211,6 +259,8 @@ class Scheduler {
       {"pack_operands_in_words", [this](const Graph& graph) { return pack_operands_in_words(graph, options_); }},
       {"orient_products", [this](const Graph& graph) { return orient_products(graph, options_); }},
   };
+  const Pass<Graph> reorder_{"reorder_constants",
+                             [this](const Graph& each) { return reorder_constants(each, arrays_); }};
   PassRunner<Graph> runner_;
   Schedule schedule_;
   PackedArrays arrays_;

@@ -79,7 +79,8 @@ struct Stage {
   std::vector<AxisId> loops;       // outermost first
   std::vector<AxisId> inner_axes;  // those that the transpose or the product walks by itself
   AxisId vector_axis = loop::kNoAxis;
-  int unroll = 1;  // vectors in each iteration
+  int unroll = 1;         // vectors in each iteration
+  bool is_brief = false;  // beside the other stages, so that the size of its code matters more than its speed
   /// If not 0, the reduction is inside the vector loop and takes this many steps at a time, adding them up in memory,
   /// so that it follows few streams at once.
   int reduction_block = 0;

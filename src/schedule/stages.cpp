@@ -284,7 +284,11 @@ class StageBuilder {
     const int registers = target_.vector_registers;
     const auto sums = std::count_if(bundle.sinks.begin(), bundle.sinks.end(),
                                     [&](NodeId sink) { return graph_[sink].is<loop::Reduce>(); });
-    if (group_.style.keeps_code_short && (sums > 0 || count_of(bundle.sinks) >= kManyStores)) {
+    // Beside a product, a short body gains nothing from being unrolled, and then has the same code at any length.
+    const bool serves_product = loop::has_node<loop::Contraction>(graph_) && !loop::has_node<loop::Reduce>(graph_);
+    const bool is_short = stage.cycles_per_vector <= target_.cycles.overlapping_body;
+    if (stage.is_brief || (serves_product && is_short) ||
+        (group_.style.keeps_code_short && (is_short || sums > 0 || count_of(bundle.sinks) >= kManyStores))) {
       stage.unroll = 1;
     } else if (4 * stage.cycles_per_vector <= target_.cycles.unrolled_body && sums * 8 <= registers) {
       stage.unroll = 4;

@@ -252,6 +252,28 @@ void TilePlan::set_apart(NodeId sink, const std::vector<AxisId>& loops, AxisId v
   }
 }
 
+/// The many stores of a transform come from one formula, which need not be weighed anew for each.
+AxisId TilePlan::vector_axis_of_sibling(NodeId id) const {
+  if (count_of(sinks_) < kManyStores || !loop::is_plain_store(graph_[id])) return kNoAxis;
+  const AxisId axis = sinks_.back().stage.vector_axis;
+  const auto is_alike = [&](const Sink& other) {
+    return loop::is_plain_store(graph_[other.node]) && other.stage.kind == Stage::Kind::Loops &&
+           other.stage.vector_axis == axis && varying_[other.node] == varying_[id];
+  };
+  const bool continues = group_.style.keeps_code_short && contains(varying_[id], axis) &&
+                         all_of(std::span(sinks_).last(kManyStores), is_alike) && is_dense(id, id, axis);
+  return continues ? axis : kNoAxis;
+}
+
+/// Long columns do not count, since the reductions down them may turn out to be short.
+bool TilePlan::only_finishes_rows(const Stage& stage) const {
+  constexpr double kLeastRatio = 32;
+  return !multiplies_ && !group_.style.vector_across_rows && loop::has_node<loop::Reduce>(graph_) &&
+         stage.vector_axis != kNoAxis &&
+         (stage.vector_axis != graph_.sched.axis.back() || whole_size(graph_, stage.vector_axis).is_constant()) &&
+         kLeastRatio * loop::nominal_volume(graph_, stage.loops) <= largest_volume_;
+}
+
 void TilePlan::plan_loops(NodeId id, AxisId forced_vector_axis) {
   const auto kept = loop::in_store_order(loops_of(id), graph_[id]);
   const auto reduced = loop::in_order(graph_[id].reduced_axes(), graph_.sched.axis);
@@ -267,6 +289,7 @@ void TilePlan::plan_loops(NodeId id, AxisId forced_vector_axis) {
   }
   const auto inlined = window_inside(id);
   if (inlined) forced_vector_axis = inlined->vector_axis;
+  if (forced_vector_axis == kNoAxis) forced_vector_axis = vector_axis_of_sibling(id);
   const AxisId vector_axis =
       forced_vector_axis != kNoAxis ? forced_vector_axis : choose_vector_axis(id, joined(kept, reduced));
   if (graph_[id].is<loop::Reduce>() && !inlined) {
@@ -306,6 +329,7 @@ void TilePlan::plan_loops(NodeId id, AxisId forced_vector_axis) {
   // A stage that only finishes each row is too small to shape the tiles.
   if (4 * loop::nominal_volume(graph_, stage.loops) >= largest_volume_)
     prefer_tile(vector_axis, across_rows ? target_.tiles.short_side : target_.tiles.dense_run, target_.float_lanes());
+  stage.is_brief = reduced.empty() && only_finishes_rows(stage);
   stage.cycles_per_vector = cycles(cone(id), id, vector_axis) + (reduced.empty() ? 0 : 1);
   stage.cycles_per_row =
       contains(reduced, vector_axis) ? target_.cycles.horizontal + 2 * target_.cycles.loop : 2 * target_.cycles.loop;

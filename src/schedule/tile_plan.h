@@ -78,6 +78,8 @@ class TilePlan {
   double node_cycles(NodeId node, NodeId sink, AxisId vector_axis) const;
   AxisId choose_vector_axis(NodeId sink, const std::vector<AxisId>& loops) const;
   void plan_loops(NodeId id, AxisId forced_vector_axis = loop::kNoAxis);
+  AxisId vector_axis_of_sibling(NodeId id) const;
+  bool only_finishes_rows(const Stage& stage) const;
   bool plan_transpose(NodeId id, const std::vector<AxisId>& loops);
   void set_apart(NodeId sink, const std::vector<AxisId>& loops, AxisId vector_axis);
   void prefer_tile(AxisId inner, int64_t size, int64_t granule = 1);

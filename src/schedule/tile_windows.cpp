@@ -29,7 +29,9 @@ std::optional<WindowBlock> TilePlan::find_window(NodeId reduction, AxisId vector
 
   const int registers = target_.vector_registers / (element_size(node.dtype) > kWordBytes ? 2 : 1);
   const int64_t taps = graph_.axis(best->tap).size.constant_term();
-  WindowBlock block{*best, std::min(kBusySums, registers / 2)};
+  // Sums across the lanes, as Winograd's screen has, only add and share few loads. So fewer keep the core busy.
+  const bool only_adds = group_.style.keeps_code_short && contains(node.reduced_axes(), vector_axis);
+  WindowBlock block{*best, only_adds ? kBusySums / 2 : std::min(kBusySums, registers / 2)};
   // The weights of the taps stay in registers beside the sums.
   const int64_t room = registers - taps - 2;
   block.writes_taps_out = 4 * room >= 3 * block.positions && taps <= 2 * kBusySums &&

@@ -2,6 +2,7 @@
 #include "symbolic/expr.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "base/algorithm.h"
@@ -14,6 +15,7 @@ struct Expr::Sum {
   Range range{0, 0};
   uint64_t hash = 0;
   uint8_t symbol_kinds = 0;
+  uint64_t axes = 0;  // see Atom
 };
 
 namespace {
@@ -45,13 +47,21 @@ int compare_factors(const Term& a, const Term& b) {
   return 0;
 }
 
+/// The last bit stands for all later axes too.
+constexpr int kLastAxisBit = 63;
+
+uint64_t bit_of(Symbol symbol) {
+  return symbol.kind == SymbolKind::Axis ? uint64_t{1} << std::min<unsigned>(symbol.id, kLastAxisBit) : 0;
+}
+
 Expr symbol_atom(Symbol symbol, std::vector<Expr> operands, Range range) {
   const int kind = static_cast<int>(symbol.kind);
   return Expr(std::make_shared<const Atom>(Atom{.symbol = symbol,
                                                 .operands = std::move(operands),
                                                 .range = range,
                                                 .hash = mix_hash(kind + 1, symbol.id),
-                                                .symbol_kinds = static_cast<uint8_t>(1 << kind)}));
+                                                .symbol_kinds = static_cast<uint8_t>(1 << kind),
+                                                .axes = bit_of(symbol)}));
 }
 
 void append_scaled(std::vector<Term>& terms, const Expr& expr, int64_t scale) {
@@ -101,6 +111,7 @@ Expr::Expr(int64_t constant, std::vector<Term> terms) : constant_(constant) {
       range = range * factor->range;
       sum->hash = mix_hash(sum->hash, factor->hash);
       sum->symbol_kinds |= factor->symbol_kinds;
+      sum->axes |= factor->axes;
     }
     sum->range = sum->range + range;
   }
@@ -119,6 +130,9 @@ Expr make_atom(AtomKind kind, std::vector<Expr> operands, Range range, TypedOp f
   atom.hash = mix_hash(static_cast<uint64_t>(kind) << 32, function.code());
   for (const Expr& operand : atom.operands) {
     atom.hash = mix_hash(atom.hash, operand.hash());
+    for (const Term& term : operand.terms()) {
+      for (const AtomPtr& factor : term.factors) atom.axes |= factor->axes;
+    }
     for (const SymbolKind used : {SymbolKind::Size, SymbolKind::Axis, SymbolKind::Indirect}) {
       if (operand.uses(used)) atom.symbol_kinds |= 1 << static_cast<int>(used);
     }
@@ -146,6 +160,7 @@ uint64_t Expr::hash() const { return mix_hash(sum_ ? sum_->hash : 0, constant_);
 bool Expr::uses(SymbolKind kind) const { return sum_ && (sum_->symbol_kinds >> static_cast<int>(kind) & 1) != 0; }
 
 bool Expr::uses(Symbol symbol) const {
+  if (symbol.kind == SymbolKind::Axis && (!sum_ || (sum_->axes & bit_of(symbol)) == 0)) return false;
   return uses(symbol.kind) && any_of(terms(), [&](const Term& term) {
            return any_of(term.factors, [&](const AtomPtr& factor) { return factor->uses(symbol); });
          });
@@ -159,6 +174,11 @@ bool Atom::uses(Symbol wanted) const {
 std::vector<int> Expr::symbols(SymbolKind kind) const {
   std::vector<int> ids;
   if (!uses(kind)) return ids;
+  if (kind == SymbolKind::Axis && sum_->axes >> kLastAxisBit == 0) {
+    ids.reserve(std::popcount(sum_->axes));
+    for (uint64_t rest = sum_->axes; rest != 0; rest &= rest - 1) ids.push_back(std::countr_zero(rest));
+    return ids;
+  }
   for_each_atom(*this, [&](const Atom& atom) {
     if (atom.kind == AtomKind::Symbol && atom.symbol.kind == kind) add_unique(ids, atom.symbol.id);
   });

@@ -85,6 +85,7 @@ struct Atom {
   Range range;
   uint64_t hash = 0;
   uint8_t symbol_kinds = 0;  // bit set
+  uint64_t axes = 0;         // a bit for each axis that it uses, since passes ask that all the time
 
   bool uses(SymbolKind wanted) const { return (symbol_kinds >> static_cast<int>(wanted) & 1) != 0; }
   bool uses(Symbol wanted) const;

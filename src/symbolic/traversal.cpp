@@ -2,6 +2,7 @@
 #include <array>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 
 #include "base/algorithm.h"
 #include "base/error.h"
@@ -20,27 +21,27 @@ class Rewriter {
   std::optional<Expr> visit(const Expr& expr) {
     if (only_ && !expr.uses(*only_)) return std::nullopt;
     std::vector<Term> terms;
-    bool changed = false;
-    for (const Term& term : expr.terms()) {
-      Term kept{term.coefficient, {}};
+    auto uncopied = expr.terms().begin();  // Terms are copied only once a later one has changed.
+    for (auto term = uncopied; term != expr.terms().end(); ++term) {
+      Term kept{term->coefficient, {}};
       std::optional<Expr> replaced;
-      for (const AtomPtr& factor : term.factors) {
-        if (auto replacement = visit(*factor)) {
+      for (auto factor = term->factors.begin(); factor != term->factors.end(); ++factor) {
+        if (auto replacement = visit(**factor)) {
+          if (!replaced) kept.factors.assign(term->factors.begin(), factor);
           replaced = replaced ? *replaced * *replacement : std::move(*replacement);
-        } else {
-          kept.factors.push_back(factor);
+        } else if (replaced) {
+          kept.factors.push_back(*factor);
         }
       }
-      if (!replaced) {
-        terms.push_back(std::move(kept));
-        continue;
-      }
-      changed = true;
+      if (!replaced) continue;
+      terms.insert(terms.end(), std::exchange(uncopied, term + 1), term);
       const Expr result = kept.factors.empty() ? *replaced * kept.coefficient : *replaced * as_expr(kept);
       append(terms, result.terms());
       terms.push_back({result.constant_term(), {}});
     }
-    return changed ? std::optional(Expr(expr.constant_term(), std::move(terms))) : std::nullopt;
+    if (terms.empty()) return std::nullopt;
+    terms.insert(terms.end(), uncopied, expr.terms().end());
+    return Expr(expr.constant_term(), std::move(terms));
   }
 
  private:

@@ -1,5 +1,6 @@
 #include "codegen/cpu/function_builder.h"
 
+#include <llvm/IR/IntrinsicInst.h>
 #include <llvm/IR/MDBuilder.h>
 #include <llvm/IR/Module.h>
 
@@ -10,6 +11,23 @@ FunctionBuilder::FunctionBuilder(llvm::Module& module, std::string_view name, ll
       function_(llvm::Function::Create(llvm::FunctionType::get(getVoidTy(), parameters, false),
                                        llvm::Function::ExternalLinkage, llvm::StringRef(name), module)) {
   SetInsertPoint(block());
+}
+
+llvm::Value* FunctionBuilder::extreme(llvm::Intrinsic::ID which, llvm::Value* a, llvm::Value* b) {
+  // The builder folds a choice between constants, but no intrinsic.
+  if (llvm::isa<llvm::Constant>(a) && llvm::isa<llvm::Constant>(b))
+    return CreateSelect(CreateICmp(llvm::MinMaxIntrinsic::getPredicate(which), a, b), a, b);
+  return CreateBinaryIntrinsic(which, a, b);
+}
+
+llvm::Value* FunctionBuilder::small_quotient(llvm::Value* a, llvm::Value* b) {
+  llvm::Type* real = a->getType()->getWithNewType(getDoubleTy());
+  // A constant stays an integer, which shared code can take as a parameter.
+  const auto as_real = [&](llvm::Value* number) {
+    return CreateSIToFP(llvm::isa<llvm::ConstantInt>(number) ? CreateFreeze(number) : number, real);
+  };
+  llvm::Value* dividend = as_real(a);
+  return CreateFreeze(CreateFPToSI(CreateFDiv(dividend, as_real(b)), a->getType()));
 }
 
 llvm::AllocaInst* FunctionBuilder::slot(llvm::Type* type) {

@@ -18,8 +18,10 @@ class FunctionBuilder : public llvm::IRBuilder<> {
 
   llvm::Value* argument(unsigned position) const { return function_->getArg(position); }
   llvm::Value* integer(int64_t value) { return getInt64(value); }
-  llvm::Value* smaller(llvm::Value* a, llvm::Value* b) { return CreateSelect(CreateICmpSLT(a, b), a, b); }
-  llvm::Value* larger(llvm::Value* a, llvm::Value* b) { return CreateSelect(CreateICmpSGT(a, b), a, b); }
+  llvm::Value* smaller(llvm::Value* a, llvm::Value* b) { return extreme(llvm::Intrinsic::smin, a, b); }
+  llvm::Value* larger(llvm::Value* a, llvm::Value* b) { return extreme(llvm::Intrinsic::smax, a, b); }
+  /// a / b, for 0 <= a < 2^53 and b > 0, as counts and positions in memory are. Doubles give the exact floor of those.
+  llvm::Value* small_quotient(llvm::Value* a, llvm::Value* b);
 
   llvm::AllocaInst* slot(llvm::Type* type);
   llvm::AllocaInst* variable(llvm::Value* initial);
@@ -51,6 +53,7 @@ class FunctionBuilder : public llvm::IRBuilder<> {
 
  private:
   llvm::BasicBlock* block() { return llvm::BasicBlock::Create(getContext(), "", function_); }
+  llvm::Value* extreme(llvm::Intrinsic::ID which, llvm::Value* a, llvm::Value* b);
 
   llvm::Function* function_;
 };

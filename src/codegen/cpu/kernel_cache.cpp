@@ -6,12 +6,12 @@
 
 #include "base/algorithm.h"
 #include "base/format.h"
+#include "base/in_parallel.h"
 #include "codegen/cpu/gemm_block.h"
 #include "codegen/cpu/kernel_emitter.h"
 #include "codegen/cpu/objects.h"
 #include "codegen/cpu/streamed_product.h"
 #include "codegen/cpu/transpose.h"
-#include "codegen/in_parallel.h"
 #include "loop/serialize.h"
 #include "runtime/cpu/step_order.h"
 #include "schedule/launch_model.h"
@@ -88,6 +88,19 @@ Effort effort_for(const Group& group, const schedule::Schedule& schedule) {
                                                                                               : Effort::Quick;
 }
 
+/// What tells the code of each group from that of any other, in the order of `for_each_group`.
+std::vector<std::string> contents_of_groups(const schedule::Schedule& schedule) {
+  std::vector<std::string> contents;
+  for_each_group(schedule, [&](const Group& group) {
+    const schedule::GroupStyle& style = group.style;
+    contents.push_back(format("{} {} {} {} {} {} {} {} {}", style.keeps_code_short, style.vector_across_rows,
+                              style.vector_along_panels, style.keep_rows, style.skips_hidden_keys,
+                              style.streams_operands, style.sums_products, style.vector_along_depth,
+                              loop::serialize(group.hint)));
+  });
+  return contents;
+}
+
 /// What the code of a group depends on besides its graph. Only the microkernels' own objects depend on a processor's
 /// features, so the rest of a cache serves every processor of the instruction set.
 std::string signature_of(const schedule::CpuOptions& options) {
@@ -109,7 +122,8 @@ class KernelCache::Batch {
   std::string key_of(std::string_view contents) const { return content_hash(format("{} {}", signature_, contents)); }
 
   /// Returns a function that gives the code once `build` has run.
-  std::function<runtime::cpu::Kernel::Code()> request(const schedule::Schedule& schedule) {
+  std::function<runtime::cpu::Kernel::Code()> request(const schedule::Schedule& schedule,
+                                                      const std::vector<std::string>& contents) {
     std::vector<BlockObject> blocks;
     for (const auto& [key, product] : distinct_products(schedule)) {
       const MicrokernelRow& row = microkernel_named(options_.microkernels[product->microkernel].name);
@@ -132,13 +146,8 @@ class KernelCache::Batch {
     });
     std::vector<const Object*> groups;
     for_each_group(schedule, [&](const Group& group) {
-      const std::string contents =
-          format("{} {} {} {} {} {} {} {} {}", group.style.keeps_code_short, group.style.vector_across_rows,
-                 group.style.vector_along_panels, group.style.keep_rows, group.style.skips_hidden_keys,
-                 group.style.streams_operands, group.style.sums_products, group.style.vector_along_depth,
-                 loop::serialize(group.hint));
       const auto emit = [this, &group](llvm::Module& module) { emit_kernel(module, group, target_); };
-      groups.push_back(want(contents, emit, effort_for(group, schedule)));
+      groups.push_back(want(contents[groups.size()], emit, effort_for(group, schedule)));
     });
     return [this, &schedule, blocks, transposes, streams, groups] {
       return link(schedule, blocks, transposes, streams, groups);
@@ -242,22 +251,33 @@ std::vector<std::shared_ptr<const runtime::cpu::Kernel>> KernelCache::get(std::s
         format("{} {} {}", options_.winograd, to_string(options_.target.features), loop::serialize(graph)));
   });
   auto kernels = mapped(keys, [&](const std::string& key) { return kernels_[key].lock(); });
-  const auto missing = filtered(iota_range(0, count_of(graphs)), [&](int k) { return !kernels[k]; });
+  auto missing = filtered(iota_range(0, count_of(graphs)), [&](int k) { return !kernels[k]; });
+  // Convolutions take longest to schedule, so they go first, and the threads end together.
+  std::ranges::stable_partition(missing, [&](int k) {
+    return any_of(graphs[k].nodes, [](const loop::Node& node) {
+      return node.is<loop::Contraction>() && node.reduced_axes().size() > 1;
+    });
+  });
 
   std::vector<schedule::Schedule> schedules(missing.size());
   std::vector<runtime::cpu::LaunchModel> models(missing.size());
+  std::vector<std::vector<std::string>> contents(missing.size());
   in_parallel(missing.size(), thread_count_, [&](size_t k) {
     schedules[k] =
         schedule::make_schedule(graphs[missing[k]], options_, dumpers.empty() ? Dumper() : dumpers[missing[k]]);
     models[k] = schedule::make_launch_model(schedules[k], options_);
+    contents[k] = contents_of_groups(schedules[k]);
   });
-  const auto links = mapped(schedules, [&](const schedule::Schedule& schedule) { return batch.request(schedule); });
+  const auto links =
+      mapped(iota_range(0, count_of(missing)), [&](int k) { return batch.request(schedules[k], contents[k]); });
   batch.build(true);
   for (size_t k = 0; k < missing.size(); ++k) {
     const std::string& key = keys[missing[k]];
     kernels_[key] = kernels[missing[k]] =
         std::make_shared<const runtime::cpu::Kernel>(runtime::cpu::Kernel{key, std::move(models[k]), links[k]()});
   }
+  // Even freeing them takes milliseconds.
+  in_parallel(schedules.size(), thread_count_, [&](size_t k) { schedules[k] = {}; });
   for (const schedule::CpuOptions& processor : other_processors_) store_for(processor, graphs);
   return kernels;
 }
@@ -272,7 +292,7 @@ void KernelCache::store_for(const schedule::CpuOptions& processor, std::span<con
   in_parallel(graphs.size(), thread_count_,
               [&](size_t k) { schedules[k] = schedule::make_schedule(graphs[k], processor); });
   Batch batch(*this, processor);
-  for (const schedule::Schedule& schedule : schedules) batch.request(schedule);
+  for (const schedule::Schedule& schedule : schedules) batch.request(schedule, contents_of_groups(schedule));
   batch.build(false);
 }
 
@@ -280,7 +300,7 @@ std::map<std::string, std::string> KernelCache::compile_routines(std::span<const
                                                                  const schedule::CpuOptions& options) {
   KernelCache empty(options, DiskCache(""), 1);
   Batch batch(empty, options);
-  for (const schedule::Schedule& schedule : schedules) batch.request(schedule);
+  for (const schedule::Schedule& schedule : schedules) batch.request(schedule, contents_of_groups(schedule));
   std::map<std::string, std::string> routines;
   for (const Object* object : batch.missing()) {
     if (object->effort == Effort::Full)

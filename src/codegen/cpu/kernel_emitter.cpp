@@ -11,6 +11,7 @@
 #include "base/algorithm.h"
 #include "codegen/cpu/loop_nest.h"
 #include "codegen/cpu/node_emitter.h"
+#include "codegen/cpu/spared_passes.h"
 #include "codegen/cpu/window_nest.h"
 #include "loop/queries.h"
 #include "runtime/kernel_abi.h"
@@ -99,15 +100,16 @@ void emit_gemm(KernelScope& scope, const Stage& stage) {
     fields.push_back(table_entry(scope, stage, shape.depth));
     fill_table(scope, fields.back(), rows, offset_along(scope, product, rows));
     fields.push_back(table_entry(scope, stage, 0));
-  } else {
+  } else if (!stage.prefetches.empty()) {
     fields.resize(fields.size() + 2, f.integer(0));
   }
-  for (size_t k = 0; k < runtime::GemmTile::kMostUpcoming; ++k) {
-    const auto* range = k < stage.prefetches.size() ? &stage.prefetches[k] : nullptr;
-    fields.push_back(range != nullptr ? scope.address(range->array, scope.evaluate(range->offset)) : f.integer(0));
-    fields.push_back(range != nullptr ? scope.evaluate(range->bytes) : f.integer(0));
+  for (const schedule::Prefetch& range : stage.prefetches) {
+    fields.push_back(scope.address(range.array, scope.evaluate(range.offset)));
+    fields.push_back(scope.evaluate(range.bytes));
   }
-  Value* call = f.slot(llvm::ArrayType::get(f.getInt64Ty(), fields.size()));
+  Value* call = f.slot(llvm::ArrayType::get(f.getInt64Ty(), sizeof(runtime::GemmTile) / sizeof(int64_t)));
+  if (const size_t used = fields.size() * sizeof(int64_t); used < sizeof(runtime::GemmTile))
+    f.CreateMemSet(f.field_address(call, used), f.getInt8(0), sizeof(runtime::GemmTile) - used, llvm::Align(8));
   for (size_t k = 0; k < fields.size(); ++k) f.CreateStore(fields[k], f.field_address(call, k * sizeof(int64_t)));
   // In the order of schedule::GemmShape::Walk.
   constexpr std::array kDrivers{offsetof(runtime::SharedRoutines, multiply),
@@ -182,6 +184,7 @@ void emit_kernel(llvm::Module& module, const schedule::Group& group, const Targe
   llvm::Type* count = llvm::Type::getInt64Ty(module.getContext());
   llvm::Type* pointer = llvm::PointerType::get(module.getContext(), 0);
   FunctionBuilder f(module, kKernelFunction, {pointer, count, count, pointer});
+  spare_idle_passes(*f.GetInsertBlock()->getParent(), group, target);
   KernelScope scope(f, group, target);
   const auto tile_counts = mapped(group.grid, [&](const schedule::GridAxis& axis) { return scope.extent(axis.axis); });
   const auto last_keys = mapped(group.stages, [&](const Stage&) { return f.variable(f.integer(-1)); });
@@ -202,8 +205,9 @@ void emit_kernel(llvm::Module& module, const schedule::Group& group, const Targe
   }
   f.for_range(f.argument(1), end, 1, [&](Value* task) {
     for (size_t k = group.grid.size(); k-- > 0;) {
-      scope.bind(group.grid[k].axis, k == 0 ? task : f.CreateURem(task, tile_counts[k]), 0);
-      if (k > 0) task = f.CreateUDiv(task, tile_counts[k]);
+      Value* outer = k == 0 ? nullptr : f.small_quotient(task, tile_counts[k]);
+      scope.bind(group.grid[k].axis, k == 0 ? task : f.CreateSub(task, f.CreateMul(outer, tile_counts[k])), 0);
+      task = outer;
     }
     if (group.key_range) emit_key_range(scope, *group.key_range);
     for (size_t k = 0; k < group.stages.size(); ++k) {

@@ -47,6 +47,26 @@ std::vector<const Item*> sorted_by(std::span<const Item> items, const Key& key) 
   return mapped(keyed, [](const auto& each) { return each.second; });
 }
 
+/// Terms that have the same indices, as a product of those and of what stays fixed.
+struct Step {
+  sym::Term indices;
+  std::vector<sym::Term> stride;
+};
+
+std::vector<Step> steps_of(const sym::Expr& expr) {
+  const auto moves = [](const sym::AtomPtr& factor) { return factor->uses_index(); };
+  const auto is_same = [](const sym::AtomPtr& a, const sym::AtomPtr& b) { return sym::compare(*a, *b) == 0; };
+  std::vector<Step> steps;
+  for (const sym::Term& term : expr.terms()) {
+    auto indices = filtered(term.factors, moves);
+    auto step = std::ranges::find_if(
+        steps, [&](const Step& each) { return std::ranges::equal(each.indices.factors, indices, is_same); });
+    if (step == steps.end()) step = steps.insert(step, {{1, std::move(indices)}});
+    step->stride.push_back({term.coefficient, filtered(term.factors, std::not_fn(moves))});
+  }
+  return steps;
+}
+
 }  // namespace
 
 KernelScope::KernelScope(FunctionBuilder& builder, const schedule::Group& group, const Target& target)
@@ -110,27 +130,35 @@ Value* KernelScope::fixed_product(const std::vector<sym::AtomPtr>& factors) {
   if (factors.size() == 1 && factors[0]->kind == AtomKind::Symbol) return atom(*factors[0], {});
   const sym::Expr key = sym::as_expr({1, factors});
   if (const auto known = fixed_products_.find(key); known != fixed_products_.end()) return known->second;
-  const llvm::IRBuilderBase::InsertPointGuard go_back(f);
-  if (llvm::Instruction* end = f.GetInsertBlock()->getParent()->getEntryBlock().getTerminator()) f.SetInsertPoint(end);
   Value* product = product_of(nullptr, factors, {});
   return fixed_products_[key] = product;
 }
 
-Value* KernelScope::evaluate(const sym::Expr& expr, llvm::ArrayRef<Value*> indirect) {
-  const auto terms = sorted_by(expr.terms(), [&](const sym::Term& term) {
-    int depth = -1;
-    for (const sym::AtomPtr& factor : term.factors) depth = std::max(depth, depth_of(*factor));
-    return std::pair(depth, form_of(term));
-  });
-  if (terms.empty()) return f.integer(expr.constant_term());
+Value* KernelScope::fixed_sum(std::span<const sym::Term> terms) {
+  const llvm::IRBuilderBase::InsertPointGuard go_back(f);
+  if (llvm::Instruction* end = f.GetInsertBlock()->getParent()->getEntryBlock().getTerminator()) f.SetInsertPoint(end);
   Value* sum = nullptr;
-  for (const sym::Term* term : terms) {
-    const auto moves = [](const sym::AtomPtr& factor) { return factor->uses_index(); };
-    Value* product = term->coefficient != 1 ? f.integer(term->coefficient) : nullptr;
+  for (const sym::Term* term : sorted_by(terms, [](const sym::Term& each) { return form_of(each); })) {
+    Value* product = f.integer(term->coefficient);
     // Even by 1, since layers at several resolutions differ in just this number.
-    if (!all_of(term->factors, moves))
-      product = f.CreateMul(f.integer(term->coefficient), fixed_product(filtered(term->factors, std::not_fn(moves))));
-    product = product_of(product, filtered(term->factors, moves), indirect);
+    if (!term->factors.empty()) product = f.CreateMul(product, fixed_product(term->factors));
+    sum = sum != nullptr ? f.CreateAdd(sum, product) : product;
+  }
+  return sum;
+}
+
+Value* KernelScope::evaluate(const sym::Expr& expr, llvm::ArrayRef<Value*> indirect) {
+  if (expr.is_constant()) return f.integer(expr.constant_term());
+  const std::vector<Step> steps = steps_of(expr);
+  const auto order = [&](const Step& step) {
+    int depth = -1;
+    for (const sym::AtomPtr& factor : step.indices.factors) depth = std::max(depth, depth_of(*factor));
+    return std::pair(depth, form_of(step.indices));
+  };
+  Value* sum = nullptr;
+  for (const Step* step : sorted_by<Step>(steps, order)) {
+    const bool is_one = step->stride.size() == 1 && step->stride[0].coefficient == 1 && step->stride[0].factors.empty();
+    Value* product = product_of(is_one ? nullptr : fixed_sum(step->stride), step->indices.factors, indirect);
     if (sum != nullptr) match_shapes(sum, product);
     sum = sum != nullptr ? f.CreateAdd(sum, product) : product;
   }
@@ -181,21 +209,20 @@ Value* KernelScope::divide(const sym::Atom& atom, Value* a, Value* b) {
   llvm::Type* type = a->getType();
   const sym::Range dividend = atom.operands[0].range();
   const sym::Range divisor = atom.operands[1].range();
+  const auto by = atom.operands[1].as_symbol();
+  const bool counts_tiles = by && by->kind == SymbolKind::Size && by->id >= count_of(group.hint.sizes);
   Value* quotient = nullptr;
   const int64_t fixed = atom.operands[1].constant().value_or(0);
   if (fixed > 0 && llvm::isPowerOf2_64(fixed)) {
     quotient = f.CreateAShr(a, llvm::Log2_64(fixed));
+  } else if (counts_tiles) {
+    // A group without tiles is not launched. LLVM would make an integer division a branch between two.
+    quotient = f.small_quotient(a, b);
   } else if (dividend.low >= 0 && divisor.low >= 0) {
     // Code outside an empty loop may see a divisor of 0.
     b = divisor.low > 0 ? b : f.larger(b, llvm::ConstantInt::get(type, 1));
-    if (type->isVectorTy() && !atom.uses(SymbolKind::Indirect)) {
-      // No vector instruction divides integers. Positions in memory are far below 2^53, so doubles give the exact
-      // floor.
-      llvm::Type* real = type->getWithNewType(f.getDoubleTy());
-      quotient = f.CreateFreeze(f.CreateFPToSI(f.CreateFDiv(f.CreateSIToFP(a, real), f.CreateSIToFP(b, real)), type));
-    } else {
-      quotient = f.CreateUDiv(a, b);
-    }
+    // No vector instruction divides integers.
+    quotient = type->isVectorTy() && !atom.uses(SymbolKind::Indirect) ? f.small_quotient(a, b) : f.CreateUDiv(a, b);
   } else if (divisor.low > 0 && !type->isVectorTy()) {
     // For a negative a, floor(a / b) = ~(~a / b).
     Value* sign = f.CreateAShr(a, 63);

@@ -52,7 +52,8 @@ class KernelScope {
   int depth_of(const sym::Atom& atom) const;
   llvm::Value* product_of(llvm::Value* first, std::span<const sym::AtomPtr> factors,
                           llvm::ArrayRef<llvm::Value*> indirect);
-  /// Of factors that use no index. It is computed once, where the function starts.
+  /// Of terms that use no index. It is computed where the function starts, and each of its products only once.
+  llvm::Value* fixed_sum(std::span<const sym::Term> terms);
   llvm::Value* fixed_product(const std::vector<sym::AtomPtr>& factors);
   llvm::Value* atom(const sym::Atom& atom, llvm::ArrayRef<llvm::Value*> indirect);
   llvm::Value* divide(const sym::Atom& atom, llvm::Value* a, llvm::Value* b);

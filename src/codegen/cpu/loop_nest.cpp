@@ -204,8 +204,9 @@ class LoopNest {
       return;
     }
     // One copy of a long body is much quicker to compile than two.
-    if (count_of(stores_) >= schedule::kManyStores && stage_.unroll == 1 && scope_.target.has_cheap_masks &&
-        scope_.streams() == nullptr)
+    const bool is_long =
+        count_of(stores_) >= schedule::kManyStores && stage_.unroll == 1 && scope_.streams() == nullptr;
+    if ((is_long || stage_.is_brief) && scope_.target.has_cheap_masks)
       return emit_masked_vectors(level, f_.integer(0), length);
     Value* head = streaming_head(level, length);
     const auto emit_middle = [&](Value* begin) {

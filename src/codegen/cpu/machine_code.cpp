@@ -16,6 +16,7 @@
 
 #include "base/error.h"
 #include "codegen/cpu/llvm_passes.h"
+#include "codegen/cpu/spared_passes.h"
 
 namespace symfuse::codegen::cpu {
 namespace {
@@ -80,6 +81,7 @@ class Pipeline {
   Pipeline(InstructionSet instruction_set, llvm::CodeGenFileType file_type)
       : machine_(make_machine(instruction_set)), file_type_(file_type) {
     context_.setDiscardValueNames(file_type == llvm::CodeGenFileType::ObjectFile);
+    context_.setOptPassGate(gate_);
     context_.setDiagnosticHandlerCallBack(
         [](const llvm::DiagnosticInfo* diagnostic, void* self) {
           if (diagnostic->getSeverity() != llvm::DS_Error) return;
@@ -108,6 +110,7 @@ class Pipeline {
       inliner.run(module);
     }
     output_.clear();
+    gate_.look_at(module);
     passes_for(effort).run(module);
     if (!errors_.empty()) fail_in_llvm(errors_);
     return std::string(output_);
@@ -129,6 +132,7 @@ class Pipeline {
   std::unique_ptr<llvm::TargetMachine> machine_;
   llvm::CodeGenFileType file_type_;
   std::string errors_;
+  PassGate gate_;
   llvm::LLVMContext context_;
   llvm::SmallString<0> output_;
   llvm::raw_svector_ostream stream_{output_};

@@ -7,9 +7,9 @@
 
 #include "base/algorithm.h"
 #include "base/error.h"
+#include "base/in_parallel.h"
 #include "codegen/cpu/prebuilt.h"
 #include "codegen/cpu/shared_code.h"
-#include "codegen/in_parallel.h"
 
 // An entry of the disk cache is an object file, then its parameter table, then the length of that as an int64.
 
@@ -53,21 +53,23 @@ std::vector<std::vector<int>> find_families(const std::vector<Outline>& outlines
 
 ObjectCounts provide_objects(std::span<Object* const> objects, const Target& target, const DiskCache& disk,
                              int thread_count, bool load) {
-  std::vector<std::string> code_hashes(objects.size());
-  const auto finish = [&](size_t k, std::string_view code, std::span<const int64_t> parameters) {
-    code_hashes[k] = content_hash(code);
-    if (load) objects[k]->loaded = std::make_shared<const LoadedObject>(code, parameters);
+  struct Found {
+    std::string code;
+    std::vector<int64_t> parameters;
   };
+  std::vector<Found> found(objects.size());
+  std::vector<const PrebuiltObject*> prebuilt(objects.size());
   std::vector<Outline> outlines(objects.size());  // of those that the disk lacks
   in_parallel(objects.size(), thread_count, [&](size_t k) {
-    const auto prebuilt = std::ranges::find(prebuilt_objects(), objects[k]->key, &PrebuiltObject::key);
-    if (prebuilt != prebuilt_objects().end()) {
-      if (load) objects[k]->loaded = std::make_shared<const LoadedObject>(prebuilt->code);
+    const auto built_in = std::ranges::find(prebuilt_objects(), objects[k]->key, &PrebuiltObject::key);
+    if (built_in != prebuilt_objects().end()) {
+      prebuilt[k] = &*built_in;
       return;
     }
     if (auto entry = disk.load(objects[k]->key)) {
-      const auto parameters = take_parameters(*entry);
-      return finish(k, *entry, parameters);
+      found[k].parameters = take_parameters(*entry);
+      found[k].code = std::move(*entry);
+      return;
     }
     with_module(target, [&](llvm::Module& module) {
       objects[k]->emit(module);
@@ -87,14 +89,17 @@ ObjectCounts provide_objects(std::span<Object* const> objects, const Target& tar
     const std::string code =
         compile_object(target, emit, std::ranges::max(mapped(family, [&](int k) { return objects[k]->effort; })));
     for (size_t k = 0; k < family.size(); ++k) {
-      finish(family[k], code, tables[k]);
+      found[family[k]] = {code, tables[k]};
       disk.store(objects[family[k]]->key, entry_of(code, tables[k]));
     }
   });
   std::set<std::string_view> built;
   std::set<std::string_view> from_disk;
+  // On one thread, since each change of a page's permissions would interrupt all the others.
   for (size_t k = 0; k < objects.size(); ++k) {
-    if (!code_hashes[k].empty()) (outlines[k].instructions > 0 ? built : from_disk).insert(code_hashes[k]);
+    const std::string_view code = prebuilt[k] != nullptr ? prebuilt[k]->code : found[k].code;
+    if (load) objects[k]->loaded = std::make_shared<const LoadedObject>(code, found[k].parameters);
+    if (prebuilt[k] == nullptr) (outlines[k].instructions > 0 ? built : from_disk).insert(code);
   }
   return {count_of(built), count_of(from_disk)};
 }

@@ -5,6 +5,7 @@
 #include <llvm/Analysis/ConstantFolding.h>
 #include <llvm/IR/CFG.h>
 #include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/IntrinsicInst.h>
 #include <llvm/IR/Module.h>
 #include <llvm/Transforms/Utils/Local.h>
 
@@ -30,7 +31,8 @@ bool is_number(const llvm::Use& operand) {
   if (user->getFunction()->hasLocalLinkage()) return false;
   if (user->isIntDivRem()) return operand.getOperandNo() == 0;
   if (isa<llvm::GetElementPtrInst>(user)) return operand.getOperandNo() == 1;
-  if (const auto* call = dyn_cast<llvm::CallInst>(user)) return call->isIndirectCall();
+  if (const auto* call = dyn_cast<llvm::CallInst>(user))
+    return call->isIndirectCall() || isa<llvm::MinMaxIntrinsic>(call);
   return isa<llvm::BinaryOperator, llvm::ICmpInst, llvm::SelectInst, llvm::PHINode, llvm::StoreInst, llvm::FreezeInst>(
       user);
 }
@@ -211,9 +213,12 @@ class Sharer {
 
   /// For each kernel, the result of integer arithmetic on constants and parameters.
   std::optional<Column> evaluate(Instruction& instruction) const {
-    const auto is_known = [&](llvm::Value* value) { return isa<llvm::ConstantInt>(value) || columns_.contains(value); };
+    const auto is_known = [&](llvm::Value* value) {
+      return isa<llvm::ConstantInt, llvm::Function>(value) || columns_.contains(value);
+    };
     if (!instruction.getType()->isIntegerTy() || instruction.getType()->getIntegerBitWidth() > 64 ||
-        !isa<llvm::BinaryOperator, llvm::ICmpInst, llvm::SelectInst, llvm::CastInst, llvm::FreezeInst>(instruction) ||
+        !isa<llvm::BinaryOperator, llvm::ICmpInst, llvm::SelectInst, llvm::CastInst, llvm::FreezeInst,
+             llvm::MinMaxIntrinsic>(instruction) ||
         !llvm::all_of(instruction.operand_values(), is_known)) {
       return std::nullopt;
     }

@@ -2,9 +2,9 @@
 
 #include "base/algorithm.h"
 #include "base/format.h"
+#include "base/in_parallel.h"
 #include "codegen/gpu/dialect.h"
 #include "codegen/gpu/kernel_source.h"
-#include "codegen/in_parallel.h"
 #include "loop/queries.h"
 #include "loop/serialize.h"
 

@@ -16,7 +16,8 @@ struct BandModel {
   std::vector<int> extents;  // registers, for the axes that are divided, outermost first
   int first_variable = 0;    // of the case's last ones, which are the start and the length of a band along each
   std::vector<int64_t> granules;
-  int rows = 0;  // the register of the rows that one granule of each gives a product
+  int rows = 0;                     // the register of the rows that one granule of each gives a product
+  bool only_spares_memory = false;  // then bands gain nothing where the whole workspace fits the threads' caches
 };
 
 /// A division into bands. The last along an axis may be short, so they come in a few shapes.

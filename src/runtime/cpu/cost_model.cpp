@@ -77,6 +77,10 @@ Plan plan_bands(const LaunchModel& kernel, int index, const BandModel& division,
     return plan;
   };
 
+  if (division.only_spares_memory &&
+      with_workspaces(one_band(division, sizes)).workspace_bytes <= threads * kernel.target.l2_bytes)
+    return as_one();
+
   Plan apart = with_workspaces(
       choose_bands(division, sizes, kernel.target, threads, packed_bytes_read(kernel, model),
                    [&](const Bands& bands) { return static_cast<double>(with_workspaces(bands).workspace_bytes); }));

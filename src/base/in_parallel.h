@@ -9,7 +9,7 @@
 
 #include "base/affinity.h"
 
-namespace symfuse::codegen {
+namespace symfuse {
 
 /// Compiling is rare and slow, so it has threads of its own and leaves the pool to the runs.
 inline void in_parallel(size_t count, int thread_count, const std::function<void(size_t)>& work) {
@@ -40,4 +40,4 @@ inline void in_parallel(size_t count, int thread_count, const std::function<void
   }
 }
 
-}  // namespace symfuse::codegen
+}  // namespace symfuse

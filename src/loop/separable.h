@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "loop/graph.h"
+
+namespace symfuse::loop {
+
+/// A product with few weights whose other operand is computed from sliding windows, as a pointwise convolution after a
+/// depthwise one is. A CPU takes the two in bands, so that what lies between them stays in the cache.
+struct SeparableProduct {
+  NodeId product = 0;
+  int operand = 0;              // the one that is computed
+  std::vector<NodeId> windows;  // the reductions in it
+  std::vector<AxisId> rows;     // of the product, outermost first
+  int image_rows = 0;           // how many of those reach up to the first side of an image
+};
+
+/// Nothing unless the graph has one such product, and no reductions but its own.
+std::optional<SeparableProduct> find_separable_product(const Graph& graph);
+
+}  // namespace symfuse::loop
