@@ -17,7 +17,7 @@ struct FusionSettings {
   /// Most operators in a kernel; 0 or 1 gives one kernel for each operator.
   int most_operators = kDefaultMostOperators;
   std::bitset<8> disabled;  // by FusionKind
-  bool has_bands = true;    // as the CPU's scheduler has
+  bool is_for_cpu = true;
 
   bool allows(FusionKind kind) const { return !disabled[static_cast<size_t>(kind)]; }
 };

@@ -109,7 +109,7 @@ Compiled Compiler::compile(const prim::Graph& lowered, runtime::Guards guards, c
   dumper.write("primitives.txt", [&] { return prim::to_string(graph, names); });
   Draft draft = timed("fusion and memory planning", [&] {
     FusionSettings fusing = settings.fusion;
-    fusing.has_bands = !state_->device_kernels;
+    fusing.is_for_cpu = !state_->device_kernels;
     auto fused = fusion::fuse(graph, fusing, state_->thread_count);
     if (const auto& kernels = state_->device_kernels) fusion::lower_calls(fused, graph, kernels->has_double());
     return draft_module(graph, std::move(fused), dumper, names);

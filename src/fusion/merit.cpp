@@ -1,9 +1,9 @@
 #include "fusion/merit.h"
 
 #include "base/algorithm.h"
+#include "loop/depthwise.h"
 #include "loop/nominal.h"
 #include "loop/queries.h"
-#include "loop/separable.h"
 
 namespace symfuse::fusion {
 namespace {
@@ -97,12 +97,9 @@ const char* find_flaw(const loop::Graph& graph, const Varying& varying, bool has
   return nullptr;
 }
 
-/// Then its two parts each keep their own loops.
-bool runs_in_bands(const loop::Graph& graph, const Varying& varying) {
-  const auto separable = loop::find_separable_product(graph);
-  return separable && !loop::updates_an_array(graph) && all_of(iota_range(0, graph.size()), [&](NodeId id) {
-           return !graph[id].is<loop::Store>() || varying[id] == varying[separable->product];
-         });
+/// Whether a CPU gives each of its two parts loops of their own.
+bool follows_windows(const loop::Graph& graph) {
+  return !loop::updates_an_array(graph) && (loop::find_separable_product(graph) || loop::find_squeeze(graph));
 }
 
 }  // namespace
@@ -134,7 +131,7 @@ Merit assess(const LoweredRegion& region, const FusionSettings& settings) {
   }
   merit.store_shapes = count_of(store_shapes);
   merit.flaw = region.objection;
-  if (merit.flaw == nullptr && !(settings.has_bands && runs_in_bands(graph, varying)))
+  if (merit.flaw == nullptr && !(settings.is_for_cpu && follows_windows(graph)))
     merit.flaw = find_flaw(graph, varying, has_weights);
   if (merit.flaw == nullptr) merit.flaw = find_flaw_in_updates(region, merit.reduces);
   if (merit.flaw == nullptr && computes_narrow)

@@ -7,8 +7,8 @@
 #include "loop/nominal.h"
 #include "loop/queries.h"
 #include "loop/rewrite.h"
-#include "loop/separable.h"
 #include "schedule/bands.h"
+#include "schedule/depthwise.h"
 #include "schedule/few_queries.h"
 #include "schedule/few_rows.h"
 #include "schedule/grid.h"
@@ -120,9 +120,7 @@ class Scheduler {
   Schedule run(const Graph& hint) {
     const Graph prepared = runner_.run(hint, common_passes());
     const auto decoding = split_for_few_queries(prepared, options_);
-    if (const auto separable = may_add_workspaces(prepared) ? loop::find_separable_product(prepared) : std::nullopt) {
-      add_separable_case(prepared, *separable);
-    } else if (!decoding || !decoding->is_always_few) {
+    if (!add_depthwise_case(prepared) && (!decoding || !decoding->is_always_few)) {
       const Graph graph = runner_.run(prepared, cpu_passes_);
       loop::has_node<loop::Contraction>(graph) ? add_product_cases(graph, prepared) : add_loop_cases(graph);
       schedule_.tables = find_tables(graph);
@@ -180,20 +178,29 @@ class Scheduler {
     }
   }
 
-  /// The windows and the product are each scheduled as they would be alone.
-  void add_separable_case(Graph graph, const loop::SeparableProduct& separable) {
-    Case banded{.name = "matmul"};
-    banded.bands = divide_into_bands(graph, mapped(separable.rows, [](AxisId axis) { return RowAxis{axis}; }),
-                                     separable.image_rows);
-    if (banded.bands) banded.bands->only_spares_memory = true;
-    const Cut cut{graph[separable.product].inputs[separable.operand], separable.product};
+  /// Adds the only case of a graph in which a product or a squeeze follows windows, and says whether it is one.
+  bool add_depthwise_case(const Graph& graph) {
+    if (!may_add_workspaces(graph)) return false;
+    Case only{.name = "matmul"};
+    std::vector<Graph> layers;
+    if (const auto separable = loop::find_separable_product(graph)) {
+      layers = part_at_product(graph, *separable, only.bands);
+    } else if (const auto squeeze = loop::find_squeeze(graph)) {
+      only.name = "resident";
+      layers = part_at_squeeze(graph, *squeeze);
+      layers.back() = reduce_by_chunks(layers.back(), long_reduced_axes(layers.back()), only.chunkings);
+    } else {
+      return false;
+    }
+    // Each is scheduled as it would be alone.
     std::vector<Graph> parts;
-    for (const Graph& layer : partition(cut_edges(graph, {cut}))) {
-      const Graph oriented = runner_.run(loop::simplify_loops(layer), cpu_passes_);
+    for (const Graph& layer : layers) {
+      const Graph oriented = runner_.run(layer, cpu_passes_);
       const bool multiplies = loop::has_node<loop::Contraction>(oriented);
       append(parts, partition(runner_.run(oriented, {multiplies ? packing(Decoding::InScratch) : reorder_})));
     }
-    add_groups(std::move(banded), parts);
+    add_groups(std::move(only), parts, {.keeps_code_short = true});
+    return true;
   }
 
   void add_thin_cases(const Graph& prepared) {
@@ -243,7 +250,8 @@ class Scheduler {
       const bool packs = writes_packed_weights(part);
       Group group{extract_group(packs ? loop::simplify_loops(part) : part, workspaces, constants_)};
       group.style = style;
-      group.style.keeps_code_short = result.bands || packs || (result.name == "split" && combines_chunks(part));
+      group.style.keeps_code_short =
+          style.keeps_code_short || result.bands || packs || (result.name == "split" && combines_chunks(part));
       plan_grid(group, options_);
       style.skips_hidden_keys ? plan_stages_over_visible_keys(group, options_) : plan_stages(group, options_);
       runner_.dump(packs ? "impl_packing" : "impl_" + result.name, group.impl);

@@ -63,6 +63,7 @@ struct Prefetch {
 
 /// Neighbouring positions of a sliding window whose reductions are taken together.
 struct WindowBlock {
+  static constexpr int kMostPositions = 8;    // enough sums to keep a core busy
   static constexpr int64_t kMostPlaces = 63;  // of the input that they cover, with the taps written out
 
   loop::Slide slide;
@@ -86,7 +87,8 @@ struct Stage {
   int reduction_block = 0;
   /// If set, the stage runs only when one of these grid axes has moved on.
   std::optional<std::vector<AxisId>> refresh_axes;
-  /// If set, the stage has one reduction, and may go on from its results to the stores.
+  /// If set, the stage has one reduction, and may go on from its results to the stores. One of those may take
+  /// a sum over the positions, if they make a single block.
   std::optional<WindowBlock> window;
   GemmShape gemm;
   std::vector<Prefetch> prefetches;

@@ -74,6 +74,7 @@ class StageBuilder {
                    plan_.varying(sink.node),
                    graph_[sink.node].reduced_axes()};
       alone.in_place = sink.in_place;
+      if (sink.total) alone.sinks.push_back(*sink.total);
       if (group_.style.sums_products) {
         for (const NodeId node : alone.nodes) {
           if (graph_[node].is<loop::Reduce>() && !scratch_.contains(node)) alone.reduced = graph_[node].reduced_axes();

@@ -275,6 +275,7 @@ bool TilePlan::only_finishes_rows(const Stage& stage) const {
 }
 
 void TilePlan::plan_loops(NodeId id, AxisId forced_vector_axis) {
+  if (inlined_ && inlined_->total && (id == *inlined_->total || id == graph_[*inlined_->total].inputs[0].node)) return;
   const auto kept = loop::in_store_order(loops_of(id), graph_[id]);
   const auto reduced = loop::in_order(graph_[id].reduced_axes(), graph_.sched.axis);
   if (plan_transpose(id, kept)) return;
@@ -294,9 +295,12 @@ void TilePlan::plan_loops(NodeId id, AxisId forced_vector_axis) {
       forced_vector_axis != kNoAxis ? forced_vector_axis : choose_vector_axis(id, joined(kept, reduced));
   if (graph_[id].is<loop::Reduce>() && !inlined) {
     const auto window = find_window(id, vector_axis);
-    if (window && has_plain_epilogue(id, vector_axis)) {
-      inlined_ = {id, *window, vector_axis};
-      return;
+    if (window) {
+      const InlinedWindow whole{id, *window, vector_axis, find_block_total(*window)};
+      if (has_plain_epilogue(whole)) {
+        inlined_ = whole;
+        return;
+      }
     }
     scratch_[id] = lay_out(kept, vector_axis);
     if (window) return plan_window(id, id, *window, vector_axis);

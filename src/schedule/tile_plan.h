@@ -22,6 +22,7 @@ struct Sink {
   Stage stage;  // without its stores
   /// Loads that its microkernel reads from their arrays, even if another stage lays them out in scratch.
   std::vector<NodeId> in_place;
+  std::optional<NodeId> total;  // a Store that its window stage makes too
 };
 
 /// Decides which values of a tile pass through scratch, and how the loops that compute each are ordered and vectorized.
@@ -57,6 +58,7 @@ class TilePlan {
     NodeId reduction;
     WindowBlock block;
     AxisId vector_axis;
+    std::optional<NodeId> total;
   };
 
   ProductAxes classify(const loop::Node& product, NodeId id) const;
@@ -68,7 +70,8 @@ class TilePlan {
   void plan_product(NodeId id);
 
   std::optional<WindowBlock> find_window(NodeId reduction, AxisId vector_axis) const;
-  bool has_plain_epilogue(NodeId reduction, AxisId vector_axis) const;
+  std::optional<NodeId> find_block_total(const WindowBlock& block) const;
+  bool has_plain_epilogue(const InlinedWindow& window) const;
   std::optional<InlinedWindow> window_inside(NodeId sink) const;
   void plan_window(NodeId id, NodeId reduction, const WindowBlock& block, AxisId vector_axis);
 

@@ -7,7 +7,7 @@
 namespace symfuse::schedule {
 
 std::optional<WindowBlock> TilePlan::find_window(NodeId reduction, AxisId vector_axis) const {
-  constexpr int kBusySums = 8;
+  constexpr int kBusySums = WindowBlock::kMostPositions;
   constexpr int64_t kFewestPositions = 3;
   const loop::Node& node = graph_[reduction];
   const auto is_fixed = [&](AxisId axis) { return graph_.axis(axis).size.is_constant(); };
@@ -42,15 +42,44 @@ std::optional<WindowBlock> TilePlan::find_window(NodeId reduction, AxisId vector
   return block;
 }
 
+/// A Store of a sum over the positions, if they are never more than the block.
+std::optional<NodeId> TilePlan::find_block_total(const WindowBlock& block) const {
+  const AxisId position = block.slide.position;
+  if (loop::capacity_of(graph_.axis(position)).range().high > block.positions) return std::nullopt;
+  const loop::Operation total = loop::Reduce{loop::Reduction::Sum, {position}};
+  const auto consumers = loop::consumers_of(graph_);
+  for (NodeId id = 0; id < graph_.size(); ++id) {
+    if (graph_[id].operation == total && consumers[id].size() == 1 && loop::is_plain_store(graph_[consumers[id][0]]) &&
+        varying_[consumers[id][0]] == varying_[id]) {
+      return consumers[id][0];
+    }
+  }
+  return std::nullopt;
+}
+
 /// Whether all that follows the reduction can be done for each of its results while that is still in a register.
-bool TilePlan::has_plain_epilogue(NodeId reduction, AxisId vector_axis) const {
-  return contains(varying_[reduction], vector_axis) &&
-         std::ranges::count_if(graph_.nodes, &loop::Node::is<loop::Store>) == 1 &&
-         all_of(iota_range(0, graph_.size()), [&](NodeId id) {
-           if (graph_[id].is<loop::Store>())
-             return loop::is_plain_store(graph_[id]) && varying_[id] == varying_[reduction];
-           return id == reduction || !graph_[id].is<loop::Reduce, loop::Contraction, loop::Index>();
-         });
+bool TilePlan::has_plain_epilogue(const InlinedWindow& window) const {
+  const auto& axes = varying_[window.reduction];
+  const auto has_axes = [&](NodeId id) { return varying_[id] == axes && is_dense(id, id, window.vector_axis); };
+  const auto stores = filtered(iota_range(0, graph_.size()),
+                               [&](NodeId id) { return graph_[id].is<loop::Store>() && id != window.total; });
+  if (!contains(axes, window.vector_axis) || stores.size() != 1 || !loop::is_plain_store(graph_[stores[0]]) ||
+      varying_[stores[0]] != axes) {
+    return false;
+  }
+  std::vector sums{window.reduction};
+  if (window.total) {
+    // Neither store may need a transpose, which would take the window away from the other.
+    sums.push_back(graph_[*window.total].inputs[0].node);
+    if (!has_axes(stores[0]) || varying_[graph_[sums.back()].inputs[0].node] != axes ||
+        !contains(cone(sums.back()), window.reduction) || !contains(cone(stores[0]), window.reduction) ||
+        contains(cone(stores[0]), sums.back())) {
+      return false;
+    }
+  }
+  return all_of(iota_range(0, graph_.size()), [&](NodeId id) {
+    return contains(sums, id) || !graph_[id].is<loop::Reduce, loop::Contraction, loop::Index>();
+  });
 }
 
 std::optional<TilePlan::InlinedWindow> TilePlan::window_inside(NodeId sink) const {
@@ -83,6 +112,7 @@ void TilePlan::plan_window(NodeId id, NodeId reduction, const WindowBlock& block
   const auto epilogue = filtered(cone(id), [&](NodeId node) { return !contains(cone(reduction), node); });
   stage.cycles_per_vector = 1 + cycles(epilogue, id, vector_axis) / taps;
   sinks_.push_back({id, std::move(stage)});
+  if (inlined_) sinks_.back().total = inlined_->total;
 }
 
 }  // namespace symfuse::schedule

@@ -75,7 +75,7 @@ class WindowNest {
 
   void place(NodeId id) {
     const loop::Node& node = graph_[id];
-    if (node.is<loop::Reduce>()) reduction_ = id;
+    if (node.is<loop::Reduce>() && !contains(node.reduced_axes(), position_)) reduction_ = id;
     if (node.is_array() || node.is<loop::Reduce, loop::Store>()) return;
     moves_[id] = classify(id);
     if (moves_[id] != Moves::Not) return;
@@ -290,7 +290,7 @@ class WindowNest {
     }
     for (const NodeId store : stage_.stores) {
       const loop::Node& array = scope_.target_of(store);
-      if (!array.is<loop::Output>()) continue;
+      if (!array.is<loop::Output>() || !uses(store, position_)) continue;
       f_.prefetch(scope_.address(array, scope_.evaluate(graph_[store].as<loop::Store>()->offset)), 2);
     }
     scope_.bind(position_, position, count_of(stage_.loops));
@@ -302,6 +302,10 @@ class WindowNest {
     llvm::AllocaInst* results = f_.slot(llvm::ArrayType::get(vector, sums_.size()));
     for (size_t k = 0; k < sums_.size(); ++k)
       f_.CreateStore(f_.get(sums_[k]), f_.CreateConstGEP1_64(vector, results, k));
+    // The store of a sum over the block, if there is one, comes last.
+    const loop::Node& last = graph_[graph_[stage_.stores.back()].inputs[0]];
+    llvm::AllocaInst* total =
+        contains(last.reduced_axes(), position_) ? f_.variable(Reducer(scope_, last).identity(width_)) : nullptr;
     f_.for_range(f_.integer(0), count_, 1, [&](Value* position) {
       scope_.bind(position_, f_.CreateAdd(first_, position), count_of(stage_.loops));
       Value* sum = f_.CreateLoad(vector, f_.CreateGEP(vector, results, position));
@@ -312,9 +316,14 @@ class WindowNest {
         for (const NodeId id : loop::cone_of(graph_, store, [&](NodeId node) { return node == reduction_; })) {
           if (moves_.contains(id) && moves_.at(id) != Moves::Not && done.insert(id).second) nodes_.emit(id);
         }
-        nodes_.store(store, nodes_[graph_[store].inputs[0]]);
+        if (total != nullptr && store == stage_.stores.back()) {
+          f_.CreateStore(Reducer(scope_, last).combine(f_.get(total), nodes_[last.inputs[0]]), total);
+        } else {
+          nodes_.store(store, nodes_[graph_[store].inputs[0]]);
+        }
       }
     });
+    if (total != nullptr) nodes_.store(stage_.stores.back(), f_.get(total));
   }
 
   KernelScope& scope_;

@@ -188,6 +188,16 @@ TEST(Simplifier, OverflowIsAnErrorAndExtremesAreExact) {
   }
 }
 
+TEST(Symbols, AxesAreFoundWhateverTheirIds) {
+  const Expr size = Expr::size(0);
+  for (const int id : {1, 62, 63, 64, 500}) {
+    const Expr sum = Expr::axis(0, size) * size + floor_div(Expr::axis(id, size), 3);
+    EXPECT_EQ(sum.symbols(SymbolKind::Axis), (std::vector{0, id}));
+    EXPECT_TRUE(sum.uses({SymbolKind::Axis, id}));
+    EXPECT_FALSE(sum.uses({SymbolKind::Axis, id + 1}));
+  }
+}
+
 TEST(Shapes, ReshapingKeepsTheRowMajorPosition) {
   for (int seed = 0; seed < seed_count(600); ++seed) {
     Sampler sampler(seed);
