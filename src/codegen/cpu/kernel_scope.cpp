@@ -61,7 +61,7 @@ std::vector<Step> steps_of(const sym::Expr& expr) {
     auto indices = filtered(term.factors, moves);
     auto step = std::ranges::find_if(
         steps, [&](const Step& each) { return std::ranges::equal(each.indices.factors, indices, is_same); });
-    if (step == steps.end()) step = steps.insert(step, {{1, std::move(indices)}});
+    if (step == steps.end()) step = steps.insert(step, Step{.indices = {1, std::move(indices)}});
     step->stride.push_back({term.coefficient, filtered(term.factors, std::not_fn(moves))});
   }
   return steps;
