@@ -9,6 +9,7 @@ from benchmarks import generation
 
 ERROR_LIMIT = 1e-4
 NAMES = {"ort": "ONNX Runtime", "openvino": "OpenVINO", "inductor": "torch.compile", "eager": "eager PyTorch"}
+STARTED = ("models", "deployed")  # the suites whose start-up is reported
 
 Results = dict[str, Any]
 
@@ -125,7 +126,7 @@ def markdown(results: Results) -> str:
             ),
             table(
                 ["Model", "Cold, s", "torch.compile, s", "Warm, s", "ONNX Runtime, s", "Peak, MB", "ONNX Runtime, MB"],
-                (start_row(name, w["engines"]) for name, w in workloads.items() if w["suite"] == "models"),
+                (start_row(name, w["engines"]) for name, w in workloads.items() if w["suite"] in STARTED),
             ),
             table(
                 ["Operators", "Trials", "Geometric mean", "Lowest"],

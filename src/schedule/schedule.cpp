@@ -180,7 +180,7 @@ class Scheduler {
 
   /// Adds the only case of a graph in which a product or a squeeze follows windows, and says whether it is one.
   bool add_depthwise_case(const Graph& graph) {
-    if (!may_add_workspaces(graph)) return false;
+    if (options_.has_every_case || !may_add_workspaces(graph)) return false;
     Case only{.name = "matmul"};
     std::vector<Graph> layers;
     if (const auto separable = loop::find_separable_product(graph)) {

@@ -69,6 +69,11 @@ def test_a_squeeze_needs_no_pass_of_its_own(turn, windows):
     assert len(session.profile(feeds(SMALL)[-1])) == 1
 
 
+def test_a_squeeze_along_one_side():
+    check(block(WINDOWS[0], SQUEEZE, "y, mean", axes=np.int64([3])), *feeds(SMALL), atol=2e-5)
+    check(block(WINDOWS[0], SQUEEZE, "y, mean", "1, 1, w"), *feeds([(1, 1, 5), (1, 1, 70_001)]), atol=2e-5)
+
+
 @pytest.mark.parametrize("width", [7, 9, 14, 28])
 def test_a_squeeze_at_a_fixed_size(width):
     model = block(WINDOWS[0], SQUEEZE, "y, mean", f"2, 5, {width}")
