@@ -97,6 +97,13 @@ void TilePlan::plan_window(NodeId id, NodeId reduction, const WindowBlock& block
     if (const auto slide = loop::find_slide(graph_, graph_[reduction].inputs[0].node, kept, tap))
       add_unique(rows, slide->position);
   }
+  // So does the next filter, which reads the very same windows.
+  const auto inputs = filtered(cone(reduction), [&](NodeId node) {
+    return graph_[node].is<loop::Load>() && contains(varying_[node], position);
+  });
+  for (const AxisId axis : kept) {
+    if (!any_of(inputs, [&](NodeId load) { return contains(varying_[load], axis); })) add_unique(rows, axis);
+  }
   const bool keeps_lanes = !contains(reduced, vector_axis);
   Stage stage{.loops = joined(without(kept, rows), {position}), .vector_axis = vector_axis, .window = block};
   if (keeps_lanes) stage.loops.push_back(vector_axis);
