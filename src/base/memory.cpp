@@ -16,7 +16,6 @@
 namespace symfuse {
 namespace {
 
-constexpr size_t kHugePage = size_t{2} << 20;
 constexpr size_t kSmallestMapped = size_t{256} << 10;
 constexpr size_t kSmallestPooled = size_t{16} << 10;
 constexpr int64_t kMostElements = int64_t{1} << 58;

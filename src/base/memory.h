@@ -10,6 +10,7 @@
 namespace symfuse {
 
 constexpr size_t kBufferAlignment = 64;
+constexpr size_t kHugePage = size_t{2} << 20;
 
 /// Aligned, uninitialized memory; large blocks are asked for in huge pages. Throws OUT_OF_MEMORY.
 std::shared_ptr<void> allocate_buffer(size_t bytes);

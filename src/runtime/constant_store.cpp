@@ -122,7 +122,7 @@ class ConstantStore::Loader {
   }
 
   /// Gives memory to arrays that the store lacks, in one block so that small ones get huge pages too.
-  void allocate(const std::vector<std::pair<Array*, Identity>>& arrays) {
+  std::span<char> allocate(const std::vector<std::pair<Array*, Identity>>& arrays) {
     std::map<Identity, size_t> offsets;
     size_t total = 0;
     for (const auto& [array, identity] : arrays) {
@@ -134,6 +134,7 @@ class ConstantStore::Loader {
       array->memory = std::shared_ptr<const void>(block, static_cast<char*>(block.get()) + offsets[identity]);
       made_[identity] = array->memory;
     }
+    return {static_cast<char*>(block.get()), total};
   }
 
   /// Copies gathered tables out of the model's file, whose small pages cost each row a miss of the TLB.
@@ -184,7 +185,7 @@ class ConstantStore::Loader {
     const auto bytes = [&](int step) { return std::ranges::max(kernel_of(step_at(step)).model.constant_bytes); };
     if (missing.empty()) return missing;
     blaming([&] { return describe_step(module_, step_at(std::ranges::max(missing, {}, bytes))); },
-            [&] { allocate(arrays); });
+            [&] { untouched_ = allocate(arrays); });
     return missing;
   }
 
@@ -201,7 +202,23 @@ class ConstantStore::Loader {
     }
   }
 
+  /// Threads that pack one array would wait for the same fresh huge page, so each first takes pages of its own. They go
+  /// only a little ahead, since the model's own pages are let go as packing proceeds.
+  void touch_pages_of(const Array& array) {
+    const auto start = reinterpret_cast<uintptr_t>(untouched_.data());
+    const auto end = reinterpret_cast<uintptr_t>(array.data()) + array.bytes;
+    if (end <= start || end - start > untouched_.size()) return;
+    const size_t round = kHugePage * threads_.thread_count();
+    const size_t bytes = std::min((end - start + round - 1) / round * round, untouched_.size());
+    threads_.for_each(static_cast<int64_t>((bytes + kHugePage - 1) / kHugePage), threads_.thread_count(),
+                      [pages = untouched_.data()](int64_t first, int64_t last, int /*worker*/) {
+                        for (int64_t page = first; page < last; ++page) pages[page * kHugePage] = 0;
+                      });
+    untouched_ = untouched_.subspan(bytes);
+  }
+
   void pack(const Step& step, const std::vector<Array>& arrays) {
+    for (const Array& array : arrays) touch_pages_of(array);
     const auto read = data_read(kernel_of(step).model.packing, step);
     const auto targets = mapped(arrays, [](const Array& array) { return array.data(); });
     blaming([&] { return describe_step(module_, step); },
@@ -238,6 +255,7 @@ class ConstantStore::Loader {
   const Module& module_;
   ThreadPool& threads_;
   LoadedConstants result_;
+  std::span<char> untouched_;  // the end of the block that is being packed
   std::map<ValueId, Identity> identity_;
   std::map<ValueId, std::shared_ptr<const void>> computed_;
   std::map<ValueId, int> uses_;
