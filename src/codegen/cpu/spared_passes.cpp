@@ -27,7 +27,9 @@ bool is_plain(const loop::Graph& graph, const loop::Node& node) {
 void spare_idle_passes(llvm::Function& function, const schedule::Group& group, const Target& target) {
   using schedule::Stage;
   const loop::Graph& graph = group.hint;
-  const bool is_all_plain = all_of(graph.nodes, [&](const loop::Node& node) { return is_plain(graph, node); });
+  // Streaming stores are sensitive to the order of the instructions around them.
+  const bool is_all_plain =
+      !group.may_stream && all_of(graph.nodes, [&](const loop::Node& node) { return is_plain(graph, node); });
   const bool slides = any_of(group.stages, [](const Stage& stage) { return stage.window.has_value(); });
   if (is_all_plain && !slides) function.addFnAttr(kCombining);
 
