@@ -44,6 +44,7 @@ struct GemmShape {
   int microkernel = 0;                  // a position in `CpuOptions::microkernels`
   std::optional<RecordFormat> records;  // with these, a step of the depth is one record
   Walk walk = Walk::Panels;
+  bool clears_padding = false;  // of B, where that is scratch
   /// If set, A holds the windows of a convolution, and has no strides: its element is at the sum of the offsets that
   /// two tables give for the row and for the step. They follow each other in this buffer of the scratch, steps first.
   std::optional<int> offset_tables;

@@ -64,6 +64,7 @@ class TilePlan {
   ProductAxes classify(const loop::Node& product, NodeId id) const;
   std::optional<Expr> run_stride(const Expr& offset, const std::vector<AxisId>& axes) const;
   GemmShape::Walk walk_of(const loop::Node& product, const ProductAxes& axes) const;
+  bool fills_whole_vectors(AxisId column) const;
   bool readable_in_place(const loop::Node& product, const ProductAxes& axes, int operand) const;
   bool needs_offset_tables(const loop::Node& product, const ProductAxes& axes) const;
   void copy_operands();

@@ -61,6 +61,13 @@ GemmShape::Walk TilePlan::walk_of(const Node& product, const ProductAxes& axes) 
   return depth_stride && column_stride == Expr(1) ? GemmShape::Walk::Depth : GemmShape::Walk::Panels;
 }
 
+bool TilePlan::fills_whole_vectors(AxisId column) const {
+  // A share of the keys starts anywhere; a tile of the grid starts with a panel.
+  const bool is_share = graph_.axis(column).kind == loop::Axis::Kind::Inner &&
+                        !any_of(group_.grid, [&](const GridAxis& outer) { return outer.inner == column; });
+  return !is_share && whole_size(graph_, column).constant().value_or(-1) % target_.float_lanes() == 0;
+}
+
 bool TilePlan::readable_in_place(const Node& product, const ProductAxes& axes, int operand) const {
   if (RecordFormat::of(product)) return true;
   const Node& node = graph_[product.inputs[operand]];
@@ -74,12 +81,8 @@ bool TilePlan::readable_in_place(const Node& product, const ProductAxes& axes, i
   if (is_packed(graph_, node) || walk != GemmShape::Walk::Panels) return true;
   // The microkernels read whole vectors, and long rows would share a few cache sets.
   constexpr int64_t kMostColumns = 128;
-  const int64_t columns = whole_size(graph_, axes.column).constant().value_or(-1);
-  // A share of the keys starts anywhere; a tile of the grid starts with a panel.
-  const bool is_share = graph_.axis(axes.column).kind == loop::Axis::Kind::Inner &&
-                        !any_of(group_.grid, [&](const GridAxis& outer) { return outer.inner == axes.column; });
-  return !is_share && stride_along(load->offset, axes.column) == Expr(1) && columns % target_.float_lanes() == 0 &&
-         columns <= kMostColumns;
+  return fills_whole_vectors(axes.column) && stride_along(load->offset, axes.column) == Expr(1) &&
+         whole_size(graph_, axes.column).constant() <= kMostColumns;
 }
 
 /// Whether the first operand is overlapping windows in an array, which no two strides describe.
@@ -161,6 +164,9 @@ void TilePlan::plan_product(NodeId id) {
   const int64_t step_words = records ? records->panel_words(block) : block * words / in_word;
   const Expr unpacked_stride = takes_dots ? last_stride(operand_offset(1), {axes.column}) : Expr(block * words);
   const bool has_tables = needs_offset_tables(product, axes);
+  // What was left in the padding of a copy may be denormal, on which some processors stall.
+  const bool clears_padding = !contains(in_place, product.inputs[1].node) &&
+                              is_float(graph_.type_of(product.inputs[1])) && !fills_whole_vectors(axes.column);
   const GemmShape shape{.rows = count(axes.rows),
                         .columns = graph_.axis(axes.column).size * words,
                         .depth = count(depth),
@@ -172,6 +178,7 @@ void TilePlan::plan_product(NodeId id) {
                         .microkernel = microkernel,
                         .records = records,
                         .walk = walk,
+                        .clears_padding = clears_padding,
                         .offset_tables = has_tables ? std::optional(0) : std::nullopt};
   sinks_.push_back(
       {id,

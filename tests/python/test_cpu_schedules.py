@@ -1,5 +1,6 @@
 """What the CPU back end does to be fast must not change an answer."""
 
+import ctypes
 import platform
 from pathlib import Path
 
@@ -179,3 +180,33 @@ def test_chunks_of_an_axis_that_is_read_back_and_forth():
         {"pads": [0, 32, 0, 0, 0, 32, 0, 0], "last": [3], "inner": [1, 2]},
     )
     check(model, {"x": random(1, 1984, 1, 20), "z": random(1, 1, 8)}, rtol=1e-3)
+
+
+PRODUCTS_OF_COPIES = {
+    "rows": ("(float[20, 24] a, float[24, n] b) => (y) { y = MatMul(a, b) }", lambda n: [(20, 24), (24, n)]),
+    "doubles": ("(double[20, 24] a, double[24, n] b) => (y) { y = MatMul(a, b) }", lambda n: [(20, 24), (24, n)]),
+    "columns": ("(float[20, 24] a, float[n, 24] b) => (y) { y = Gemm<transB=1>(a, b) }", lambda n: [(20, 24), (n, 24)]),
+    "attention": (
+        "(float[2, 20, 24] a, float[2, n, 24] b) => (y) {"
+        "t = Transpose<perm=[0, 2, 1]>(b) s = MatMul(a, t) p = Softmax(s) y = MatMul(p, b) }",
+        lambda n: [(2, 20, 24), (2, n, 24)],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PRODUCTS_OF_COPIES)
+def test_a_product_does_not_multiply_what_an_earlier_run_left_in_its_padding(name):
+    text, shapes = PRODUCTS_OF_COPIES[name]
+    dtype = np.float64 if name == "doubles" else np.float32
+    session = open_session(parse(text), threads=1, provider="CPUExecutionProvider")
+    floats, underflow = ctypes.CDLL("libm.so.6"), 8 if platform.machine() == "aarch64" else 16
+
+    def underflows(n, scale):
+        a, b = (random(*shape, dtype=dtype) / 4 for shape in shapes(n))
+        feed = {"a": a, "b": b * scale}
+        floats.feclearexcept(underflow)
+        session.run(None, feed)
+        return bool(floats.fetestexcept(underflow))
+
+    assert underflows(32, np.finfo(dtype).tiny / 8)
+    assert not underflows(29, 1)

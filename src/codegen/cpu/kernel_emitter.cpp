@@ -80,6 +80,25 @@ sym::Expr offset_along(const KernelScope& scope, const loop::Node& product, cons
   return part;
 }
 
+/// Zeroes the lanes after the last column in each row of B.
+void clear_padding(KernelScope& scope, const schedule::GemmShape& shape, Value* b) {
+  FunctionBuilder& f = scope.f;
+  const int lanes = scope.target.float_lanes();
+  Value* columns = scope.evaluate(shape.columns);
+  Value* depth = scope.evaluate(shape.depth);
+  Value* stride = scope.evaluate(shape.b_depth_stride);
+  Value* rest = f.CreateAnd(columns, lanes - 1);
+  f.when(f.CreateIsNotNull(rest), [&] {
+    auto* words = llvm::FixedVectorType::get(f.getInt32Ty(), lanes);
+    Value* kept = f.CreateSExt(f.first_lanes(rest, lanes), words);
+    Value* last = f.CreateGEP(f.getInt32Ty(), b, f.CreateSub(columns, rest));
+    f.for_range(f.integer(0), depth, 1, [&](Value* step) {
+      Value* address = f.CreateGEP(f.getInt32Ty(), last, f.CreateMul(step, stride));
+      f.store_lanes(f.CreateAnd(f.load_lanes(words, address), kept), address);
+    });
+  });
+}
+
 void emit_gemm(KernelScope& scope, const Stage& stage) {
   FunctionBuilder& f = scope.f;
   const NodeId store = stage.stores.front();
@@ -88,6 +107,7 @@ void emit_gemm(KernelScope& scope, const Stage& stage) {
   // In the order of runtime::GemmTile.
   std::vector fields{address_of(scope, product.inputs[0].node), address_of(scope, product.inputs[1].node),
                      address_of(scope, store)};
+  if (shape.clears_padding) clear_padding(scope, shape, fields[1]);
   for (const sym::Expr& size : {shape.rows, shape.columns, shape.depth, shape.a_row_stride, shape.a_depth_stride,
                                 shape.b_depth_stride, shape.b_panel_stride, shape.c_row_stride}) {
     fields.push_back(scope.evaluate(size));
