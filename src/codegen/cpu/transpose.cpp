@@ -16,6 +16,8 @@ using llvm::Value;
 
 constexpr int kSmallestSquare = 4;
 constexpr int kZippedBytes = 16;  // x86 interleaves only within so many
+constexpr int64_t kDistantRowBytes = 2048;
+constexpr int kBytesAhead = 2 * kCacheLine;
 
 /// Swaps ever larger squares across the diagonal.
 void swap_squares(FunctionBuilder& f, std::vector<Value*>& rows) {
@@ -77,10 +79,19 @@ class Transposer {
                  [&](Value* start) { body(f_.smaller(start, f_.CreateSub(length, f_.integer(side)))); });
   }
 
+  /// Rows that lie far apart are more streams than the processor's own prefetcher follows.
+  void prefetch_targets(Value* row, Value* column, int side) {
+    f_.when(f_.CreateICmpSGE(f_.argument(3), f_.integer(kDistantRowBytes / element_bytes_)), [&] {
+      for (int k = 0; k < side; ++k)
+        f_.prefetch(f_.field_address(target(f_.CreateAdd(row, f_.integer(k)), column), kBytesAhead), 2);
+    });
+  }
+
   void in_blocks(int side, int squares) {
     llvm::Type* vector = llvm::FixedVectorType::get(element_, side);
     for_each_start(columns_, side * squares, [&](Value* column) {
       for_each_start(rows_, side, [&](Value* row) {
+        prefetch_targets(row, column, side);
         auto square = mapped(iota_range(0, side), [&](int k) {
           const auto pieces = mapped(iota_range(0, squares), [&](int piece) {
             return f_.load_lanes(vector, source(row, f_.CreateAdd(column, f_.integer(piece * side + k))));
