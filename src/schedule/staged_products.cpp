@@ -93,7 +93,7 @@ loop::Graph stage_products(const loop::Graph& graph, const CpuOptions& options) 
     const loop::Node& product = graph[at.id];
     if (!sides_to_copy(graph, product, options).empty()) {
       at.node.inputs[0] = through_image(at.graph, at.node.inputs[0], kept_axes(graph, product, 0),
-                                        product.reduced_axes(), ImageOrder::AsSource);
+                                        product.reduced_axes(), ImageOrder::Fastest);
       changed = true;
     }
     if (!gains_from_joined_columns(graph, product, options.target)) return;

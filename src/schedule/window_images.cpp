@@ -13,8 +13,8 @@
 namespace symfuse::schedule {
 namespace {
 
-/// Orders the axes as the load that moves along most of them has them in memory.
-void order_as_source(const loop::Graph& graph, NodeId value, std::vector<AxisId>& axes) {
+/// The axes as the load that moves along most of them has them in memory.
+std::vector<AxisId> ordered_as_source(const loop::Graph& graph, NodeId value, std::vector<AxisId> axes) {
   const auto moved_axes = [](const Expr& offset) { return offset.symbols(sym::SymbolKind::Axis).size(); };
   Expr source;
   for (const NodeId id : loop::cone_of(graph, value)) {
@@ -24,6 +24,7 @@ void order_as_source(const loop::Graph& graph, NodeId value, std::vector<AxisId>
   const auto stride = [&](AxisId axis) { return std::abs(loop::nominal(source, axis) - loop::nominal(source)); };
   if (all_of(axes, [&](AxisId axis) { return stride(axis) > 0; }))
     std::ranges::stable_sort(axes, [&](AxisId a, AxisId b) { return stride(a) > stride(b); });
+  return axes;
 }
 
 }  // namespace
@@ -61,8 +62,14 @@ loop::Edge through_image(loop::Graph& graph, loop::Edge windows, const std::vect
   if (sides.empty()) return windows;
 
   const loop::Edge pixel = loop::instantiate(loop::Graph(graph), windows, at_pixel, graph);
-  auto axes = joined(joined(outer, mapped(sides, [](const auto& side) { return side.first; })), inner);
-  if (order == ImageOrder::AsSource) order_as_source(graph, pixel.node, axes);
+  const auto side_axes = mapped(sides, [](const auto& side) { return side.first; });
+  auto axes = joined(joined(outer, side_axes), inner);
+  if (order == ImageOrder::Fastest) {
+    const auto as_source = ordered_as_source(graph, pixel.node, axes);
+    // From many planes, each step of a product would read another page. That costs more than to transpose them.
+    constexpr double kManyPlanes = 16;
+    if (!contains(side_axes, as_source.back()) || loop::nominal_volume(graph, inner) < kManyPlanes) axes = as_source;
+  }
   auto [offset, element_count] = dense_layout(graph, axes);
   const DType dtype = graph.type_of(windows);
   const loop::Workspace image{unused_buffer_id(graph), element_count};

@@ -11,7 +11,7 @@ namespace symfuse::schedule {
 std::vector<loop::Slide> sides_of_image(const loop::Graph& graph, loop::NodeId windows,
                                         std::vector<loop::AxisId> positions, const std::vector<loop::AxisId>& depth);
 
-enum class ImageOrder : uint8_t { DepthLast, AsSource };
+enum class ImageOrder : uint8_t { DepthLast, Fastest };
 
 /// Windows overlap, so im2col computes each element of their image several times. This adds a workspace that holds each
 /// once, padding included, and returns a load of it; or `windows` itself, if they do not overlap.
