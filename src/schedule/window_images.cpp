@@ -13,21 +13,36 @@
 namespace symfuse::schedule {
 namespace {
 
-/// The axes as the load that moves along most of them has them in memory.
-std::vector<AxisId> ordered_as_source(const loop::Graph& graph, NodeId value, std::vector<AxisId> axes) {
+/// The offset of the load that moves along most axes.
+Expr source_offset(const loop::Graph& graph, NodeId value) {
   const auto moved_axes = [](const Expr& offset) { return offset.symbols(sym::SymbolKind::Axis).size(); };
   Expr source;
   for (const NodeId id : loop::cone_of(graph, value)) {
     const auto* load = graph[id].as<loop::Load>();
     if (load != nullptr && moved_axes(load->offset) > moved_axes(source)) source = load->offset;
   }
-  const auto stride = [&](AxisId axis) { return std::abs(loop::nominal(source, axis) - loop::nominal(source)); };
+  return source;
+}
+
+double nominal_stride(const Expr& offset, AxisId axis) {
+  return std::abs(loop::nominal(offset, axis) - loop::nominal(offset));
+}
+
+void order_as_source(const loop::Graph& graph, NodeId value, std::vector<AxisId>& axes) {
+  const Expr source = source_offset(graph, value);
+  const auto stride = [&](AxisId axis) { return nominal_stride(source, axis); };
   if (all_of(axes, [&](AxisId axis) { return stride(axis) > 0; }))
     std::ranges::stable_sort(axes, [&](AxisId a, AxisId b) { return stride(a) > stride(b); });
-  return axes;
 }
 
 }  // namespace
+
+bool lies_in_many_planes(const loop::Graph& graph, NodeId windows, AxisId position, AxisId channel) {
+  constexpr double kManyPlanes = 16;
+  const Expr source = source_offset(graph, windows);
+  const double step = nominal_stride(source, position);
+  return loop::nominal_extent(graph, channel) >= kManyPlanes && step > 0 && nominal_stride(source, channel) > step;
+}
 
 std::vector<loop::Slide> sides_of_image(const loop::Graph& graph, NodeId windows, std::vector<AxisId> positions,
                                         const std::vector<AxisId>& depth) {
@@ -62,13 +77,11 @@ loop::Edge through_image(loop::Graph& graph, loop::Edge windows, const std::vect
   if (sides.empty()) return windows;
 
   const loop::Edge pixel = loop::instantiate(loop::Graph(graph), windows, at_pixel, graph);
-  const auto side_axes = mapped(sides, [](const auto& side) { return side.first; });
-  auto axes = joined(joined(outer, side_axes), inner);
-  if (order == ImageOrder::Fastest) {
-    const auto as_source = ordered_as_source(graph, pixel.node, axes);
-    // From many planes, each step of a product would read another page. That costs more than to transpose them.
-    constexpr double kManyPlanes = 16;
-    if (!contains(side_axes, as_source.back()) || loop::nominal_volume(graph, inner) < kManyPlanes) axes = as_source;
+  auto axes = joined(joined(outer, mapped(sides, [](const auto& side) { return side.first; })), inner);
+  // From planes, each step of a product would read another page. That costs more than to transpose them.
+  if (order == ImageOrder::Fastest &&
+      (inner.empty() || !lies_in_many_planes(graph, pixel.node, sides.back().first, inner.back()))) {
+    order_as_source(graph, pixel.node, axes);
   }
   auto [offset, element_count] = dense_layout(graph, axes);
   const DType dtype = graph.type_of(windows);

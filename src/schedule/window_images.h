@@ -11,6 +11,9 @@ namespace symfuse::schedule {
 std::vector<loop::Slide> sides_of_image(const loop::Graph& graph, loop::NodeId windows,
                                         std::vector<loop::AxisId> positions, const std::vector<loop::AxisId>& depth);
 
+/// Whether the windows have many channels, which lie further apart in memory than their positions do.
+bool lies_in_many_planes(const loop::Graph& graph, loop::NodeId windows, loop::AxisId position, loop::AxisId channel);
+
 enum class ImageOrder : uint8_t { DepthLast, Fastest };
 
 /// Windows overlap, so im2col computes each element of their image several times. This adds a workspace that holds each

@@ -40,6 +40,23 @@ def test_it_stays_accurate(channels, size, pad):
     assert "winograd" in cases
 
 
+@pytest.mark.parametrize(("sizes", "channels", "dilation"), [((301,), 96, 1), ((301,), 96, 3), ((37, 41), 32, 2)])
+def test_planes_give_what_pixels_give(sizes, channels, dilation):
+    rank = len(sizes)
+    sides = ", ".join(["u", "v"][:rank])
+    layer = f"e = Exp(p) y = Conv<pads = {[dilation] * 2 * rank}, dilations = {[dilation] * rank}>(e, w)"
+    weights = {"w": random(channels, channels, *[3] * rank) / 17}
+    from_planes = parse(f"(float[n, {channels}, {sides}] x) => (y) {{ p = Identity(x) {layer} }}", weights)
+    turn = f"p = Transpose<perm = {[0, rank + 1, *range(1, rank + 1)]}>(x)"
+    from_pixels = parse(f"(float[n, {sides}, {channels}] x) => (y) {{ {turn} {layer} }}", weights)
+    planes = random(2, channels, *sizes)
+    (want,) = open_onnxruntime(from_planes).run(None, {"x": planes})
+    for model, x in (from_planes, planes), (from_pixels, np.moveaxis(planes, 1, -1).copy()):
+        session = open_session(model)
+        assert case_of(session, x) == "winograd"
+        assert relative_error(session.run(None, {"x": x})[0], want) < 1e-5
+
+
 @pytest.mark.parametrize("pad", [0, 1])
 @pytest.mark.parametrize("side", [28, 29, 30, 31])
 def test_ordinary_data_is_not_declined(side, pad):
