@@ -196,7 +196,7 @@ def resampling() -> Trials:
             sizes = [1, 3, wanted, wanted]
             yield f"Resize {mode}, {side} to {wanted}", op("Resize", image(3, side), None, None, sizes, mode=mode)
         for dtype in "float32", "uint8":
-            pixels = typed("1? 480? 640? 3", dtype)
+            pixels = fed("1? 480? 640? 3", dtype, 256 if dtype == "uint8" else None)
             yield f"Resize {mode} of pixels, {dtype}", op("Resize", pixels, None, None, [1, 300, 300, 3], mode=mode)
         for channels in 3, 32:
             grid = op("Tanh", fed("1? 128? 128? 2"))
