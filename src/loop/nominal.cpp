@@ -50,6 +50,8 @@ double nominal(const Expr& expr, AxisId moved) {
   return nominal_sum(expr, moved, budget);
 }
 
+double nominal_stride(const Expr& offset, AxisId axis) { return std::abs(nominal(offset, axis) - nominal(offset)); }
+
 double nominal_count(const sym::Shape& shape) {
   double count = 1;
   for (const Expr& size : shape) count *= nominal_size(size);

@@ -12,6 +12,8 @@ constexpr int64_t kNominalSize = 64;
 
 /// The value for nominal sizes, with `moved` at 1 and every other index at 0.
 double nominal(const Expr& expr, AxisId moved = kNoAxis);
+/// How far one step along the axis moves the offset, in either direction.
+double nominal_stride(const Expr& offset, AxisId axis);
 /// For nominal sizes, the number of elements in this shape.
 double nominal_count(const sym::Shape& shape);
 /// The nominal length of a loop; for the inside of a tile, that of the whole axis.

@@ -208,11 +208,12 @@ class ConstantStore::Loader {
     const auto start = reinterpret_cast<uintptr_t>(untouched_.data());
     const auto end = reinterpret_cast<uintptr_t>(array.data()) + array.bytes;
     if (end <= start || end - start > untouched_.size()) return;
-    const size_t round = kHugePage * threads_.thread_count();
-    const size_t bytes = std::min((end - start + round - 1) / round * round, untouched_.size());
-    threads_.for_each(static_cast<int64_t>((bytes + kHugePage - 1) / kHugePage), threads_.thread_count(),
+    constexpr auto kPage = static_cast<int64_t>(kHugePage);
+    const int64_t bytes =
+        std::min(round_up(static_cast<int64_t>(end - start), kPage * threads_.thread_count()), std::ssize(untouched_));
+    threads_.for_each(ceil_div(bytes, kPage), threads_.thread_count(),
                       [pages = untouched_.data()](int64_t first, int64_t last, int /*worker*/) {
-                        for (int64_t page = first; page < last; ++page) pages[page * kHugePage] = 0;
+                        for (int64_t page = first; page < last; ++page) pages[page * kPage] = 0;
                       });
     untouched_ = untouched_.subspan(bytes);
   }

@@ -1,7 +1,6 @@
 #include "schedule/window_images.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "base/algorithm.h"
 #include "loop/nominal.h"
@@ -24,13 +23,9 @@ Expr source_offset(const loop::Graph& graph, NodeId value) {
   return source;
 }
 
-double nominal_stride(const Expr& offset, AxisId axis) {
-  return std::abs(loop::nominal(offset, axis) - loop::nominal(offset));
-}
-
 void order_as_source(const loop::Graph& graph, NodeId value, std::vector<AxisId>& axes) {
   const Expr source = source_offset(graph, value);
-  const auto stride = [&](AxisId axis) { return nominal_stride(source, axis); };
+  const auto stride = [&](AxisId axis) { return loop::nominal_stride(source, axis); };
   if (all_of(axes, [&](AxisId axis) { return stride(axis) > 0; }))
     std::ranges::stable_sort(axes, [&](AxisId a, AxisId b) { return stride(a) > stride(b); });
 }
@@ -40,8 +35,9 @@ void order_as_source(const loop::Graph& graph, NodeId value, std::vector<AxisId>
 bool lies_in_many_planes(const loop::Graph& graph, NodeId windows, AxisId position, AxisId channel) {
   constexpr double kManyPlanes = 16;
   const Expr source = source_offset(graph, windows);
-  const double step = nominal_stride(source, position);
-  return loop::nominal_extent(graph, channel) >= kManyPlanes && step > 0 && nominal_stride(source, channel) > step;
+  const double step = loop::nominal_stride(source, position);
+  return loop::nominal_extent(graph, channel) >= kManyPlanes && step > 0 &&
+         loop::nominal_stride(source, channel) > step;
 }
 
 std::vector<loop::Slide> sides_of_image(const loop::Graph& graph, NodeId windows, std::vector<AxisId> positions,

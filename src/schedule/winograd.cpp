@@ -334,7 +334,6 @@ Graph use_winograd(const Graph& graph, DType sums, PackedArrays& arrays,
     std::optional<loop::Workspace> input;
   };
   std::list<Done> done;
-  std::list<Graph> with_images;
   return loop::deduplicate(loop::rewrite(banded, [&](loop::Rewrite& at) {
     if (!convolutions.contains(at.id)) return;
     const Convolution& convolution = convolutions.at(at.id);
@@ -345,8 +344,6 @@ Graph use_winograd(const Graph& graph, DType sums, PackedArrays& arrays,
              other.patches.convolution.channel == convolution.channel;
     });
     const bool is_first = alike == done.end();
-    const Graph* source = &banded;
-    NodeId product = at.id;
     // The transforms take vectors of channels, which they would have to gather from planes.
     if (is_first && is_float(sums) &&
         lies_in_many_planes(banded, windows.node, convolution.sides.back().slide.position, convolution.channel)) {
@@ -355,11 +352,8 @@ Graph use_winograd(const Graph& graph, DType sums, PackedArrays& arrays,
                  mapped(convolution.sides, [](const Convolution::Side& side) { return side.slide.position; }));
       at.node.inputs[0] =
           through_image(at.graph, at.node.inputs[0], positions, at.node.reduced_axes(), ImageOrder::DepthLast);
-      source = &with_images.emplace_back(at.graph);
-      product = with_images.back().add(at.node).node;
     }
-    done.push_back({windows,
-                    Patches(*source, (*source)[product], convolution, at.graph, is_first ? nullptr : &alike->patches),
+    done.push_back({windows, Patches(at.node, convolution, at.graph, is_first ? nullptr : &alike->patches),
                     is_first ? std::nullopt : alike->input});
     const Patches& patches = done.back().patches;
     is_float(sums) ? add_winograd_screen(patches, arrays, is_first) : add_byte_winograd_screen(patches, arrays);

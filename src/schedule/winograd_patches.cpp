@@ -9,9 +9,14 @@ namespace symfuse::schedule {
 using loop::Edge;
 using sym::Expr;
 
-Patches::Patches(const loop::Graph& source, const loop::Node& contraction, const Convolution& convolution,
-                 loop::Graph& graph, const Patches* alike)
-    : convolution(convolution), graph(graph), axes(convolution.images), source_(source), contraction_(contraction) {
+Patches::Patches(const loop::Node& contraction, const Convolution& convolution, loop::Graph& graph,
+                 const Patches* alike)
+    : convolution(convolution),
+      graph(graph),
+      axes(convolution.images),
+      source_(graph),
+      windows_(contraction.inputs[0]),
+      weights_(contraction.inputs[1]) {
   const auto new_index = [&](const char* name, const Expr& size) {
     axes.push_back(alike != nullptr ? alike->axes[axes.size()] : graph.create_axis(name, size));
     return graph.axis(axes.back()).index();
@@ -44,7 +49,7 @@ Edge Patches::input(const Place& place) const {
     const Expr inside = outputs_after(k, place[k] - (side.taps - 1));
     if (!sym::provably_nonnegative(inside)) at.conditions.push_back(inside);
   }
-  const Edge value = loop::instantiate(source_, contraction_.inputs[0], at, graph);
+  const Edge value = loop::instantiate(source_, windows_, at, graph);
   // Among integers, what lies there cancels exactly.
   if (at.conditions.empty() || graph[value].is<loop::Load>() || !is_float(graph.type_of(value))) return value;
   // Loads give 0 there, but a function of them may give anything, and it would be mixed into the whole patch.
@@ -56,7 +61,7 @@ Edge Patches::input(const Place& place) const {
 Edge Patches::weight(const Place& tap) const {
   loop::Instance at;
   for (int k = 0; k < count_of(tap); ++k) at.axes.emplace_back(convolution.sides[k].slide.tap, tap[k]);
-  return loop::instantiate(source_, contraction_.inputs[1], at, graph);
+  return loop::instantiate(source_, weights_, at, graph);
 }
 
 }  // namespace symfuse::schedule

@@ -29,10 +29,9 @@ class Patches {
  public:
   using Place = std::vector<sym::Expr>;  // along each side
 
-  /// The contraction is a node of `source`. New axes and nodes go into `graph`. `alike`, if not null, are the patches
-  /// of a convolution with the same windows, whose axes these then share.
-  Patches(const loop::Graph& source, const loop::Node& contraction, const Convolution& convolution, loop::Graph& graph,
-          const Patches* alike);
+  /// The contraction's operands are in `graph`, which also gets the new axes and nodes. `alike`, if not null, are the
+  /// patches of a convolution with the same windows, whose axes these then share.
+  Patches(const loop::Node& contraction, const Convolution& convolution, loop::Graph& graph, const Patches* alike);
 
   const Convolution& convolution;
   loop::Graph& graph;
@@ -48,8 +47,9 @@ class Patches {
   sym::Expr outputs_after(int side, const sym::Expr& place) const;
 
  private:
-  const loop::Graph& source_;
-  const loop::Node& contraction_;
+  loop::Graph source_;  // `graph` as it was given
+  loop::Edge windows_;
+  loop::Edge weights_;
   std::vector<sym::Expr> starts_;  // by side
   std::vector<sym::Expr> covered_;
 };

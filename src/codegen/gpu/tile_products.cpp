@@ -29,7 +29,7 @@ double operand_stride(const BodyWriter& writer, const loop::Graph& graph, NodeId
   for (const NodeId id : loop::cone_of(graph, operand)) {
     const auto* load = graph[id].as<loop::Load>();
     if (load == nullptr || axes.empty() || !contains(writer.varying(id), axes.back())) continue;
-    return std::abs(loop::nominal(load->offset, axes.back()) - loop::nominal(load->offset));
+    return loop::nominal_stride(load->offset, axes.back());
   }
   return HUGE_VAL;
 }
