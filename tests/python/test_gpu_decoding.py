@@ -109,6 +109,16 @@ def test_running_totals_are_shared_by_teams(operator, dtype, exclusive, reverse)
     assert session.summary()["host_step_bytes"] == 0
 
 
+@pytest.mark.parametrize("reduction", ["add", "mul"])
+def test_idle_teams_leave_a_scattered_array_alone(reduction):
+    model = parse(
+        f"""(float[1, 32, 8, n] x) => (y) {{
+            p = GlobalAveragePool(x) y = ScatterElements<axis = 0, reduction = "{reduction}">(data, rows, p) }}""",
+        {"data": random(31, 32, 1, 1), "rows": np.arange(32).reshape(1, 32, 1, 1) % 31},
+    )
+    check(model, *(({"x": 2 + random(1, 32, 8, n)}, "team") for n in (3, 5, 40)))
+
+
 def test_a_step_of_a_decoder_widens_no_weights_and_samples_on_the_device():
     constants = {"k": [20], "last": -1, "rows": [1], "half": np.float16(0.5)}
     constants |= {"table": random(300, 64, dtype=np.float16), "scales": random(64 * 2, dtype=np.float16) / 30}

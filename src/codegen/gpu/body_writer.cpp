@@ -287,7 +287,10 @@ void BodyWriter::store(NodeId id, Scope& scope) {
     return mapped(std::span(operands).subspan(1), [&](const Value& each) { return element(each, at); });
   };
   const Value values = mapped(iota_range(0, width(id, scope)), [&](int at) { return element(operands.front(), at); });
-  only_if(scope.guard, [&] {
+  std::vector<std::string> conditions;
+  if (!scope.guard.empty()) conditions.push_back(scope.guard);
+  if (loop::updates_an_array(graph_)) conditions.emplace_back("checks_passed");
+  only_if(join(conditions, " && "), [&] {
     if (values.size() > 1 && group_.is_whole[id]) return write(id, values, indirect_at(0), scope);
     for (int at = 0; at < count_of(values); ++at) write(id, {values[at]}, indirect_at(at), at_element(scope, at));
   });

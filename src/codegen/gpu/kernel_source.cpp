@@ -76,8 +76,9 @@ void write_lane(BodyWriter& writer, const Group& group, const Variant& variant) 
 /// From the parameter list on.
 string function_of(const Group& group, const Variant& variant) {
   BodyWriter writer(group);
-  // All checks were made by earlier launches, so every thread sees the same.
-  if (loop::updates_an_array(group.hint)) writer.line("if (fault[0] != 0) return;");
+  // All checks were made by earlier launches, so every thread sees the same. The stores are guarded one by one: after
+  // an early return and a barrier, PoCL lets idle threads store too.
+  if (loop::updates_an_array(group.hint)) writer.line("const int checks_passed = fault[0] == 0;");
   switch (variant.form) {
     case Form::Lane: write_lane(writer, group, variant); break;
     case Form::Strip: write_strip(writer, group, variant); break;
